@@ -1,0 +1,13 @@
+"""Every public name. Importing this module also registers every type that a model file may hold."""
+
+from winnable.errors import AssignmentError, InputError, LeakError, ModelFileError, WinnableWarning
+from winnable.storage.model_file import load
+
+__all__ = [
+    "AssignmentError",
+    "InputError",
+    "LeakError",
+    "ModelFileError",
+    "WinnableWarning",
+    "load",
+]

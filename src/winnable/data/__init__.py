@@ -1,0 +1,1 @@
+"""The boundary: files and frames become checked, typed arrays."""

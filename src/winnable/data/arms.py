@@ -1,0 +1,98 @@
+"""Which arm each row was in. Code 0 is the control, and code k is the k-th treatment."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from winnable.arrays import Integers, Label
+from winnable.data.columns import (
+    find_label,
+    refuse_blanks,
+    refuse_mixed_spellings,
+    sorted_labels,
+    spelling_key,
+    to_labels,
+)
+from winnable.errors import InputError, counted, quoted
+from winnable.limits import MAX_ARMS
+from winnable.storage.registry import require, storable
+
+
+@storable
+@dataclass(frozen=True)
+class Arms:
+    name: str
+    control: Label
+    treatments: tuple[Label, ...]
+
+    def __post_init__(self) -> None:
+        require(0 < len(self.treatments) < MAX_ARMS, "the list of treatments is malformed")
+
+    def __len__(self) -> int:
+        return 1 + len(self.treatments)
+
+    @property
+    def labels(self) -> tuple[Label, ...]:
+        return (self.control, *self.treatments)
+
+    @classmethod
+    def learn(cls, column: pd.Series, control: Any) -> tuple["Arms", Integers]:
+        codes, labels = _read_arms(column)
+        refuse_mixed_spellings(labels, column, "arm")
+        found = _describe(labels, np.bincount(codes, minlength=len(labels)))
+        where = f"The arms in {column.name!r} are {found}."
+        if control is None:
+            keys = {spelling_key(label): label for label in labels}
+            if not (keys.keys() <= {"0", "1"} or keys.keys() <= {"false", "true"}):
+                raise InputError(f"Say which arm is the control with [[control=|--control]]. {where}")
+            control = keys.get("0", keys.get("false", 0))
+        control_label = find_label(control, labels)
+        if control_label is None:
+            raise InputError(
+                f"No row is in the control arm {control!r}. {where} Uplift needs a control group: name one of "
+                "these with [[control=|--control]], or add the control rows."
+            )
+        treatments = tuple(sorted_labels(label for label in labels if label != control_label))
+        if not treatments:
+            raise InputError(f"Nobody was treated. {where} Add the treated rows.")
+        arms = cls(str(column.name), control_label, treatments)
+        return arms, arms._recode(codes, labels, column)
+
+    def encode(self, column: pd.Series) -> Integers:
+        return self._recode(*_read_arms(column), column)
+
+    def require_rows(self, arm: Integers, fewest: int) -> None:
+        sizes = np.bincount(arm, minlength=len(self))
+        if sizes.min() < fewest:
+            raise InputError(
+                f"Arm {self.labels[int(sizes.argmin())]!r} is too small: each arm needs at least "
+                f"{counted(fewest)}. The arms in {self.name!r} are {_describe(list(self.labels), sizes)}. "
+                "Correct a mistyped label, merge arms, or leave the small one out."
+            )
+
+    def _recode(self, codes: Integers, labels: list[Label], column: pd.Series) -> Integers:
+        known = [find_label(label, self.labels) for label in labels]
+        if unknown := [label for label, match in zip(labels, known, strict=True) if match is None]:
+            raise InputError(
+                f"Column {column.name!r} has {quoted(unknown)}, but the arms are {quoted(self.labels)}. "
+                "Correct those rows, or leave them out."
+            )
+        return np.array([self.labels.index(label) for label in known], dtype=np.uint8)[codes]
+
+
+def _read_arms(column: pd.Series) -> tuple[Integers, list[Label]]:
+    codes, labels = to_labels(column)
+    refuse_blanks(int(np.sum(codes < 0)), column, "arm")
+    if len(labels) > MAX_ARMS:
+        raise InputError(
+            f"Column {column.name!r} has {len(labels):,} different values, over the limit of {MAX_ARMS} arms. "
+            "Name the column that holds each row's arm, or group a dose into a few levels."
+        )
+    return codes, labels
+
+
+def _describe(labels: list[Label], sizes: Integers) -> str:
+    size_of = dict(zip(labels, sizes.tolist(), strict=True))
+    return ", ".join(f"{label!r} ({counted(size_of[label])})" for label in sorted_labels(labels)) or "none"

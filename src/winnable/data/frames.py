@@ -1,0 +1,116 @@
+"""Any table or vector becomes pandas here, so that the rest of the boundary knows one kind."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+import narwhals.stable.v1 as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from winnable.errors import InputError, counted, quoted
+from winnable.limits import MAX_COLUMNS
+
+
+def has_column_names(table: Any) -> bool:
+    return isinstance(table, pd.DataFrame | Mapping) or nw.dependencies.is_into_dataframe(table)
+
+
+def as_frame(table: Any, wanted: Collection[str] | None = None) -> pd.DataFrame:
+    """A pandas view of a table, with text names. An array's columns are called x0, x1 and so on.
+
+    Where only the `wanted` columns matter, the others may be left out to save converting them.
+    """
+    if isinstance(table, pd.DataFrame):
+        frame = table
+    elif isinstance(table, Mapping):
+        frame = pd.DataFrame(table)
+    elif has_column_names(table):
+        native = nw.from_native(table, eager_only=True)
+        if wanted is not None and set(wanted) <= set(native.columns):
+            native = native.select(list(wanted))
+        frame = native.to_pandas()
+    else:
+        frame = _array_frame(table)
+    if frame.shape[1] > MAX_COLUMNS:
+        raise InputError(f"The table has {frame.shape[1]:,} columns, over the limit of {MAX_COLUMNS:,}. Select fewer.")
+    names = [str(name) for name in frame.columns]
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if any(wanted is None or name in wanted for name in repeated):
+        raise InputError(f"More than one column is called {quoted(repeated)}. Give each its own name.")
+    if names != list(frame.columns):
+        frame = frame.set_axis(names, axis="columns")
+    return frame
+
+
+def _array_frame(table: Any) -> pd.DataFrame:
+    if hasattr(table, "collect") or hasattr(table, "compute"):
+        raise InputError(f"A {type(table).__name__} is lazy. Collect it into a table first.")
+    if sparse.issparse(table):
+        table = table.toarray()
+    # Left to itself, NumPy turns the numbers in a list of mixed rows into text.
+    array = np.array(table, dtype=object) if isinstance(table, list | tuple) else np.asarray(table)
+    if array.ndim != 2:
+        raise InputError(
+            f"X must be a table, with a row a customer and a column a feature, but it has shape {array.shape}. "
+            "Reshape your data: for a single feature, use X.reshape(-1, 1)."
+        )
+    return pd.DataFrame(array, columns=[f"x{index}" for index in range(array.shape[1])], copy=False)
+
+
+def as_series(values: Any, role: str) -> pd.Series:
+    """A pandas view of one value a row. It keeps the vector's own name, or else is named for its role."""
+    if has_column_names(values) and not isinstance(values, Mapping):
+        frame = as_frame(values)
+        values = frame.iloc[:, 0] if frame.shape[1] == 1 else frame.to_numpy()
+    elif nw.dependencies.is_into_series(values) and not isinstance(values, pd.Series):
+        values = nw.from_native(values, series_only=True).to_pandas()
+    if not isinstance(values, pd.Series):
+        if not isinstance(values, pd.api.extensions.ExtensionArray | pd.Index):
+            values = np.array(values, dtype=object) if isinstance(values, list | tuple) else np.asarray(values)
+            if values.ndim == 2 and values.shape[1] == 1:
+                values = values[:, 0]
+            if values.ndim != 1:
+                raise InputError(f"The {role} must have one value a row, but it has shape {values.shape}.")
+        values = pd.Series(values, copy=False)
+    if values.dtype == object:
+        values = values.infer_objects()
+    return values.rename(role if values.name in (None, "") else str(values.name))
+
+
+def require_columns(available: Iterable[str], names: Iterable[str], purpose: str) -> None:
+    """Refuse names that the table lacks, and suggest what was meant. `purpose` is such as "the outcome"."""
+    present = dict.fromkeys(available)
+    missing = [name for name in names if name not in present]
+    if missing:
+        by_lower_case = {name.lower(): name for name in present}
+        close = get_close_matches(missing[0].lower(), by_lower_case, n=1, cutoff=0.75)
+        hint = f" Did you mean {by_lower_case[close[0]]!r}?" if close else ""
+        raise InputError(
+            f"The table has no column {quoted(missing)}, needed for {purpose}.{hint} "
+            f"Its columns are {quoted(present, most=30)}."
+        )
+
+
+def check_aligned(**inputs: Any) -> None:
+    """Refuse inputs, as the user gave them, that cannot be paired row by row. None and scalars are skipped."""
+    given = {role: value for role, value in inputs.items() if not isinstance(value, str | Mapping)}
+    lengths = {role: length for role, value in given.items() if (length := _length(value)) is not None}
+    if len(set(lengths.values())) > 1:
+        sizes = ", ".join(f"{role} has {counted(length)}" for role, length in lengths.items())
+        raise InputError(f"The inputs differ in length: {sizes}. Pass the same rows for each.")
+    indexed = [(role, value.index) for role, value in given.items() if isinstance(value, pd.Series | pd.DataFrame)]
+    for role, index in indexed[1:]:
+        if not index.equals(indexed[0][1]):
+            raise InputError(
+                f"The pandas index of {role} differs from that of {indexed[0][0]}, so their rows may not belong "
+                "together. Align them with .loc or, if position is what pairs them, pass .to_numpy()."
+            )
+
+
+def _length(value: Any) -> int | None:
+    if hasattr(value, "shape"):
+        return int(value.shape[0]) if len(value.shape) else None
+    return len(value) if hasattr(value, "__len__") else None

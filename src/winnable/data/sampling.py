@@ -1,0 +1,109 @@
+"""How rows came to be in the data: their weights, their chances of each arm, and their randomized groups."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+
+from winnable.arrays import Floats, Integers
+from winnable.data.arms import Arms
+from winnable.data.columns import find_label, refuse_blanks, to_complete_numbers, to_numbers
+from winnable.data.frames import as_frame, as_series, has_column_names
+from winnable.errors import InputError, counted, quoted
+
+_ROUNDING_IN_SUM = 0.02
+_CERTAINLY_BETTER_Z = 6.0
+
+
+def encode_weights(column: pd.Series) -> Floats:
+    weight = to_complete_numbers(column, "weight")
+    if (negative := weight < 0).any():
+        raise InputError(
+            f"The weight ({column.name!r}) is negative in {counted(int(negative.sum()))}, such as "
+            f"{weight[negative][0]:g}. Weights must be 0 or more."
+        )
+    if not weight.any():
+        raise InputError(f"The weight ({column.name!r}) is zero in every row. Give some rows a weight above 0.")
+    return weight
+
+
+def encode_units(column: pd.Series) -> Integers:
+    """Codes from 0, in the order of the units' own labels so that they do not depend on the order of rows."""
+    codes, labels = pd.factorize(column.astype(str).where(column.notna()) if column.dtype == object else column)
+    order = pd.Index(np.asarray(labels)).argsort()
+    blanks = np.sum(codes < 0) + sum(np.sum(codes == code) for code in np.flatnonzero(np.asarray(labels) == ""))
+    refuse_blanks(int(blanks), column, "unit")
+    return np.argsort(order)[codes]
+
+
+def encode_propensity(values: Any, arms: Arms, arm: Integers) -> Floats:
+    """Each row's chance of each arm, control first.
+
+    `values` is the chance of treatment (a number or a vector), or has one column an arm. Columns named for
+    the arms may come in any order. Others come control first, and the control's may be left out.
+    """
+    if isinstance(values, Real):
+        values = np.full(len(arm), float(values))
+    if has_column_names(values) or np.ndim(values) == 2:
+        columns = _in_arm_order(values, arms, len(arm))
+    else:
+        columns = [as_series(values, "propensity")]
+    if len(columns) not in (len(arms), len(arms) - 1):
+        raise InputError(
+            f"The propensity has {counted(len(columns), 'column')}, but there are {len(arms)} arms. Give one "
+            f"column an arm, in the order {quoted(arms.labels, most=len(arms))}."
+        )
+    chances = np.column_stack([_check_chances(column) for column in columns])
+    total = chances.sum(axis=1)
+    if len(columns) < len(arms):
+        chances, wrong = np.column_stack([1 - total, chances]), total >= 1
+    else:
+        chances, wrong = chances / total[:, None], np.abs(total - 1) > _ROUNDING_IN_SUM
+    if wrong.any():
+        raise InputError(
+            f"The propensities ({quoted(column.name for column in columns)}) add up to {total[wrong][0]:g} or "
+            f"the like in {counted(int(wrong.sum()))}. With the control's, they must add up to 1."
+        )
+    _refuse_wrong_order(chances, arms, arm)
+    return chances
+
+
+def _in_arm_order(values: Any, arms: Arms, n_rows: int) -> list[pd.Series]:
+    if isinstance(values, Mapping):
+        values = {label: np.broadcast_to(column, n_rows) for label, column in values.items()}
+    frame = as_frame(values)
+    columns = [column for _, column in frame.items()]
+    labels = [find_label(name, arms.labels) for name in frame.columns] if has_column_names(values) else []
+    for order in (arms.labels, arms.treatments):
+        if len(labels) == len(order) and set(labels) == set(order):
+            return [columns[labels.index(label)] for label in order]
+    return columns
+
+
+def _check_chances(column: pd.Series) -> Floats:
+    chances = to_numbers(column).astype(np.float64)
+    if (wrong := ~((chances > 0) & (chances < 1))).any():
+        shown = ["blank" if np.isnan(value) else f"{value:g}" for value in pd.unique(chances[wrong])[:3]]
+        raise InputError(
+            f"The propensity ({column.name!r}) is {' or '.join(shown)} in {counted(int(wrong.sum()))}. It must "
+            "be a chance above 0 and below 1. Divide percentages by 100, and leave out rows whose arm was certain."
+        )
+    return chances
+
+
+def _refuse_wrong_order(chances: Floats, arms: Arms, arm: Integers) -> None:
+    """Columns in another order give a confident wrong answer, and the arms that rows got can show it."""
+    log_chances = np.log(chances)
+    fit = np.array([log_chances[arm == code].sum(axis=0) for code in range(len(arms))])
+    _, best_order = linear_sum_assignment(fit, maximize=True)
+    rows = np.arange(len(arm))
+    gain = log_chances[rows, best_order[arm]] - log_chances[rows, arm]
+    if gain.sum() > _CERTAINLY_BETTER_Z * np.sqrt(gain @ gain):
+        raise InputError(
+            "The propensity contradicts the arms that the rows got: it fits them far better with the arms "
+            "exchanged. Give the chance of treatment or, with a column an arm, use the order "
+            f"{quoted(arms.labels, most=len(arms))}."
+        )

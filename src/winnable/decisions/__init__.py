@@ -1,0 +1,1 @@
+"""From scores to actions: allocation, policy value and planning."""

@@ -1,0 +1,1 @@
+"""The tree engine: Numba kernels that see only arrays."""

@@ -1,0 +1,1 @@
+"""Curves, inference, calibration and data checks."""

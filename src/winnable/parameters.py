@@ -1,0 +1,56 @@
+"""Checks on the settings that users pass, and the seed that stands for `random_state`."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from winnable.errors import InputError, quoted
+
+RandomState = int | np.random.RandomState | np.random.Generator | None
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if not any(value is choice or (isinstance(value, str) and value == choice) for choice in choices):
+        raise InputError(f"{name} is {value!r}. Use one of {quoted(choices, most=20)}.")
+
+
+def check_integer(name: str, value: Any, low: int, high: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        span = f"of at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
+        raise InputError(f"{name} is {value!r}. Use a whole number {span}.")
+    return int(value)
+
+
+def check_number(
+    name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, closed: str = "both"
+) -> float:
+    """`closed` names the ends that are allowed: "both", "left", "right" or "neither"."""
+    takes_low, takes_high = closed in ("both", "left"), closed in ("both", "right")
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if math.isfinite(number) and (
+        low < number < high or (takes_low and number == low) or (takes_high and number == high)
+    ):
+        return number
+    bounds = []
+    if low > -math.inf:
+        bounds.append(f" of at least {low:g}" if takes_low else f" above {low:g}")
+    if high < math.inf:
+        bounds.append(f" of at most {high:g}" if takes_high else f" below {high:g}")
+    raise InputError(f"{name} is {value!r}. Use a number{' and'.join(bounds)}.")
+
+
+def resolve_seed(random_state: RandomState) -> int:
+    """One integer from which all the randomness of a fit is drawn."""
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(2**31))
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31 - 1))
+    return check_integer("[[random_state|--seed]]", random_state, 0, 2**32 - 1)
+
+
+def child_seeds(seed: int, count: int) -> list[int]:
+    """Independent seeds for the parts of a fit, so that no part depends on the order in which they run."""
+    return [int(value) for value in np.random.default_rng(seed).integers(2**31, size=count)]

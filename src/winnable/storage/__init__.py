@@ -1,0 +1,1 @@
+"""The model file, and writing any output whole or not at all."""

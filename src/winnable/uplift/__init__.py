@@ -1,0 +1,1 @@
+"""Uplift estimators, one a file, over one base."""

@@ -1,0 +1,217 @@
+"""The contract that every uplift estimator keeps."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from winnable.arrays import Array, Floats, Label
+from winnable.data.arms import Arms
+from winnable.data.experiment import Experiment, check_experiment, names_columns
+from winnable.data.outcomes import Outcome
+from winnable.data.schema import Features, Schema, warn_of_novelties
+from winnable.errors import InputError
+from winnable.parameters import RandomState, resolve_seed
+from winnable.storage import model_file
+from winnable.storage.registry import require
+from winnable.uplift.assignment import count_without_overlap, settle_assignment
+from winnable.uplift.scoring import mean_auuc
+
+_ROW_ARGUMENTS = dict.fromkeys(("treatment", "sample_weight", "propensity", "unit"), True)
+
+
+class UpliftEstimator(BaseEstimator, ABC):
+    """A subclass supplies `_fit`, `_predict` and `_check_learned`, and takes these five parameters.
+
+    Parameters
+    ----------
+    control : label, optional
+        The control arm. It may be left out only for 0/1 or boolean arms.
+    positive : label, optional
+        The outcome that counts as a success, where that is not 1, True or "yes".
+    assignment : {"check", "random", "observational"}
+        "check" stops if a feature predicts the arm, "random" trusts the design, and "observational" corrects
+        with cross-fitted propensities. A `propensity` given to `fit` replaces all three.
+    vouch : sequence of str
+        Columns that all but restate the outcome, and that you know were measured before treatment.
+    random_state : int, optional
+        Fixes the result, whatever `n_jobs` is.
+    """
+
+    # With metadata routing on, these arrive without a set_fit_request call.
+    __metadata_request__fit: ClassVar = _ROW_ARGUMENTS
+    __metadata_request__score: ClassVar = _ROW_ARGUMENTS
+
+    _takes_classes: ClassVar[bool] = False
+
+    control: Label | None
+    positive: Label | None
+    assignment: str
+    vouch: Sequence[str]
+    random_state: RandomState
+
+    schema_: Schema
+    arms_: Arms
+    outcome_: Outcome
+    rows_without_overlap_: int
+    role_columns_: dict[str, Any]
+
+    @abstractmethod
+    def _fit(self, experiment: Experiment, seed: int) -> None:
+        """Check the parameters, then learn. What is learned goes in attributes that end in an underscore."""
+
+    @abstractmethod
+    def _predict(self, features: Features) -> Floats:
+        """Uplift, as (rows, treatments)."""
+
+    @abstractmethod
+    def _check_learned(self) -> None:
+        """`require` that what was learned fits the schema and the arms. Runs before a loaded model is used."""
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        treatment: Any,
+        sample_weight: Any = None,
+        propensity: Any = None,
+        unit: Any = None,
+    ) -> Self:
+        """Learn uplift from an experiment.
+
+        X is a pandas, polars or Arrow table, or an array. Each other argument is values, or the name of a
+        column of X, which is then no feature. `propensity` is the chance of treatment or, with several
+        treatments, one column an arm. `unit` is the group that was randomized, if rows were not.
+        """
+        roles = {
+            "treatment": treatment,
+            "sample_weight": sample_weight,
+            "propensity": propensity,
+            "unit": unit,
+        }
+        experiment = self._check_experiment(X, y, roles)
+        seed = resolve_seed(self.random_state)
+        n_jobs = getattr(self, "n_jobs", None)
+        self.fit_experiment(settle_assignment(experiment, self.assignment, self.vouch, seed, n_jobs), seed)
+        self.role_columns_ = {role: value for role, value in roles.items() if names_columns(role, value)}
+        return self
+
+    def _check_experiment(self, X: Any, y: Any, roles: dict[str, Any]) -> Experiment:
+        return check_experiment(
+            X, y, control=self.control, positive=self.positive, takes_classes=self._takes_classes, **roles
+        )
+
+    def fit_experiment(self, experiment: Experiment, seed: int) -> Self:
+        """Learn from an experiment that has been checked, and whose assignment has been settled."""
+        before = dict(vars(self))
+        try:
+            self.schema_, self.arms_, self.outcome_ = (
+                experiment.features.schema,
+                experiment.arms,
+                experiment.outcome,
+            )
+            self.rows_without_overlap_ = count_without_overlap(experiment)
+            self.role_columns_ = {}
+            self._fit(experiment, seed)
+        except BaseException:
+            # A failed or interrupted refit must not leave old trees under a new schema.
+            self.__dict__ = before
+            raise
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """Treated minus control, in the outcome's units: (n,), or (n, k) in the order of `treatments_`."""
+        return self._as_returned(self.predict_features(self._encode(X)))
+
+    def predict_features(self, features: Features) -> Floats:
+        """Uplift as (rows, treatments), for rows that the model's schema has encoded."""
+        self.outcome_.require_positive()
+        if not features.n_rows:
+            return np.empty((0, len(self.arms_.treatments)))
+        uplift = self._predict(features)
+        return np.clip(uplift, -1.0, 1.0) if self.outcome_.is_rate else uplift
+
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        treatment: Any = None,
+        sample_weight: Any = None,
+        propensity: Any = None,
+        unit: Any = None,
+    ) -> float:
+        """The AUUC, averaged over treatments. Columns that were named in `fit` are found again by name."""
+        check_is_fitted(self, "schema_")
+        given = {
+            "treatment": treatment,
+            "sample_weight": sample_weight,
+            "propensity": propensity,
+            "unit": unit,
+        }
+        roles = {role: self.role_columns_.get(role) if value is None else value for role, value in given.items()}
+        if roles["treatment"] is None:
+            raise InputError(
+                "score needs each row's arm. Pass treatment=. In a search, fit with the name of the treatment "
+                "column, or call sklearn.set_config(enable_metadata_routing=True)."
+            )
+        return mean_auuc(self, X, y, roles)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to a file that `winnable.load` opens."""
+        check_is_fitted(self, "schema_")
+        model_file.save(self, path)
+
+    @property
+    def treatments_(self) -> Array:
+        return np.array(self.arms_.treatments, dtype=object)
+
+    @property
+    def control_(self) -> Label:
+        return self.arms_.control
+
+    @property
+    def positive_(self) -> Label | None:
+        """The success label, or None for a numeric outcome."""
+        return self.outcome_.positive
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.schema_)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        if not self.schema_.named:
+            raise AttributeError("The model was fitted on an array, which has no feature names.")
+        return np.array(self.schema_.names, dtype=object)
+
+    def _encode(self, X: Any) -> Features:
+        check_is_fitted(self, "schema_")
+        features = self.schema_.encode(X)
+        warn_of_novelties(features.count_novelties())
+        return features
+
+    def _as_returned(self, by_treatment: Floats) -> Floats:
+        return by_treatment[:, 0] if len(self.arms_.treatments) == 1 else by_treatment
+
+    def _check_fitted_state(self) -> None:
+        parts = (
+            (self.schema_, Schema),
+            (self.arms_, Arms),
+            (self.outcome_, Outcome),
+            (self.role_columns_, dict),
+        )
+        require(all(isinstance(part, kind) for part, kind in parts), "its schema is malformed")
+        self._check_learned()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
+        tags.input_tags.sparse = True
+        return tags

@@ -1,0 +1,1 @@
+"""Wallet estimation with latent target models."""
