@@ -1,0 +1,45 @@
+"""The palette and the axes that every plot shares. matplotlib is imported only when something is drawn."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
+PALETTE = (BLUE, ORANGE, GREEN, VERMILION, "#CC79A7", "#56B4E9", "#000000")
+GREY = "#6B6B6B"
+BAND_OPACITY = 0.18
+
+
+def colour(index: int) -> str:
+    return PALETTE[index % len(PALETTE)]
+
+
+def prepare_axes(ax: "Axes | None", *, xlabel: str = "", ylabel: str = "", title: str = "") -> "Axes":
+    """The given axes, or new ones, labelled. Text is drawn literally, so a `$` in a column's name is safe."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        _, ax = pyplot.subplots(figsize=(6.4, 4.0), layout="constrained")
+    ax.set_xlabel(xlabel, parse_math=False)
+    ax.set_ylabel(ylabel, parse_math=False)
+    if title:
+        ax.set_title(title, loc="left", parse_math=False)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(color="#E6E6E6", linewidth=0.6)
+    ax.set_axisbelow(True)
+    return ax
+
+
+def add_legend(ax: "Axes", **options: Any) -> None:
+    """A legend of what has been labelled, drawn literally."""
+    for text in ax.legend(frameon=False, **options).get_texts():
+        text.set_parse_math(False)
+
+
+def show_percent(axis: Any) -> None:
+    """Label `ax.xaxis` or `ax.yaxis`, which holds shares, in percent."""
+    from matplotlib.ticker import PercentFormatter
+
+    axis.set_major_formatter(PercentFormatter(xmax=1))
