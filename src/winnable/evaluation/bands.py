@@ -1,0 +1,91 @@
+"""The covariance of a curve on a fixed grid, from sums over a few hundred cells of rows.
+
+Within a cell every row is on the same side of every cut-off. So a row's part in the error at any cut-off is
+linear in its weight w and its weighted value wy, with coefficients that depend on its cell alone. Without
+units, all that is needed of the rows is each cell's sums of w^2, w^2 y and w^2 y^2, which add over partitions.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from winnable.arrays import Floats, Integers
+from winnable.evaluation.contrast import Side
+from winnable.evaluation.ranking import Line, RankedSide
+
+GRID = np.concatenate([[0.0, 0.001, 0.002, 0.005], np.arange(1, 101) / 100])
+_DENSE_ENTRIES = 2_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Sensitivity:
+    """How a curve on the grid moves with a side's sums of w and of wy, as (cells, grid) arrays."""
+
+    side: Side
+    cell: Integers
+    to_weight: Floats
+    to_value: Floats
+
+    def row_terms(self) -> tuple[Floats, Floats, Floats]:
+        """Each row's w and wy, and the coefficients of both. y is centred, so that no digits are lost."""
+        mean = self.side.weight @ self.side.value
+        weight = self.side.weight * self.side.inflation()
+        coefficients = np.vstack([self.to_weight + mean * self.to_value, self.to_value])
+        return weight, weight * (self.side.value - mean), coefficients
+
+
+def cut_into_cells(line: Line) -> tuple[Integers, Floats]:
+    """Each block's cell, and the part of each cell that lies above each cut-off of the grid."""
+    cut = line.block_at(GRID)
+    edges = np.unique(np.concatenate([[0, len(line.share) - 1], cut, cut + 1]))
+    start, width = line.share[edges[:-1], None], np.diff(line.share[edges])[:, None]
+    inside = np.clip((GRID - start) / np.maximum(width, 1e-300), 0, 1)
+    return np.repeat(np.arange(len(edges) - 1), np.diff(edges)), inside
+
+
+def line_sensitivity(ranked: RankedSide) -> Sensitivity:
+    """A row above the cut-off adds its value, and pushes out a row at the cut-off: the ranking's own noise."""
+    line, side = ranked.line, ranked.side
+    cell, inside = cut_into_cells(line)
+    marginal = line.slope(GRID, len(side.rows))
+    to_weight = marginal * (GRID - inside) - line.at(GRID)
+    return Sensitivity(side, cell[ranked.block], side.sign * to_weight, side.sign * inside)
+
+
+def grid_covariance(parts: Sequence[Sensitivity]) -> Floats:
+    if parts[0].side.unit is None:
+        return np.asarray(sum(_covariance_of_rows(part) for part in parts))
+    return _covariance_of_units(parts)
+
+
+def _covariance_of_rows(part: Sensitivity) -> Floats:
+    weight, value, coefficients = part.row_terms()
+    on_weight, on_value = np.split(coefficients, 2)
+
+    def term(left: Floats, products: Floats, right: Floats) -> Floats:
+        return np.asarray((left.T * np.bincount(part.cell, products, minlength=len(left))) @ right)
+
+    cross = term(on_weight, weight * value, on_value)
+    return np.asarray(term(on_weight, weight**2, on_weight) + cross + cross.T + term(on_value, value**2, on_value))
+
+
+def _covariance_of_units(parts: Sequence[Sensitivity]) -> Floats:
+    units = [np.asarray(part.side.unit) for part in parts]
+    n_units = 1 + max(int(unit.max()) for unit in units)
+    columns, coefficients = [], []
+    for part, unit in zip(parts, units, strict=True):
+        *terms, on_terms = part.row_terms()
+        shape = (n_units, len(part.to_value))
+        columns += [sparse.csr_array((term, (unit, part.cell)), shape=shape) for term in terms]
+        coefficients.append(on_terms)
+    sums, on_sums = sparse.hstack(columns, format="csr"), np.vstack(coefficients)
+    if sums.nnz < 8 * n_units and n_units > len(on_sums):
+        return np.asarray(on_sums.T @ ((sums.T @ sums) @ on_sums))
+    # Units that touch many cells would make that product slow, so their errors are formed a batch at a time.
+    covariance, batch = np.zeros((len(GRID), len(GRID))), _DENSE_ENTRIES // len(GRID)
+    for start in range(0, n_units, batch):
+        errors = sums[start : start + batch] @ on_sums
+        covariance += errors.T @ errors
+    return covariance

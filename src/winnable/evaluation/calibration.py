@@ -1,0 +1,137 @@
+"""Observed uplift set against the score: by bin, and as a slope."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from winnable.arrays import Floats, Integers
+from winnable.evaluation import plots
+from winnable.evaluation.contrast import CONTROL, TREATED, Contrast, Fold, split_folds
+from winnable.evaluation.effects import GroupEffects, group_effects_of
+from winnable.evaluation.estimate import Estimate, estimate_from, no_estimate, weighted_sum
+from winnable.evaluation.ranking import midpoints, rank_blocks, running_total
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_NO_SLOPE = "the scores do not vary within both arms"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration:
+    """`slope` is 1 where differences in predicted uplift are of the right size, and less where they overstate."""
+
+    bins: GroupEffects
+    slope: Estimate
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.bins.to_frame().rename(columns={"mean_score": "predicted", "effect": "observed"})
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        return plots.draw_calibration(self.to_frame(), ax)
+
+    def __repr__(self) -> str:
+        table = self.to_frame().to_string(index=False, float_format="{:.4g}".format, max_rows=40)
+        return f"Calibration of {self.bins.treatment!r}: slope {self.slope.describe()}\n{table}"
+
+
+@dataclass(frozen=True, repr=False)
+class Heterogeneity:
+    """`slope` is the rise in uplift for one standard deviation of the score. `p_value` is one-sided."""
+
+    slope: Estimate
+
+    @property
+    def p_value(self) -> float:
+        return self.slope.p_above_zero
+
+    def __repr__(self) -> str:
+        return f"Heterogeneity(p = {self.p_value:.2g}; uplift per deviation of score {self.slope.describe()})"
+
+
+def deciles_of(
+    contrast: Contrast, score: Floats, *, fold: Integers | None = None, bins: int = 10, level: float = 0.95
+) -> GroupEffects:
+    """Effects in bins of equal weight, cut within each fold. Bin 1 has the highest scores.
+
+    Equal scores stay in one bin, so bins may be uneven, and those left empty are not listed.
+    """
+    folds = split_folds(contrast, fold)
+    place = np.full(len(contrast), -1, dtype=np.int16)
+    for part in [part for part in folds if np.ptp(score[part.rows]) > 0] or folds:
+        weight, block = part.contrast.population_weight(), rank_blocks(score[part.rows])
+        middle = midpoints(running_total(np.bincount(block, weight))) / weight.sum()
+        block_place = np.minimum(np.floor(middle * bins + 1e-9), bins - 1)
+        place[part.rows] = np.where(weight > 0, block_place[block], -1)
+    kept = place >= 0
+    weight = contrast.population_weight()[kept]
+    totals = np.bincount(place[kept], weight)
+    filled = np.flatnonzero(totals)
+    effects = group_effects_of(
+        contrast, np.where(kept, np.searchsorted(filled, place), -1), (filled + 1).tolist(), level=level
+    )
+    details = effects.details.rename(columns={"group": "bin"}).assign(
+        share=totals[filled] / totals.sum(),
+        mean_score=np.bincount(place[kept], weight * score[kept])[filled] / totals[filled],
+    )
+    return replace(effects, details=details)
+
+
+def calibration_of(
+    contrast: Contrast, score: Floats, *, fold: Integers | None = None, bins: int = 10, level: float = 0.95
+) -> Calibration:
+    """The slope is that of the best straight line from score to uplift, with an intercept for each fold."""
+    slopes, shares, deviations = _fold_slopes(contrast, score, fold, level)
+    slope = no_estimate(_NO_SLOPE, level)
+    if slopes:
+        # Folds count by their scores' deviation. Counting by its square lets one lucky fold take over.
+        slope = weighted_sum(slopes, (shares / (shares @ deviations)).tolist())
+    return Calibration(deciles_of(contrast, score, fold=fold, bins=bins, level=level), slope)
+
+
+def heterogeneity_of(
+    contrast: Contrast, score: Floats, *, fold: Integers | None = None, level: float = 0.95
+) -> Heterogeneity:
+    """If uplift is the same for everyone, no held-out score has a slope. A slope above 0 shows that it varies."""
+    slopes, shares, _ = _fold_slopes(contrast, score, fold, level)
+    if not slopes:
+        return Heterogeneity(no_estimate(_NO_SLOPE, level))
+    return Heterogeneity(weighted_sum(slopes, (shares / shares.sum()).tolist()))
+
+
+def _fold_slopes(
+    contrast: Contrast, score: Floats, fold: Integers | None, level: float
+) -> tuple[list[Estimate], Floats, Floats]:
+    """For each fold whose scores vary: the slope on its standardized score, its share, and the deviation."""
+    slopes, shares, deviations = [], [], []
+    for part in split_folds(contrast, fold):
+        if _varies_in_both_arms(part, score):
+            weight = part.contrast.population_weight()
+            centred = score[part.rows] - np.average(score[part.rows], weights=weight)
+            deviations.append(float(np.sqrt(np.average(centred**2, weights=weight))))
+            slopes.append(_slope(part.contrast, centred / deviations[-1], level))
+            shares.append(part.share)
+    return slopes, np.array(shares), np.array(deviations)
+
+
+def _varies_in_both_arms(part: Fold, score: Floats) -> bool:
+    return all(np.ptp(score[part.rows][part.contrast.role == role]) > 0 for role in (CONTROL, TREATED))
+
+
+def _slope(contrast: Contrast, standardized: Floats, level: float) -> Estimate:
+    """The treated rows' least-squares slope less the controls'."""
+    slope, influence = 0.0, np.zeros(len(contrast))
+    for side in contrast.sides():
+        centred = standardized[side.rows] - side.weight @ standardized[side.rows]
+        pull = side.weight * centred / (side.weight @ centred**2)
+        residual = side.value - side.weight @ side.value
+        own_slope = float(pull @ residual)
+        residual -= own_slope * centred
+        leverage = side.weight + pull * centred
+        if side.unit is not None:
+            leverage = np.bincount(side.unit, leverage)[side.unit]
+        influence[side.rows] = side.sign * pull * residual / np.sqrt(np.maximum(1 - leverage, 0.05))
+        slope += side.sign * own_slope
+    return estimate_from(slope, contrast.variance(influence), contrast.dof, contrast.allowance, level)

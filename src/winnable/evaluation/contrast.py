@@ -1,0 +1,200 @@
+"""One treatment against the control, in the form from which every effect and curve is computed.
+
+An effect is a signed sum of weighted means, one a side. There are two sides, treated and control, or a single
+side of doubly robust pseudo-outcomes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from winnable.arrays import Array, Booleans, Floats, Integers, Label
+from winnable.data.experiment import Experiment
+from winnable.errors import InputError
+
+CONTROL, TREATED, OTHER = 0, 1, 2
+# How many outcomes of a typical large size each side is assumed to have missed by chance.
+UNSEEN_OUTCOMES = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """`rows` are positions in the contrast. `weight` adds up to 1, and `unit` counts from 0 in the contrast."""
+
+    sign: float
+    rows: Integers
+    value: Floats
+    weight: Floats
+    unit: Integers | None
+
+    def inflation(self) -> Floats:
+        """The small-sample correction (CR2): a unit's residuals are too small by its own pull on the mean."""
+        share = self.weight if self.unit is None else np.bincount(self.unit, self.weight)[self.unit]
+        return np.asarray(1 / np.sqrt(np.maximum(1 - share, 1e-12)))
+
+
+@dataclass(frozen=True, eq=False)
+class Contrast:
+    """One entry for each row of the experiment, so that scores and folds line up with it."""
+
+    treatment: Label
+    outcome: str
+    role: Integers  # CONTROL, TREATED or OTHER
+    value: Floats  # the outcome less its baseline, or the pseudo-outcome
+    weight: Floats | None  # sampling weights
+    balanced_weight: Floats | None  # under which each arm resembles the whole population
+    unit: Integers | None
+    doubly_robust: bool
+    jump: float  # the size of the outcomes that drive the variance: about 1 for rare successes
+
+    @classmethod
+    def of(cls, experiment: Experiment, arm: int = 1, baseline: Floats | None = None) -> "Contrast":
+        """Arm code `arm` against the control.
+
+        `baseline` is a cross-fitted prediction of the outcome: (rows,) to narrow the errors, or (rows, arms),
+        control first, for doubly robust estimates.
+        """
+        roles = np.full(experiment.n_arms, OTHER, dtype=np.uint8)
+        roles[[0, arm]] = CONTROL, TREATED
+        role = roles[experiment.arm]
+        balanced = experiment.weight if experiment.propensity is None else experiment.balancing_weights()
+        doubly_robust = baseline is not None and baseline.ndim == 2
+        if baseline is None:
+            value = residual = experiment.y
+        elif doubly_robust:
+            residual = experiment.y - baseline[np.arange(experiment.n_rows), experiment.arm]
+            value = baseline[:, arm] - baseline[:, 0] + _corrections(experiment, role, residual)
+        else:
+            value = residual = experiment.y - baseline
+        return cls(
+            treatment=experiment.arms.labels[arm],
+            outcome=experiment.outcome.name,
+            role=role,
+            value=value,
+            weight=experiment.weight,
+            balanced_weight=balanced,
+            unit=None if experiment.unit is None else _renumber(experiment.unit),
+            doubly_robust=doubly_robust,
+            jump=1.0 if experiment.outcome.is_rate else _typical_jump(residual, role),
+        )
+
+    def __len__(self) -> int:
+        return len(self.role)
+
+    def negated(self) -> "Contrast":
+        """For an outcome that is a harm: gains are then harms prevented. Negate predicted uplift too."""
+        return replace(self, value=-self.value)
+
+    def take(self, rows: Array | slice) -> "Contrast":
+        if isinstance(rows, slice) and rows == slice(None):
+            return self
+        return replace(
+            self,
+            role=self.role[rows],
+            value=self.value[rows],
+            weight=None if self.weight is None else self.weight[rows],
+            balanced_weight=None if self.balanced_weight is None else self.balanced_weight[rows],
+            unit=None if self.unit is None else _renumber(self.unit[rows]),
+        )
+
+    def population_weight(self) -> Floats:
+        """Weights under which the rows that take part stand for the whole population."""
+        weight = np.ones(len(self)) if self.weight is None else self.weight
+        return weight if self.doubly_robust else weight * (self.role != OTHER)
+
+    def sides(self) -> Iterator[Side]:
+        if self.doubly_robust:
+            yield self._side(1.0, np.ones(len(self), dtype=bool), self.weight)
+        else:
+            yield self._side(1.0, self.role == TREATED, self.balanced_weight)
+            yield self._side(-1.0, self.role == CONTROL, self.balanced_weight)
+
+    def _side(self, sign: float, members: Booleans, weight: Floats | None) -> Side:
+        rows = np.flatnonzero(members)
+        share = np.full(len(rows), 1 / len(rows)) if weight is None else weight[rows] / weight[rows].sum()
+        return Side(sign, rows, self.value[rows], share, None if self.unit is None else self.unit[rows])
+
+    @cached_property
+    def arm_rows(self) -> tuple[int, int]:
+        """The numbers of control and of treated rows."""
+        return int(np.count_nonzero(self.role == CONTROL)), int(np.count_nonzero(self.role == TREATED))
+
+    @cached_property
+    def dof(self) -> float:
+        """Welch's degrees of freedom, from each arm's effective number of units. 0 if an arm has but one."""
+        units = [self._effective_count(self.role == role, self.unit) for role in (CONTROL, TREATED)]
+        if min(units) < 1 + 1e-9:
+            return 0.0
+        welch = sum(1 / count for count in units) ** 2 / sum(1 / (count**2 * (count - 1)) for count in units)
+        # Units that hold both arms count once.
+        return max(1.0, welch if self.unit is None else min(welch, float(self.unit.max())))
+
+    @cached_property
+    def allowance(self) -> float:
+        """Variance that the effect would gain from a few more large outcomes in each arm."""
+        counts = [self._effective_count(self.role == role, None) for role in (CONTROL, TREATED)]
+        return UNSEEN_OUTCOMES * sum((self.jump / count) ** 2 for count in counts)
+
+    def _effective_count(self, members: Booleans, unit: Integers | None) -> float:
+        weight = None if self.balanced_weight is None else self.balanced_weight[members]
+        if unit is not None:
+            weight = np.bincount(unit[members], weight).astype(float)
+        if weight is None:
+            return float(np.count_nonzero(members))
+        return float(1 / np.sum((weight / weight.sum()) ** 2))
+
+    def variance(self, influence: Floats) -> float:
+        """The variance of an estimate, from each row's part in its error. A unit's rows err together."""
+        totals = influence if self.unit is None else np.bincount(self.unit, influence)
+        return float(totals @ totals)
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """`share` is the fold's part of the weight of all the folds in use."""
+
+    rows: Array | slice
+    contrast: Contrast
+    share: float
+
+
+def split_folds(contrast: Contrast, fold: Integers | None) -> list[Fold]:
+    """The folds that can be used, in order. Rows with a negative fold are left out.
+
+    So is a fold that lacks an arm and, if others remain, one whose error cannot be told.
+    """
+    selections: list[Array | slice] = [slice(None)]
+    if fold is not None:
+        selections = [np.flatnonzero(fold == code) for code in np.unique(fold) if code >= 0]
+    parts = [(rows, part) for rows in selections if min((part := contrast.take(rows)).arm_rows)]
+    if not parts:
+        raise InputError(
+            f"No fold holds both the control and {contrast.treatment!r}, so they cannot be compared. "
+            "Use fewer folds, or more rows."
+        )
+    if len(parts) == 1:
+        return [Fold(*parts[0], 1.0)]
+    parts = [(rows, part) for rows, part in parts if part.dof > 0] or parts
+    sizes = [float(part.population_weight().sum()) for _, part in parts]
+    return [Fold(rows, part, size / sum(sizes)) for (rows, part), size in zip(parts, sizes, strict=True)]
+
+
+def _corrections(experiment: Experiment, role: Integers, residual: Floats) -> Floats:
+    """Residuals, signed and weighted so that each arm's stand for everyone's."""
+    weight, balanced = experiment.weights(), experiment.balancing_weights()
+    totals = np.bincount(role, balanced, minlength=3)
+    factor = np.divide([-1.0, 1.0, 0.0], totals, out=np.zeros(3), where=totals > 0) * weight.sum()
+    return np.asarray(residual * factor[role] * (balanced / weight))
+
+
+def _typical_jump(residual: Floats, role: Integers) -> float:
+    """The root of the fourth moment over the second, about each arm's own mean."""
+    means = np.bincount(role, residual) / np.maximum(np.bincount(role), 1)
+    squares = ((residual - means[role]) ** 2)[role != OTHER]
+    return float(np.sqrt(squares @ (squares / squares.sum()))) if squares.any() else 0.0
+
+
+def _renumber(unit: Integers) -> Integers:
+    return np.unique(unit, return_inverse=True)[1]

@@ -1,0 +1,138 @@
+"""A curve of gain against the share treated, with its band and its test against random targeting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from winnable.arrays import Floats, Label
+from winnable.evaluation import plots
+from winnable.evaluation.bands import GRID
+from winnable.evaluation.estimate import Estimate, critical_value, estimate_from, weighted_sum
+from winnable.parameters import check_integer, check_number
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Curve:
+    """`fraction` and `gain` are the exact corners. The band holds for each fraction taken alone.
+
+    `auuc` is the area above random with its interval, and `p_value` is one-sided: it is small only where the
+    ranking beats random targeting.
+    """
+
+    name: str
+    measure: str  # what the gain counts
+    treatment: Label
+    fraction: Floats
+    gain: Floats
+    auuc: Estimate
+    covariance: Floats  # of the gain, on GRID
+    allowance: Floats  # on GRID
+    one_arm_until: float  # the best-scored rows, up to this share, are all in one arm
+
+    @property
+    def level(self) -> float:
+        return self.auuc.level
+
+    @property
+    def area_above_random(self) -> float:
+        return self.auuc.value
+
+    @property
+    def area(self) -> float:
+        return self.auuc.value + float(self.gain[-1]) / 2
+
+    @property
+    def standard_error(self) -> float:
+        """Of the area above random."""
+        return self.auuc.standard_error
+
+    @property
+    def p_value(self) -> float:
+        return self.auuc.p_above_zero
+
+    @cached_property
+    def lower(self) -> Floats:
+        return self.gain - self._margin(self.fraction)
+
+    @cached_property
+    def upper(self) -> Floats:
+        return self.gain + self._margin(self.fraction)
+
+    def gain_at(self, fraction: float) -> Estimate:
+        """The height of the curve."""
+        fraction = check_number("fraction", fraction, 0, 1)
+        estimate = estimate_from(
+            np.interp(fraction, self.fraction, self.gain),
+            np.interp(fraction, GRID, np.diag(self.covariance)),
+            self.auuc.dof,
+            np.interp(fraction, GRID, self.allowance),
+            self.level,
+        )
+        if 0 < fraction <= self.one_arm_until + 1e-12:
+            note = f"the top {100 * fraction:g}% by score holds one arm only, so the rows compared are not alike"
+            return replace(estimate, standard_error=np.inf, dof=0.0, note=note)
+        return estimate
+
+    def uplift_at(self, fraction: float) -> Estimate:
+        """The gain over the fraction: on an uplift curve, the effect among the best-scored rows."""
+        return self.gain_at(check_number("fraction", fraction, 0, 1, closed="right")).scaled(1 / fraction)
+
+    def to_frame(self, points: int | None = None) -> pd.DataFrame:
+        """Every corner or, for drawing, the curve at `points` evenly spaced fractions."""
+        fraction, gain = self.fraction, self.gain
+        if points is not None:
+            fraction = np.linspace(0, 1, check_integer("points", points, 2))
+            gain = np.interp(fraction, self.fraction, self.gain)
+        margin = self._margin(fraction)
+        return pd.DataFrame({"fraction": fraction, "gain": gain, "lower": gain - margin, "upper": gain + margin})
+
+    def plot(self, ax: "Axes | None" = None, *, label: str | None = None, color: Any = None) -> "Axes":
+        """Draw the curve, its band and random targeting. Curves drawn on the same axes take different colours."""
+        return plots.draw_curve(self.to_frame(501), ax, self.measure, label or str(self.treatment), color)
+
+    def _margin(self, fraction: Floats) -> Floats:
+        if self.auuc.dof <= 0:
+            return np.where(fraction > 0, np.inf, 0.0)
+        variance = np.maximum(np.diag(self.covariance), 0) + self.allowance
+        return np.asarray(critical_value(self.level, self.auuc.dof) * np.sqrt(np.interp(fraction, GRID, variance)))
+
+    def __repr__(self) -> str:
+        return (
+            f"Curve({self.name} of {self.treatment!r}: area above random {self.auuc.describe()}, "
+            f"p = {self.p_value:.2g}; gain {self.gain[-1]:.4g} if all are treated)"
+        )
+
+
+def add_lines(
+    fractions: Sequence[Floats], heights: Sequence[Floats], factors: Sequence[float]
+) -> tuple[Floats, Floats]:
+    """The corners of a weighted sum of broken lines."""
+    fraction = reduce(np.union1d, fractions)
+    total = np.zeros(len(fraction))
+    for corners, height, factor in zip(fractions, heights, factors, strict=True):
+        total += factor * np.interp(fraction, corners, height)
+    return fraction, total
+
+
+def join_folds(curves: Sequence[Curve], weights: Sequence[float]) -> Curve:
+    """The weighted sum of curves whose errors are uncorrelated."""
+    if len(curves) == 1:
+        return curves[0]
+    fraction, gain = add_lines([curve.fraction for curve in curves], [curve.gain for curve in curves], weights)
+    pairs = list(zip(curves, weights, strict=True))
+    return replace(
+        curves[0],
+        fraction=fraction,
+        gain=gain,
+        auuc=weighted_sum([curve.auuc for curve in curves], weights),
+        covariance=np.sum([weight**2 * curve.covariance for curve, weight in pairs], axis=0),
+        allowance=np.mean([weight**2 * curve.allowance for curve, weight in pairs], axis=0),
+        one_arm_until=min(curve.one_arm_until for curve in curves),
+    )

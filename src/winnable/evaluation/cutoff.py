@@ -1,0 +1,112 @@
+"""What share is worth treating, and a gain from it that does not profit from having picked the best cut-off."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from winnable.arrays import Floats, Integers
+from winnable.evaluation.bands import GRID
+from winnable.evaluation.contrast import Contrast, split_folds
+from winnable.evaluation.curve import Curve, join_folds
+from winnable.evaluation.estimate import Estimate, critical_value, estimate_from, weighted_sum
+from winnable.evaluation.repeats import combine_curves, combine_estimates
+from winnable.evaluation.uplift_curves import curve_of
+
+_NOBODY, _EVERYONE = 0, len(GRID) - 1
+_WHOLE_PERCENTS = np.flatnonzero(np.isin(GRID, np.arange(101) / 100))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cutoff:
+    """`share` is where the held-out gain, net of cost, peaks. Shares from `lower` to `upper` may be as good.
+
+    `gain` is the net gain per head, against treating nobody, of picking the share in this way: each fold is
+    treated to the share that was best on the folds before it. `gain_over_all` sets that against treating everyone.
+    """
+
+    curve: Curve
+    cost: float
+    gain: Estimate
+    gain_over_all: Estimate
+
+    @property
+    def share(self) -> float:
+        return float(GRID[_peak(self.curve, self.cost)])
+
+    @property
+    def lower(self) -> float:
+        return float(self._plausible().min())
+
+    @property
+    def upper(self) -> float:
+        return float(self._plausible().max())
+
+    def _plausible(self) -> Floats:
+        curve, peak = self.curve, _peak(self.curve, self.cost)
+        if curve.auuc.dof <= 0:
+            return GRID
+        net, variance = _net_gain(curve, self.cost), np.diag(curve.covariance)
+        gap_variance = np.maximum(variance + variance[peak] - 2 * curve.covariance[peak], 0) + curve.allowance[-1]
+        # The peak is the best of many rivals. Neighbours move together, so they count as about ten.
+        critical = critical_value(1 - (1 - curve.level) / 5, curve.auuc.dof)
+        return GRID[_WHOLE_PERCENTS][(net[peak] - net <= critical * np.sqrt(gap_variance))[_WHOLE_PERCENTS]]
+
+    def __repr__(self) -> str:
+        return (
+            f"Cutoff(treat {self.share:.0%}, or from {self.lower:.0%} to {self.upper:.0%}; "
+            f"held-out gain per head {self.gain.describe()})"
+        )
+
+
+def cutoff_of(
+    contrast: Contrast, score: Floats, *, fold: Integers | None = None, cost: float = 0.0, level: float = 0.95
+) -> Cutoff:
+    """`cost` is that of treating one row, in the outcome's units.
+
+    The first fold has none before it, so it is treated where the score, read as uplift, exceeds the cost.
+    """
+    folds = split_folds(contrast, fold)
+    shares = [part.share for part in folds]
+    curves = [curve_of(part.contrast, score[part.rows], level=level) for part in folds]
+    promising = np.average(score[folds[0].rows] > cost, weights=folds[0].contrast.population_weight())
+    picks = [int(np.abs(GRID - promising).argmin())]
+    earlier = np.cumsum([share * _net_gain(curve, cost) for curve, share in zip(curves, shares, strict=True)], axis=0)
+    picks += [_best(net) for net in earlier[:-1]]
+
+    def held_out_gain(rival: int) -> Estimate:
+        gains = [_gain_between(curve, cost, pick, rival) for curve, pick in zip(curves, picks, strict=True)]
+        return weighted_sum(gains, shares)
+
+    return Cutoff(join_folds(curves, shares), cost, held_out_gain(_NOBODY), held_out_gain(_EVERYONE))
+
+
+def combine_cutoffs(repeats: Sequence[Cutoff]) -> Cutoff:
+    """Over several random splits of the same rows."""
+    return Cutoff(
+        combine_curves([repeat.curve for repeat in repeats]),
+        repeats[0].cost,
+        combine_estimates([repeat.gain for repeat in repeats]),
+        combine_estimates([repeat.gain_over_all for repeat in repeats]),
+    )
+
+
+def _net_gain(curve: Curve, cost: float) -> Floats:
+    return np.asarray(np.interp(GRID, curve.fraction, curve.gain) - cost * GRID)
+
+
+def _peak(curve: Curve, cost: float) -> int:
+    return _best(_net_gain(curve, cost))
+
+
+def _best(net: Floats) -> int:
+    """The smallest whole percentage whose gain is, rounding aside, the highest."""
+    candidates = net[_WHOLE_PERCENTS]
+    return int(_WHOLE_PERCENTS[np.argmax(candidates >= candidates.max() - 1e-9 * np.abs(candidates).max())])
+
+
+def _gain_between(curve: Curve, cost: float, pick: int, rival: int) -> Estimate:
+    net, covariance = _net_gain(curve, cost), curve.covariance
+    variance = covariance[pick, pick] + covariance[rival, rival] - 2 * covariance[pick, rival]
+    allowance = 0.0 if pick == rival else float(curve.allowance[max(pick, rival)])
+    return estimate_from(net[pick] - net[rival], variance, curve.auuc.dof, allowance, curve.level)

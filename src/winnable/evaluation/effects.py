@@ -1,0 +1,108 @@
+"""The average effect, effects within groups, and the test of whether those differ."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+
+from winnable.arrays import Floats, Integers, Label
+from winnable.evaluation import plots
+from winnable.evaluation.contrast import Contrast
+from winnable.evaluation.estimate import Estimate, estimate_from, no_estimate
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupEffects:
+    """An effect for each group. `p_value` tests whether they differ, among the groups that have an interval.
+
+    `details` has a row a group, with its label in the first column.
+    """
+
+    treatment: Label
+    outcome: str
+    details: pd.DataFrame
+    effects: tuple[Estimate, ...]
+    p_value: float
+
+    def to_frame(self) -> pd.DataFrame:
+        """A group that lacks an arm has no effect, and its `note` says so."""
+        effects = pd.DataFrame([effect.to_dict() for effect in self.effects])
+        return pd.concat([self.details, effects.rename(columns={"value": "effect"})], axis="columns")
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        return plots.draw_groups(self.to_frame(), ax, f"Effect of {self.treatment} on {self.outcome}")
+
+    def __repr__(self) -> str:
+        table = self.to_frame().to_string(index=False, float_format="{:.4g}".format, max_rows=40)
+        return f"Effects of {self.treatment!r} on {self.outcome!r}; that they differ, p = {self.p_value:.2g}\n{table}"
+
+
+def effect_of(contrast: Contrast, *, level: float = 0.95) -> Estimate:
+    """The difference in means, weighted by inverse propensity or doubly robust if the contrast is."""
+    return _effect_with_influence(contrast, level)[0]
+
+
+def group_effects_of(
+    contrast: Contrast, group: Integers, labels: Sequence[Label], *, level: float = 0.95
+) -> GroupEffects:
+    """`group` holds positions in `labels`. Rows with a negative group are left out."""
+    effects, counts, influence = [], [], np.zeros(len(contrast))
+    for rows in rows_by_group(group, len(labels)):
+        part = contrast.take(rows)
+        effect, influence[rows] = _effect_with_influence(part, level)
+        effects.append(effect)
+        counts.append(part.arm_rows)
+    details = pd.DataFrame(counts, columns=["control_rows", "treated_rows"])
+    details.insert(0, "group", list(labels))
+    covariance = np.diag([effect.standard_error**2 for effect in effects])
+    if contrast.unit is not None:
+        kept = group >= 0
+        shape = (contrast.unit.max() + 1, len(labels))
+        by_unit = sparse.csr_array((influence[kept], (contrast.unit[kept], group[kept])), shape=shape)
+        covariance = (by_unit.T @ by_unit).toarray()
+    p_value = _p_that_effects_differ(effects, covariance, contrast.dof)
+    return GroupEffects(contrast.treatment, contrast.outcome, details, tuple(effects), p_value)
+
+
+def rows_by_group(group: Integers, n_groups: int) -> list[Integers]:
+    order = np.argsort(group.astype(np.int16), kind="stable")
+    return np.split(order, np.searchsorted(group[order], np.arange(n_groups)))[1:]
+
+
+def _effect_with_influence(contrast: Contrast, level: float) -> tuple[Estimate, Floats]:
+    influence = np.zeros(len(contrast))
+    controls, treated = contrast.arm_rows
+    if not (controls and treated):
+        missing = "control rows" if treated else "treated rows" if controls else "rows of either arm"
+        return no_estimate(f"no {missing}, so there is nothing to compare", level), influence
+    effect = 0.0
+    for side in contrast.sides():
+        mean = float(side.weight @ side.value)
+        effect += side.sign * mean
+        influence[side.rows] = side.sign * side.weight * side.inflation() * (side.value - mean)
+    return estimate_from(effect, contrast.variance(influence), contrast.dof, contrast.allowance, level), influence
+
+
+def _p_that_effects_differ(effects: Sequence[Estimate], covariance: Floats, overall_dof: float) -> float:
+    """Wald's test, referred to Hotelling's distribution because the covariance is itself estimated."""
+    known = [index for index, effect in enumerate(effects) if effect.dof > 0]
+    if len(known) < 2:
+        return 1.0
+    values = np.array([effects[index].value for index in known])
+    covariance = covariance[np.ix_(known, known)] + np.diag([effects[index].allowance for index in known])
+    against_first = np.column_stack([-np.ones(len(known) - 1), np.eye(len(known) - 1)])
+    gaps, gap_covariance = against_first @ values, against_first @ covariance @ against_first.T
+    wald = gaps @ np.linalg.pinv(gap_covariance, hermitian=True) @ gaps
+    n_gaps = len(gaps)
+    # With independent groups this is, to first order, Welch's analysis of variance.
+    typical_dof = len(known) / sum(1 / effects[index].dof for index in known)
+    dof = min(overall_dof, typical_dof * (n_gaps + 3) / 2)
+    if dof < n_gaps:
+        return 1.0
+    return float(special.fdtrc(n_gaps, dof - n_gaps + 1, max(wald, 0.0) * (dof - n_gaps + 1) / (dof * n_gaps)))
