@@ -1,0 +1,99 @@
+"""Could shuffling the arms have given this table of counts?
+
+The assignment test works near 1e-6, where the usual chi-square and t tests are wrong by orders of magnitude
+on rare values and unequal arms. The p-values here are bounds, or close to exact, that far out.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import gammaln, ndtr, rel_entr
+
+from winnable.arrays import Array, Floats, Integers
+from winnable.evaluation.cells import Cells
+
+# With this many rows expected on its rarer side, a cell's deviance is as good as chi-square.
+_LARGE_CELL = 30
+_TILTS = 0.5 / (1 + np.geomspace(0.02, 200, 24))
+
+
+def smallest_of(p_values: Sequence[float]) -> float:
+    """Bonferroni's p-value for the claim that any of several tests has found something."""
+    return min(1.0, min(p_values, default=1.0) * max(len(p_values), 1))
+
+
+class ShuffleTest:
+    """Tests columns against one assignment, in which every row was as likely as any other to get each arm."""
+
+    def __init__(self, arm: Integers) -> None:
+        sizes = np.bincount(arm)
+        present = np.flatnonzero(sizes)
+        # With two arms, one against the rest is the same test either way round.
+        tested = present if len(present) > 2 else present[np.argsort(sizes[present])][:-1]
+        self._members = [np.flatnonzero(arm == code) for code in tested]
+
+    def p_value(self, values: Array) -> float:
+        cells = Cells.learn(values)
+        if np.count_nonzero(cells.sizes) < 2:
+            return 1.0
+        return smallest_of([_arm_p_value(cells, cells.count(values[rows])) for rows in self._members])
+
+
+def _arm_p_value(cells: Cells, in_arm: Integers) -> float:
+    filled = cells.sizes > 0
+    sizes, counts = cells.sizes[filled], in_arm[filled]
+    n_rows, n_arm = int(sizes.sum()), int(counts.sum())
+    by_cell = two_by_two_p_values(counts, sizes, n_arm, n_rows)
+    if len(sizes) == 2:
+        return float(by_cell[0])
+    p_values = [float(by_cell.min()) * len(sizes), _scatter_p_value(counts, sizes)]
+    if cells.starts is not None:
+        by_cut = two_by_two_p_values(np.cumsum(in_arm[1:]), np.cumsum(cells.sizes[1:]), n_arm, n_rows)
+        p_values += [float(by_cut.min()) * len(by_cut), _trend_p_value(cells.ranks()[filled], counts, sizes)]
+    return smallest_of(p_values)
+
+
+def two_by_two_p_values(counts: Array, sizes: Array, n_arm: int, n_rows: int) -> Floats:
+    """Twice Fisher's exact tail, nearly: the likelihood ratio, with each count moved half a row inwards."""
+    expected = sizes * (n_arm / n_rows)
+    excess = np.sign(counts - expected) * np.maximum(np.abs(counts - expected) - 0.5, 0)
+    rest = n_rows - sizes
+    corners = np.array([expected, sizes - expected, rest * (n_arm / n_rows), rest * (1 - n_arm / n_rows)])
+    deviance = 2 * rel_entr(corners + np.outer([1, -1, -1, 1], excess), corners).sum(axis=0)
+    return np.asarray(2 * ndtr(-np.sqrt(np.maximum(deviance, 0))))
+
+
+def _trend_p_value(ranks: Floats, counts: Integers, sizes: Integers) -> float:
+    """Wilcoxon's test, with the variance widened as in Bernstein's inequality in case few rows decide it."""
+    n_rows, share = sizes.sum(), counts.sum() / sizes.sum()
+    centred = ranks - ranks @ sizes / n_rows
+    total = abs(centred @ counts)
+    variance = share * (1 - share) * (centred**2 @ sizes) * n_rows / (n_rows - 1)
+    widened = variance + np.abs(centred).max() * abs(1 - 2 * share) * total / 3
+    return float(2 * ndtr(-total / np.sqrt(widened))) if widened > 0 else 1.0
+
+
+def _scatter_p_value(counts: Integers, sizes: Integers) -> float:
+    """Chernoff's bound on the deviance summed over cells, which finds small departures in many of them."""
+    if 2 * counts.sum() > sizes.sum():
+        counts = sizes - counts
+    share = counts.sum() / sizes.sum()
+    large = sizes * share >= _LARGE_CELL
+    williams = np.where(large, 1 + (1 / (share * (1 - share)) - 1) / (6 * sizes), 1)
+    observed = np.sum(_deviance(counts, sizes, share) / williams)
+    cumulants = -0.5 * np.log1p(-2 * _TILTS) * large.sum()
+    for size, repeats in zip(*np.unique(sizes[~large], return_counts=True), strict=True):
+        cumulants += repeats * _small_cell_cumulants(size, share)
+    return float(np.exp(min(0.0, np.min(cumulants - _TILTS * observed))))
+
+
+def _small_cell_cumulants(size: int, share: float) -> Floats:
+    counts = np.arange(min(size, 6 * _LARGE_CELL) + 1)
+    ways = gammaln(size + 1) - gammaln(counts + 1) - gammaln(size - counts + 1)
+    log_chances = ways + counts * np.log(share) + (size - counts) * np.log1p(-share)
+    # No term overflows: a count's chance is at most exp(-deviance / 2), and every tilt is below 1/2.
+    return np.asarray(np.log(np.exp(log_chances + np.outer(_TILTS, _deviance(counts, size, share))).sum(axis=1)))
+
+
+def _deviance(counts: Array, sizes: Array | int, share: float) -> Floats:
+    return np.asarray(2 * (rel_entr(counts, sizes * share) + rel_entr(sizes - counts, sizes * (1 - share))))

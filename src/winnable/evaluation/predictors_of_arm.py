@@ -1,0 +1,123 @@
+"""The assignment test: does any feature predict the arm?"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from winnable.arrays import Array, Floats, Integers
+from winnable.data.experiment import Experiment
+from winnable.evaluation.cells import Cells
+from winnable.evaluation.contrasts import Sides
+from winnable.evaluation.permutation import ShuffleTest, smallest_of
+from winnable.threads import stop_if_abandoned
+
+# The chance of stopping a clean experiment, over all its columns together.
+ASSIGNMENT_LEVEL = 1e-4
+_SUSPECT_CELLS = 3
+
+
+def arm_p_values(experiment: Experiment) -> Floats:
+    """For each feature, a p-value against its having one distribution in every arm, after any weighting."""
+    test = _choose_test(experiment)
+    p_values = []
+    for values in experiment.features.columns:
+        stop_if_abandoned()
+        p_values.append(test(values))
+    return np.array(p_values)
+
+
+def predicts_arm(p_values: Floats) -> Array:
+    return p_values * len(p_values) < ASSIGNMENT_LEVEL
+
+
+def find_predictors_of_arm(experiment: Experiment) -> list[str]:
+    names = experiment.features.schema.names
+    return [names[index] for index in np.flatnonzero(predicts_arm(arm_p_values(experiment)))]
+
+
+def _choose_test(experiment: Experiment) -> Callable[[Array], float]:
+    arm, unit = experiment.arm, experiment.unit
+    if _weights_matter(experiment):
+        return _WeightedTest(experiment).p_value
+    if unit is None:
+        return ShuffleTest(arm).p_value
+    _, first, unit = np.unique(unit, return_index=True, return_inverse=True)
+    if len(first) == len(arm):
+        return ShuffleTest(arm).p_value
+    if np.array_equal(arm[first][unit], arm):
+        return _UnitTest(arm, unit, arm[first]).p_value
+    return _WeightedTest(experiment).p_value
+
+
+def _weights_matter(experiment: Experiment) -> bool:
+    """A weight that is the same throughout an arm changes none of that arm's means."""
+    if experiment.weight is None and experiment.propensity is None:
+        return False
+    weight = experiment.balancing_weights()
+    typical = np.empty(experiment.n_arms)
+    typical[experiment.arm] = weight
+    return not np.allclose(weight, typical[experiment.arm], rtol=1e-9, atol=0)
+
+
+class _UnitTest:
+    """Whole units were randomized, so summaries of each unit are tested as if they were rows."""
+
+    def __init__(self, arm: Integers, unit: Integers, unit_arm: Integers) -> None:
+        self._arm, self._unit, self._sizes = arm, unit, np.bincount(unit)
+        self._shuffle = ShuffleTest(unit_arm)
+
+    def p_value(self, values: Array) -> float:
+        highest = np.full(len(self._sizes), np.nan if values.dtype.kind == "f" else -1, dtype=values.dtype)
+        np.fmax.at(highest, self._unit, values)
+        whole = self._shuffle.p_value(highest)
+        if np.array_equal(highest[self._unit], values, equal_nan=True):
+            return whole
+        parts = [
+            tries * self._shuffle.p_value(np.round(np.bincount(self._unit, score) / self._sizes, 12))
+            for score, tries in _scores(values, self._arm, None)
+        ]
+        return smallest_of([whole, *parts])
+
+
+class _WeightedTest:
+    """Under weights, or where a unit holds several arms, rows cannot be shuffled: means are compared."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._arm, self._unit, self._weight = experiment.arm, experiment.unit, experiment.balancing_weights()
+        present = np.flatnonzero(np.bincount(self._arm))
+        self._tested = present if len(present) > 2 else present[1:]
+
+    def p_value(self, values: Array) -> float:
+        scores = list(_scores(values, self._arm, self._weight))
+        p_values = []
+        for code in self._tested:
+            sides = Sides(self._arm != code, self._arm == code, self._weight, self._unit)
+            p_values += [tries * sides.contrast(score).cautious_p_value() for score, tries in scores]
+        return smallest_of(p_values)
+
+
+def _scores(values: Array, arm: Integers, weight: Floats | None) -> Iterator[tuple[Array, float]]:
+    """Bounded summaries of a column, each with the number of tries that choosing it stands for."""
+    cells = Cells.learn(values)
+    n_filled = np.count_nonzero(cells.sizes)
+    if n_filled < 2:
+        return
+    cell = cells.locate(values)
+    if n_filled == 2:
+        yield cell == cell.max(), 1
+        return
+    ranks = cells.ranks()
+    yield ranks[cell], 1
+    if cells.starts is not None and np.ptp(np.abs(ranks[cells.sizes > 0])) > 1e-9:
+        yield np.abs(ranks)[cell], 1
+    suspects = _most_lopsided(cell, len(cells.sizes), arm, weight)[: min(_SUSPECT_CELLS, n_filled)]
+    for suspect in suspects:
+        yield cell == suspect, n_filled / len(suspects)
+
+
+def _most_lopsided(cell: Integers, n_cells: int, arm: Integers, weight: Floats | None) -> Integers:
+    n_arms = int(arm.max()) + 1
+    table = np.bincount(cell * n_arms + arm, weight, minlength=n_cells * n_arms).reshape(n_cells, n_arms)
+    expected = np.outer(table.sum(axis=1), table.sum(axis=0) / table.sum())
+    misfit = np.divide((table - expected) ** 2, expected, out=np.full(table.shape, -1.0), where=expected > 0)
+    return np.argsort(-misfit.max(axis=1), kind="stable")
