@@ -47,6 +47,7 @@ class Contrast:
     balanced_weight: Floats | None  # under which each arm resembles the whole population
     unit: Integers | None
     doubly_robust: bool
+    randomized: bool  # whether every row had the same chances
     jump: float  # the size of the outcomes that drive the variance: about 1 for rare successes
 
     @classmethod
@@ -77,6 +78,7 @@ class Contrast:
             balanced_weight=balanced,
             unit=None if experiment.unit is None else _renumber(experiment.unit),
             doubly_robust=doubly_robust,
+            randomized=experiment.propensity is None,
             jump=1.0 if experiment.outcome.is_rate else _typical_jump(residual, role),
         )
 
@@ -102,7 +104,7 @@ class Contrast:
     def population_weight(self) -> Floats:
         """Weights under which the rows that take part stand for the whole population."""
         weight = np.ones(len(self)) if self.weight is None else self.weight
-        return weight if self.doubly_robust else weight * (self.role != OTHER)
+        return weight * (self.role != OTHER) if self.randomized and not self.doubly_robust else weight
 
     def sides(self) -> Iterator[Side]:
         if self.doubly_robust:

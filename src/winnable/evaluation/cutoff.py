@@ -1,7 +1,7 @@
 """What share is worth treating, and a gain from it that does not profit from having picked the best cut-off."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -65,7 +65,11 @@ def cutoff_of(
     """`cost` is that of treating one row, in the outcome's units.
 
     The first fold has none before it, so it is treated where the score, read as uplift, exceeds the cost.
+    Without folds, the scores must all be held out, and the rows are split at random.
     """
+    if fold is None:
+        cutoff = cutoff_of(contrast, score, fold=_random_folds(contrast, score), cost=cost, level=level)
+        return replace(cutoff, curve=curve_of(contrast, score, level=level))
     folds = split_folds(contrast, fold)
     shares = [part.share for part in folds]
     curves = [curve_of(part.contrast, score[part.rows], level=level) for part in folds]
@@ -89,6 +93,18 @@ def combine_cutoffs(repeats: Sequence[Cutoff]) -> Cutoff:
         combine_estimates([repeat.gain for repeat in repeats]),
         combine_estimates([repeat.gain_over_all for repeat in repeats]),
     )
+
+
+def _random_folds(contrast: Contrast, score: Floats) -> Integers:
+    """Drawn over the rows in sorted order, so that their given order does not matter."""
+    n_folds = int(np.clip(contrast.dof // 10, 1, 5))
+    rng = np.random.default_rng(0)
+    if contrast.unit is not None:
+        return (rng.permutation(int(contrast.unit.max()) + 1) % n_folds)[contrast.unit]
+    weights = [] if contrast.balanced_weight is None else [contrast.balanced_weight]
+    fold = np.empty(len(contrast), dtype=np.int16)
+    fold[np.lexsort([*weights, contrast.value, contrast.role, score])] = rng.permutation(len(contrast)) % n_folds
+    return fold
 
 
 def _net_gain(curve: Curve, cost: float) -> Floats:

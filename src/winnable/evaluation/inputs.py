@@ -1,0 +1,185 @@
+"""The boundary of evaluation: users' vectors become a contrast, with scores and folds that line up with it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypedDict
+
+import numpy as np
+import pandas as pd
+
+from winnable.arrays import Array, Floats, Integers, Label
+from winnable.data.columns import find_label, refuse_blanks, sorted_labels, to_complete_numbers, to_labels
+from winnable.data.experiment import Experiment, check_experiment
+from winnable.data.frames import as_frame, as_series, check_aligned, has_column_names
+from winnable.data.sampling import encode_weights
+from winnable.errors import InputError, counted, quoted, warn
+from winnable.evaluation.contrast import Contrast
+from winnable.evaluation.effects import effect_of
+
+MAX_FOLDS = 100
+MAX_GROUPS = 1_000
+_IMBALANCE_P = 1e-4
+
+
+class Options(TypedDict, total=False):
+    """What every evaluation function takes beside the outcome and the arms. `uplift_curve` describes each."""
+
+    control: Label | None
+    positive: Label | None
+    arm: Label | None
+    sample_weight: Any
+    propensity: Any
+    unit: Any
+    baseline: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A checked experiment, and the means to read further vectors that belong to its rows."""
+
+    experiment: Experiment
+    kept: Array | slice  # of the rows as they were given
+    arm: Label | None
+    baseline: Floats | None
+
+    def arm_codes(self) -> list[int]:
+        """The treatment that was named, or else all of them."""
+        arms = self.experiment.arms
+        if self.arm is None:
+            return list(range(1, len(arms)))
+        label = find_label(self.arm, arms.treatments)
+        if label is None:
+            raise InputError(f"arm is {self.arm!r}, which is no treatment. Use one of {quoted(arms.treatments)}.")
+        return [1 + arms.treatments.index(label)]
+
+    def arm_code(self) -> int:
+        codes = self.arm_codes()
+        if len(codes) > 1:
+            raise InputError(
+                f"There are {len(codes)} treatments: {quoted(self.experiment.arms.treatments)}. "
+                "Name the one to evaluate with arm=."
+            )
+        return codes[0]
+
+    def contrast(self, code: int | None = None) -> Contrast:
+        return Contrast.of(self.experiment, code or self.arm_code(), self.baseline)
+
+    def score(self, values: Any, fold: Integers | None, code: int | None = None) -> Floats:
+        """One treatment's scores. They may be blank in rows that a negative fold leaves out."""
+        treatments = self.experiment.arms.treatments
+        columns = _columns(values, "score", treatments)
+        if len(columns) not in (1, len(treatments)):
+            raise InputError(
+                f"The score has {counted(len(columns), 'column')}. Pass one column, or one for each "
+                f"treatment, in the order {quoted(treatments)}."
+            )
+        column = columns[0 if len(columns) == 1 else (code or self.arm_code()) - 1].iloc[self.kept]
+        return to_complete_numbers(column if fold is None else column.where(fold >= 0, 0), "score")
+
+    def fold(self, values: Any) -> Integers | None:
+        if values is None:
+            return None
+        column = as_series(values, "fold").iloc[self.kept]
+        fold = np.maximum(to_complete_numbers(column, "fold"), -1)
+        if (wrong := (fold != np.round(fold)) | (fold > MAX_FOLDS)).any():
+            raise InputError(
+                f"The fold ({column.name!r}) is {fold[wrong][0]:g} or the like in {counted(int(wrong.sum()))}. "
+                f"Number the folds from 0 to at most {MAX_FOLDS}, with -1 for rows to leave out."
+            )
+        unit = self.experiment.unit
+        if unit is not None and (split := int((pd.Series(fold).groupby(unit).nunique() > 1).sum())):
+            raise InputError(
+                f"The fold ({column.name!r}) divides {counted(split, 'unit')}. Keep each unit's rows in one fold."
+            )
+        return fold.astype(np.int16)
+
+    def groups(self, values: Any) -> tuple[Integers, list[Label]]:
+        """Each row's position among the labels, which are sorted unless they are ordered categories."""
+        column = as_series(values, "group").iloc[self.kept]
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            column = column.cat.remove_unused_categories()
+            codes, labels = column.cat.codes.to_numpy(), to_labels(pd.Series(column.cat.categories))[1]
+        else:
+            codes, found = to_labels(column)
+            labels = sorted_labels(found)
+            position = {label: index for index, label in enumerate(labels)}
+            codes = np.array([*(position[label] for label in found), -1])[codes]
+        refuse_blanks(int(np.sum(codes < 0)), column, "group")
+        if len(labels) > MAX_GROUPS:
+            raise InputError(
+                f"The group ({column.name!r}) has {len(labels):,} different values, over the limit of "
+                f"{MAX_GROUPS:,}. Merge small groups, or cut a number into ranges."
+            )
+        return codes, labels
+
+
+def check_trial(y: Any, treatment: Any, options: Options, **vectors: Any) -> Trial:
+    """`vectors` are those that will be read later, such as the score. Here they are only checked to line up."""
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(
+            f"Unexpected argument {quoted(sorted(unknown))}. The options are {quoted(Options.__annotations__)}."
+        )
+    design: dict[str, Any] = dict(options)
+    arm, baseline = design.pop("arm", None), design.pop("baseline", None)
+    for role, value in {**vectors, "baseline": baseline}.items():
+        if isinstance(value, str):
+            raise InputError(f"{role}={value!r} names a column, but there is no table with names. Pass its values.")
+    per_row = {role: design.get(role) for role in ("sample_weight", "propensity", "unit")}
+    check_aligned(y=y, treatment=treatment, baseline=baseline, **per_row, **vectors)
+    experiment = check_experiment(None, y, treatment=treatment, for_fitting=False, **design)
+    kept = weighted_rows(design.get("sample_weight"))
+    return Trial(experiment, kept, arm, None if baseline is None else _check_baseline(baseline, experiment, kept))
+
+
+def check_scored(
+    y: Any, score: Any, treatment: Any, fold: Any, options: Options
+) -> tuple[Contrast, Floats, Integers | None]:
+    trial = check_trial(y, treatment, options, score=score, fold=fold)
+    contrast, folds = trial.contrast(), trial.fold(fold)
+    scores = trial.score(score, folds)
+    warn_if_score_predicts_arm(contrast, scores)
+    return contrast, scores, folds
+
+
+def warn_if_score_predicts_arm(contrast: Contrast, score: Floats) -> None:
+    """In a randomized experiment the arms' scores are alike. If they are not, neither are the arms."""
+    if not contrast.randomized or contrast.doubly_robust or np.ptp(score) == 0:
+        return
+    gap = effect_of(replace(contrast, value=score, jump=float(np.std(score))))
+    if gap.p_value < _IMBALANCE_P:
+        warn(
+            f"The mean score differs between {contrast.treatment!r} and the control by {gap.value:.3g} "
+            f"(p = {gap.p_value:.1g}), so these arms are not alike and the result may mislead. If chances of "
+            "treatment differed, give [[propensity=|--propensity]]. If groups were randomized, give [[unit=|--unit]]."
+        )
+
+
+def weighted_rows(sample_weight: Any) -> Array | slice:
+    """The rows that a checked experiment keeps."""
+    if sample_weight is None:
+        return slice(None)
+    weight = encode_weights(as_series(sample_weight, "sample_weight"))
+    return slice(None) if weight.all() else np.flatnonzero(weight)
+
+
+def _check_baseline(values: Any, experiment: Experiment, kept: Array | slice) -> Floats:
+    labels = experiment.arms.labels
+    columns = [to_complete_numbers(column.iloc[kept], "baseline") for column in _columns(values, "baseline", labels)]
+    if len(columns) not in (1, len(labels)):
+        raise InputError(
+            f"The baseline has {counted(len(columns), 'column')}. Pass one prediction of the outcome, or one for "
+            f"each arm, in the order {quoted(labels)}."
+        )
+    return columns[0] if len(columns) == 1 else np.column_stack(columns)
+
+
+def _columns(values: Any, role: str, labels: Sequence[Label]) -> list[pd.Series]:
+    """The columns of a vector or a table: in the order of `labels` if named for them, as in `uplift_<label>`."""
+    if not has_column_names(values) and np.ndim(values) != 2:
+        return [as_series(values, role)]
+    frame = as_frame(values)
+    columns = [column for _, column in frame.items()]
+    named = [find_label(name.removeprefix("uplift_"), labels) for name in frame.columns]
+    if len(named) == len(labels) and set(named) == set(labels):
+        return [columns[named.index(label)] for label in labels]
+    return columns
