@@ -2,6 +2,40 @@
 
 from winnable.errors import AssignmentError, InputError, LeakError, ModelFileError, WinnableWarning
 from winnable.evaluation.balance import balance
+from winnable.evaluation.metrics import (
+    auuc_score,
+    average_effect,
+    best_cutoff,
+    compare_scores,
+    group_effects,
+    heterogeneity_test,
+    joint_uplift_curve,
+    qini_curve,
+    uplift_at,
+    uplift_by_decile,
+    uplift_calibration,
+    uplift_curve,
+)
 from winnable.storage.model_file import load
 
-__all__ = ["AssignmentError", "InputError", "LeakError", "ModelFileError", "WinnableWarning", "balance", "load"]
+__all__ = [
+    "AssignmentError",
+    "InputError",
+    "LeakError",
+    "ModelFileError",
+    "WinnableWarning",
+    "auuc_score",
+    "average_effect",
+    "balance",
+    "best_cutoff",
+    "compare_scores",
+    "group_effects",
+    "heterogeneity_test",
+    "joint_uplift_curve",
+    "load",
+    "qini_curve",
+    "uplift_at",
+    "uplift_by_decile",
+    "uplift_calibration",
+    "uplift_curve",
+]
