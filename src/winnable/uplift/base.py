@@ -19,6 +19,7 @@ from winnable.parameters import RandomState, resolve_seed
 from winnable.storage import model_file
 from winnable.storage.registry import require
 from winnable.uplift.assignment import count_without_overlap, settle_assignment
+from winnable.uplift.formula import Formula
 from winnable.uplift.scoring import mean_auuc
 
 _ROW_ARGUMENTS = dict.fromkeys(("treatment", "sample_weight", "propensity", "unit"), True)
@@ -161,6 +162,18 @@ class UpliftEstimator(BaseEstimator, ABC):
                 "column, or call sklearn.set_config(enable_metadata_routing=True)."
             )
         return mean_auuc(self, X, y, roles)
+
+    def formula(self) -> Formula:
+        """What `predict` computes, as plain arithmetic with an output a treatment, for explanations and SQL."""
+        check_is_fitted(self, "schema_")
+        formula = self._formula()
+        return formula.clipped(-1.0, 1.0) if self.outcome_.is_rate else formula
+
+    def _formula(self) -> Formula:
+        raise InputError(
+            f"A {type(self).__name__} is not kept as trees and linear terms alone, so it cannot be explained row by "
+            "row or exported. Use the default model, the forest, the booster, the tree or the linear SVM."
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file that `winnable.load` opens."""

@@ -1,0 +1,160 @@
+"""Features become one byte a value, stored by row, so that a row's features share a cache line.
+
+Bin 0 is the blank. A number x is in bin 1 + (how many edges lie below x). Of a category's bins, 1 pools the rare
+and the unseen, and the commonest categories follow in the schema's order.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from winnable.arrays import Array, Booleans, Floats, Integers
+from winnable.data.schema import BLANK_CODE, Features, Schema
+from winnable.engine.jit import kernel
+from winnable.storage.registry import require, storable
+from winnable.threads import map_in_threads, row_blocks
+
+MAX_BINS = 256
+BLANK_BIN = 0
+OTHER_BIN = 1
+FIRST_CATEGORY_BIN = 2
+
+_SAMPLE_ROWS = 100_000
+_MIN_CATEGORY_ROWS = 2
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Binner:
+    edges: Floats  # every number's ascending edges, one feature after another
+    n_bins: Integers  # by feature, with the blank's
+    is_category: Booleans
+
+    def __post_init__(self) -> None:
+        require(self.n_bins.dtype == np.int64 and self.is_category.dtype == np.bool_, "its bins are malformed")
+        require(self.n_bins.ndim == 1 and self.n_bins.shape == self.is_category.shape, "its bins are malformed")
+        require(np.all((self.n_bins >= 2) & (self.n_bins <= MAX_BINS)), "a count of bins is out of range")
+        require(self.edges.dtype == np.float64 and self.edges.shape == (self._starts[-1],), "its edges are malformed")
+        ascending = all(np.all(np.diff(self.edges_of(feature)) > 0) for feature in range(len(self)))
+        require(ascending and np.isfinite(self.edges).all(), "its edges are out of order")
+
+    @classmethod
+    def learn(cls, features: Features, max_bins: int = MAX_BINS) -> "Binner":
+        """`max_bins` limits numbers alone. Edges depend on no outcome and on no seed."""
+        rows: Array | slice = slice(None)
+        if features.n_rows > _SAMPLE_ROWS:
+            rows = np.sort(np.random.default_rng(0).choice(features.n_rows, _SAMPLE_ROWS, replace=False, shuffle=False))
+        is_category = np.array([feature.kind == "category" for feature in features.schema.features], dtype=bool)
+        edges, n_bins = [np.empty(0)], []
+        for column, categorical in zip(features.columns, is_category, strict=True):
+            if categorical:
+                n_bins.append(_count_category_bins(column))
+            else:
+                edges.append(find_edges(column[rows], max_bins - 1))
+                n_bins.append(len(edges[-1]) + 2)
+        return cls(np.concatenate(edges), np.array(n_bins, dtype=np.int64), is_category)
+
+    def __len__(self) -> int:
+        return len(self.n_bins)
+
+    def edges_of(self, feature: int) -> Floats:
+        return self.edges[self._starts[feature] : self._starts[feature + 1]]
+
+    def transform(self, features: Features, n_jobs: int | None = 1) -> Array:
+        X_binned = np.empty((features.n_rows, len(self)), dtype=np.uint8)
+
+        def bin_block(block: slice) -> None:
+            for feature, column in enumerate(features.columns):
+                if self.is_category[feature]:
+                    X_binned[block, feature] = _bin_categories(column[block], self.n_bins[feature])
+                else:
+                    # The copy gives the kernel one type to compile for, whatever the user's column is.
+                    values = np.array(column[block], dtype=np.float64)
+                    bin_numbers(values, self._padded_edges[feature], X_binned[block], feature)
+
+        map_in_threads(bin_block, row_blocks(features.n_rows, 16_384), n_jobs)
+        return X_binned
+
+    def check(self, schema: Schema) -> None:
+        n_categories = np.array([len(feature.categories) for feature in schema.features])
+        kinds = [feature.kind == "category" for feature in schema.features]
+        require(self.is_category.tolist() == kinds, "its bins do not fit its features")
+        require(np.all((self.n_bins <= n_categories + FIRST_CATEGORY_BIN)[kinds]), "a bin has no category")
+
+    @cached_property
+    def _starts(self) -> Integers:
+        return np.concatenate([[0], np.cumsum(np.where(self.is_category, 0, self.n_bins - 2))])
+
+    @cached_property
+    def _padded_edges(self) -> Floats:
+        padded = np.full((len(self), MAX_BINS), np.inf)
+        for feature in range(len(self)):
+            edges = self.edges_of(feature)
+            padded[feature, : len(edges)] = edges
+        return padded
+
+
+@dataclass(frozen=True, eq=False)
+class Binned:
+    """Rows that are ready to grow trees on."""
+
+    binner: Binner
+    X_binned: Array
+
+    @classmethod
+    def learn(cls, features: Features, max_bins: int = MAX_BINS, n_jobs: int | None = 1) -> "Binned":
+        binner = Binner.learn(features, max_bins)
+        return cls(binner, binner.transform(features, n_jobs))
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.X_binned)
+
+    def take(self, rows: Integers) -> "Binned":
+        return Binned(self.binner, self.X_binned.take(rows, axis=0))
+
+
+def find_edges(values: Floats, n_bins: int) -> Floats:
+    """Edges halfway between neighbouring values, which give at most `n_bins` bins of about equal size."""
+    ordered = np.sort(values)
+    ordered = ordered[: np.searchsorted(ordered, np.nan)]
+    if not len(ordered):
+        return np.empty(0)
+    starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
+    if len(starts) > n_bins:
+        # A very common value, such as zero spend, gets a bin of its own and leaves the rest to other values.
+        mass = np.minimum(np.diff(starts, append=len(ordered)), 2 * len(ordered) / n_bins)
+        middle = np.cumsum(mass) - mass / 2
+        first_of_bin = np.unique(np.searchsorted(middle, np.arange(n_bins) * (mass.sum() / n_bins)))
+        starts = starts[first_of_bin[first_of_bin < len(starts)]]
+    below, above = ordered[starts[1:] - 1].astype(np.float64), ordered[starts[1:]].astype(np.float64)
+    halfway = below / 2 + above / 2
+    return np.where((below <= halfway) & (halfway < above), halfway, below)
+
+
+@kernel
+def bin_numbers(values: Floats, padded_edges: Floats, X_binned: Array, feature: int) -> None:
+    """A binary search without branches, a step at a time over a run of rows so that their loads overlap."""
+    below = np.empty(256, dtype=np.uint8)
+    for start in range(0, len(values), 256):
+        run = values[start : start + 256]
+        for row in range(len(run)):
+            below[row] = 0
+        for shift in range(7, -1, -1):
+            step = np.uint8(1 << shift)
+            for row in range(len(run)):
+                below[row] |= np.uint8(padded_edges[np.uint8(below[row] + step - 1)] < run[row]) << shift
+        for row in range(len(run)):
+            X_binned[start + row, feature] = BLANK_BIN if np.isnan(run[row]) else below[row] + 1
+
+
+def _count_category_bins(codes: Integers) -> int:
+    most = MAX_BINS - FIRST_CATEGORY_BIN
+    common = np.flatnonzero(np.bincount(codes[(codes >= 0) & (codes < most)]) >= _MIN_CATEGORY_ROWS)
+    return FIRST_CATEGORY_BIN + (int(common[-1]) + 1 if len(common) else 0)
+
+
+def _bin_categories(codes: Integers, n_bins: int) -> Integers:
+    bins = codes + FIRST_CATEGORY_BIN
+    return np.where((codes >= 0) & (bins < n_bins), bins, np.where(codes == BLANK_CODE, BLANK_BIN, OTHER_BIN))

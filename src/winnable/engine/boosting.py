@@ -1,0 +1,172 @@
+"""Gradient boosting by Newton steps, for outcomes, propensities and effects alike."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from winnable.arrays import Floats, Integers
+from winnable.data.schema import Features, Schema
+from winnable.engine.binning import Binned
+from winnable.engine.growing import Grower
+from winnable.engine.histogram import COUNT, ENTRY, SUM, WEIGHT
+from winnable.engine.jit import kernel
+from winnable.engine.losses import LOSSES, Objective, inverse_link, newton_entries
+from winnable.engine.rules import SQUARED_ERROR, Rules
+from winnable.engine.sampling import as_units, sample_rows
+from winnable.engine.trees import TreeModel, Trees, ValuedTree
+from winnable.parameters import child_seeds
+from winnable.storage.registry import require, storable
+from winnable.threads import map_in_threads, stop_if_abandoned
+
+_ROUNDS_BETWEEN_CHECKS = 10
+# On the logit and log scales, a Newton step from a nearly certain prediction can be absurdly long.
+_LONGEST_STEP = 4.0
+
+
+@dataclass(frozen=True)
+class Boosting:
+    learning_rate: float = 0.1
+    max_rounds: int = 500
+    max_depth: int = 4
+    min_rows_leaf: int = 20
+    ridge_rows: float = 10.0  # each leaf is shrunk as if it had this many more average rows, of value 0
+    row_share: float = 0.7
+    feature_share: float = 1.0
+    patience: int = 20  # rounds without a better held-out loss before stopping
+
+
+class BoostingRun:
+    """One sequence of trees, grown on `train` rows and judged on `held_out` rows, both ascending uint32."""
+
+    def __init__(
+        self, binned: Binned, objective: Objective, settings: Boosting, train: Integers, held_out: Integers, seed: int
+    ) -> None:
+        self.binned, self._objective, self._settings = binned, objective, settings
+        self._train, self.held_out = train, held_out
+        self._rows = np.concatenate([train, held_out])
+        self._rng = np.random.default_rng(seed)
+        self.intercept, row_curvature = objective.best_constant(train)
+        self._ridge = max(settings.ridge_rows, 1e-6) * row_curvature
+        rules = Rules(
+            SQUARED_ERROR,
+            max_depth=settings.max_depth,
+            min_rows_leaf=settings.min_rows_leaf,
+            smoothing=self._ridge,
+            exhaustive=False,
+        )
+        self._grower = Grower(binned, rules)
+        self._score = np.full(binned.n_rows, self.intercept)
+        self.trees: list[ValuedTree] = []
+        self.losses = [objective.total_loss(self._score, held_out)]  # after 0 trees, 1 tree, and so on
+
+    def advance(self, rounds: int) -> None:
+        for _ in range(rounds):
+            stop_if_abandoned()
+            tree = self._next_tree()
+            _add_values(self._score, self._rows, tree.leaves(self.binned.X_binned, self._rows), tree.value)
+            self.trees.append(tree)
+            self.losses.append(self._objective.total_loss(self._score, self.held_out))
+
+    def model(self, rounds: int) -> TreeModel:
+        """The first `rounds` trees."""
+        return average_runs([self], rounds)
+
+    def _next_tree(self) -> ValuedTree:
+        settings, seed = self._settings, int(self._rng.integers(2**31))
+        rows = sample_rows(self._train, as_units(None), seed, 0.0, settings.row_share)
+        entries = np.empty(len(rows), dtype=ENTRY)
+        newton_entries(self._objective, self._score, rows, entries)
+        n_features = len(self.binned.binner)
+        features = np.sort(self._rng.permutation(n_features)[: math.ceil(settings.feature_share * n_features)])
+        grown = self._grower.grow(entries, seed, features)
+        step = grown.sums[:, :, SUM] / (grown.sums[:, :, WEIGHT] + self._ridge)
+        if self._objective.loss != LOSSES["squared"]:
+            step = np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
+        return ValuedTree.of(
+            grown, settings.learning_rate * self._objective.scale * step, grown.sums[:, 0, COUNT].copy()
+        )
+
+
+@kernel
+def _add_values(score: Floats, rows: Integers, leaves: Integers, value: Floats) -> None:
+    for index in range(len(rows)):
+        score[rows[index]] += value[leaves[index], 0]
+
+
+def boost_together(runs: Sequence[BoostingRun], settings: Boosting, n_jobs: int | None = 1) -> int:
+    """Advance runs in step until their summed held-out loss stops falling. Returns the best number of rounds."""
+    done = best = 0
+    while done < settings.max_rounds and done - best < settings.patience:
+        rounds = min(_ROUNDS_BETWEEN_CHECKS, settings.patience, settings.max_rounds - done)
+        map_in_threads(partial(BoostingRun.advance, rounds=rounds), runs, n_jobs)
+        done += rounds
+        best = int(np.argmin(np.sum([run.losses for run in runs], axis=0)))
+    return best
+
+
+def average_runs(runs: Sequence[BoostingRun], rounds: int) -> TreeModel:
+    trees = [tree.scaled(1 / len(runs)) for run in runs for tree in run.trees[:rounds]]
+    intercept = np.mean([run.intercept for run in runs], keepdims=True)
+    return TreeModel(runs[0].binned.binner, Trees.gather(trees, 1), intercept)
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Booster:
+    """Boosted trees and the link that turns their sum into a mean."""
+
+    model: TreeModel
+    loss: str
+
+    def __post_init__(self) -> None:
+        require(isinstance(self.model, TreeModel) and self.loss in LOSSES, "a booster is malformed")
+
+    def predict(self, features: Features, n_jobs: int | None = 1) -> Floats:
+        return inverse_link(self.loss, self.model.predict(features, n_jobs)[:, 0])
+
+    def check(self, schema: Schema) -> None:
+        self.model.check(schema, 1)
+
+
+def boost(
+    binned: Binned,
+    objective: Objective,
+    settings: Boosting,
+    seed: int,
+    *,
+    unit: Integers | None = None,
+    n_runs: int = 1,
+    n_jobs: int | None = 1,
+) -> TreeModel:
+    """The average of up to five runs, each with a different fifth of the units held out to stop it early."""
+    split_seed, *seeds = child_seeds(seed, n_runs + 1)
+    _, group = np.unique(unit, return_inverse=True) if unit is not None else (None, np.arange(binned.n_rows))
+    part = (np.random.default_rng(split_seed).permutation(group.max() + 1) % 5)[group]
+    runs = []
+    for index, run_seed in enumerate(seeds):
+        held_out = (part == index) & part.any()
+        train, judged = (np.flatnonzero(mask).astype(np.uint32) for mask in (~held_out, held_out))
+        runs.append(BoostingRun(binned, objective, settings, train, judged, run_seed))
+    return average_runs(runs, boost_together(runs, settings, n_jobs))
+
+
+def fit_booster(
+    features: Features,
+    target: Floats,
+    weight: Floats | None = None,
+    *,
+    loss: str = "squared",
+    seed: int,
+    unit: Integers | None = None,
+    n_jobs: int | None = 1,
+) -> Booster:
+    """A model of the target's mean with nothing to tune. `loss` is "squared", "logistic" or "poisson"."""
+    n_rows = features.n_rows
+    settings = Boosting(min_rows_leaf=int(np.clip(math.sqrt(n_rows) / 3, 3, 200)))
+    # On few rows one held-out fifth is too noisy to stop by, and too much to leave out of the model.
+    n_runs = 5 if n_rows < 10_000 else 2 if n_rows < 50_000 else 1
+    binned, objective = Binned.learn(features, n_jobs=n_jobs), Objective.of(loss, target, weight)
+    return Booster(boost(binned, objective, settings, seed, unit=unit, n_runs=n_runs, n_jobs=n_jobs), loss)

@@ -1,0 +1,245 @@
+"""Growing one tree, depth first, without the GIL."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from winnable.arrays import Array, Booleans, Floats, Integers
+from winnable.engine.binning import MAX_BINS, Binned
+from winnable.engine.categories import is_large_enough
+from winnable.engine.histogram import PREFETCH_ROWS, empty_histograms, fill_histogram, subtract_histogram, sum_branches
+from winnable.engine.intrinsics import prefetch
+from winnable.engine.jit import inner_kernel, kernel
+from winnable.engine.rules import Rules
+from winnable.engine.sampling import uniform
+from winnable.engine.splitting import NO_SPLIT, Scratch, split_feature
+
+# Rounding alone gives gains below this.
+_SMALLEST_GAIN = 1e-12
+_MOST_BYTES_FOR_SUBTRACTION = 16 * 1024**2
+_START, _END, _DEPTH = range(3)
+
+
+class GrownTree(NamedTuple):
+    """A tree's shape, an entry a node, parents before children. The right child follows the left.
+
+    A split with more than two branches is a chain of binary ones, joined by nodes marked `is_link`.
+    """
+
+    feature: Integers
+    left: Integers  # a leaf points to itself
+    goes_right: Array  # a bit for each bin
+    gain: Floats
+    merit: Floats  # the gain ratio, where the rules ask for it
+    is_link: Booleans
+    sums: Floats  # (nodes, cells, 4), of the rows that chose the splits
+
+    @classmethod
+    def allocate(cls, n_nodes: int, n_cells: int) -> "GrownTree":
+        return cls(
+            feature=np.zeros(n_nodes, dtype=np.uint16),
+            left=np.arange(n_nodes, dtype=np.uint32),
+            goes_right=np.zeros((n_nodes, MAX_BINS // 8), dtype=np.uint8),
+            gain=np.zeros(n_nodes),
+            merit=np.zeros(n_nodes),
+            is_link=np.zeros(n_nodes, dtype=bool),
+            sums=np.zeros((n_nodes, n_cells, 4)),
+        )
+
+    @property
+    def is_leaf(self) -> Booleans:
+        return np.asarray(self.left == np.arange(len(self.left)))
+
+
+class _Columns(NamedTuple):
+    X_binned: Array
+    n_bins: Integers
+    is_category: Booleans
+    features: Integers  # those that this tree may use
+
+
+class Grower:
+    """Grows trees one after another under the same rules. It holds working memory, so each thread has its own."""
+
+    def __init__(self, binned: Binned, rules: Rules) -> None:
+        self._binned, self._rules = binned, rules.typed()
+        self._n_cells = rules.n_arms * rules.n_classes
+        self._scratch = Scratch.allocate(self._n_cells)
+        self._histograms = np.empty(0)
+
+    def grow(self, entries: Array, seed: int, features: Integers | None = None) -> GrownTree:
+        """Grow a tree on `entries`, which it reorders, from some of the features or from all."""
+        binner, rules = self._binned.binner, self._rules
+        usable = np.arange(len(binner), dtype=np.uint16) if features is None else features.astype(np.uint16)
+        most_leaves = max(len(entries) // rules.min_rows_leaf, 1)
+        if not rules.multiway:
+            most_leaves = min(most_leaves, 2 ** min(rules.max_depth, 40))
+        tree = GrownTree.allocate(2 * most_leaves - 1, self._n_cells)
+        columns = _Columns(self._binned.X_binned, binner.n_bins, binner.is_category, usable)
+        histograms = self._histograms_for(len(usable), most_leaves)
+        spans = np.empty((len(tree.left), 3), dtype=np.int64)
+        n_nodes = _grow(columns, entries, np.empty_like(entries), rules, seed, histograms, self._scratch, spans, tree)
+        return GrownTree(*(array[:n_nodes].copy() for array in tree))
+
+    def _histograms_for(self, n_features: int, most_leaves: int) -> Floats:
+        """One histogram or, where a child's can be had by subtraction, one for each node that may wait its turn."""
+        rules, n_bins = self._rules, int(self._binned.binner.n_bins.max())
+        per_node = min(rules.max_features or n_features, n_features)
+        n_waiting = min(rules.max_depth, most_leaves.bit_length() + int(rules.min_rows_leaf).bit_length()) + 1
+        too_large = n_waiting * per_node * n_bins * self._n_cells * 32 > _MOST_BYTES_FOR_SUBTRACTION
+        shape = (
+            1 if per_node < n_features or rules.multiway or too_large else n_waiting,
+            per_node,
+            n_bins,
+            self._n_cells,
+        )
+        if self._histograms.shape[:-1] != shape:
+            self._histograms = empty_histograms(*shape)
+        return self._histograms
+
+
+@kernel
+def _grow(
+    columns: _Columns,
+    entries: Array,
+    spare: Array,
+    rules: Rules,
+    seed: int,
+    histograms: Floats,
+    scratch: Scratch,
+    spans: Integers,
+    tree: GrownTree,
+) -> int:
+    X_binned, features = columns.X_binned, columns.features
+    subtracts = len(histograms) > 1
+    spans[0, _START], spans[0, _END], spans[0, _DEPTH] = 0, len(entries), 0
+    fill_histogram(histograms[0], X_binned, entries, features if subtracts else features[:1], rules.n_arms)
+    for bin_ in range(MAX_BINS):
+        scratch.order[bin_], scratch.branch_of_bin[bin_] = bin_, 0
+    sum_branches(histograms[0, 0], scratch.order[: histograms.shape[2]], scratch.branch_of_bin, tree.sums[:1])
+
+    # With subtraction, a waiting node's histogram has the same position as the node has here.
+    waiting = np.empty(len(spans), dtype=np.int64)
+    waiting[0], n_waiting, n_nodes = 0, 1, 1
+    while n_waiting:
+        n_waiting -= 1
+        node = waiting[n_waiting]
+        if not _may_split(tree.sums, spans, node, rules):
+            continue
+        rows = entries[spans[node, _START] : spans[node, _END]]
+        histogram = histograms[n_waiting if subtracts else 0]
+        n_branches = _choose_split(columns, rows, histogram, subtracts, rules, seed, scratch, tree, node)
+        if not n_branches:
+            continue
+        for branch in range(n_branches - 1):
+            _add_children(tree, node, n_nodes, branch, n_branches, scratch)
+            _divide_rows(X_binned, entries, spare, spans, tree, node, rules)
+            waiting[n_waiting] = n_nodes
+            node, n_waiting, n_nodes = n_nodes + 1, n_waiting + 1, n_nodes + 2
+        waiting[n_waiting] = node
+        n_waiting += 1
+        if subtracts and (_may_split(tree.sums, spans, node - 1, rules) or _may_split(tree.sums, spans, node, rules)):
+            # The smaller child is counted and grown first, which bounds how many nodes wait.
+            if spans[node, _END] - spans[node, _START] > spans[node - 1, _END] - spans[node - 1, _START]:
+                waiting[n_waiting - 2], waiting[n_waiting - 1] = node, node - 1
+            smaller = waiting[n_waiting - 1]
+            rows = entries[spans[smaller, _START] : spans[smaller, _END]]
+            fill_histogram(histograms[n_waiting - 1], X_binned, rows, features, rules.n_arms)
+            subtract_histogram(histogram, histograms[n_waiting - 1])
+    return n_nodes
+
+
+@inner_kernel
+def _may_split(sums: Floats, spans: Integers, node: int, rules: Rules) -> bool:
+    large_enough = is_large_enough(sums, node, 2.0 * rules.min_rows_leaf, 2.0 * rules.min_rows_arm, rules)
+    return large_enough and spans[node, _DEPTH] < rules.max_depth
+
+
+@inner_kernel
+def _choose_split(
+    columns: _Columns,
+    rows: Array,
+    histogram: Floats,
+    is_filled: bool,
+    rules: Rules,
+    seed: int,
+    scratch: Scratch,
+    tree: GrownTree,
+    node: int,
+) -> int:
+    """Note the node's best split in the tree and in `scratch`. Returns its number of branches, or 0 for none."""
+    features, per_node = columns.features, len(histogram)
+    best, n_branches = NO_SPLIT, 0
+    # More features are drawn only if none so far can be split at all, as when they are constant here.
+    for first in range(0, len(features), per_node):
+        drawn = features[first : first + per_node]
+        if per_node < len(features):
+            for position in range(first, first + len(drawn)):
+                other = position + int(uniform(seed, node * len(features) + position) * (len(features) - position))
+                features[position], features[other] = features[other], features[position]
+        if not is_filled:
+            fill_histogram(histogram, columns.X_binned, rows, drawn, rules.n_arms)
+        for position in range(len(drawn)):
+            feature = drawn[position]
+            by_bin, sums = histogram[position, : columns.n_bins[feature]], tree.sums[node : node + 1]
+            strength, gain, merit, branches = split_feature(
+                by_bin, columns.is_category[feature], sums, rules, best, scratch
+            )
+            if strength > best:
+                best = strength
+                if strength > _SMALLEST_GAIN:
+                    tree.feature[node], tree.gain[node], tree.merit[node], n_branches = feature, gain, merit, branches
+        if best > NO_SPLIT:
+            break
+    return n_branches
+
+
+@inner_kernel
+def _add_children(tree: GrownTree, node: int, left: int, branch: int, n_branches: int, scratch: Scratch) -> None:
+    """Send one branch left, and all later ones right."""
+    goes_right, sums, branch_of_bin, branch_sums = (
+        tree.goes_right,
+        tree.sums,
+        scratch.branch_of_bin,
+        scratch.branch_sums,
+    )
+    tree.left[node] = left
+    for bin_ in range(MAX_BINS):
+        goes_right[node, bin_ >> 3] |= (branch_of_bin[bin_] > branch) << (bin_ & 7)
+    for later in range(branch, n_branches):
+        for cell in range(sums.shape[1]):
+            for moment in range(4):
+                sums[left + (later > branch), cell, moment] += branch_sums[later, cell, moment]
+    if branch < n_branches - 2:
+        tree.is_link[left + 1], tree.feature[left + 1] = True, tree.feature[node]
+
+
+@inner_kernel
+def _divide_rows(
+    X_binned: Array, entries: Array, spare: Array, spans: Integers, tree: GrownTree, node: int, rules: Rules
+) -> None:
+    """Put the left child's rows before the right's, each in their order, and note where each child's lie."""
+    left, start, end = np.intp(tree.left[node]), spans[node, _START], spans[node, _END]
+    middle = start
+    for arm in range(rules.n_arms):
+        middle += int(tree.sums[left, arm, 0])
+    depth = spans[node, _DEPTH] + (not tree.is_link[node])
+    spans[left, _START], spans[left, _END], spans[left, _DEPTH] = start, middle, depth
+    spans[left + 1, _START], spans[left + 1, _END], spans[left + 1, _DEPTH] = middle, end, depth
+    if not (_may_split(tree.sums, spans, left, rules) or _may_split(tree.sums, spans, left + 1, rules)):
+        return
+    rows, feature, goes_right = entries[start:end], tree.feature[node], tree.goes_right[node]
+    n_left = n_right = np.uintp(0)
+    for index in range(len(rows)):
+        upcoming = np.intp(rows[np.uintp(min(index + PREFETCH_ROWS, len(rows) - 1))].row)
+        prefetch(X_binned, upcoming * X_binned.shape[1] + feature)
+        bin_ = X_binned[rows[index].row, feature]
+        is_right = np.uintp((goes_right[bin_ >> 3] >> (bin_ & 7)) & 1)
+        # Writing to both sides and advancing one is quicker than a branch that cannot be predicted.
+        spare[n_right] = rows[index]
+        rows[n_left] = spare[n_right]
+        n_right += is_right
+        n_left += np.uintp(1) - is_right
+    right_rows = entries[middle:end]
+    for index in range(len(right_rows)):
+        right_rows[index] = spare[index]

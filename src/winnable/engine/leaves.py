@@ -1,0 +1,88 @@
+"""What the rows that reach each node say about it. They need not be the rows that chose the splits."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from winnable.arrays import Array, Floats, Integers
+from winnable.engine.growing import GrownTree
+from winnable.engine.histogram import COUNT, ENTRY, SQUARES, SUM, WEIGHT
+from winnable.engine.jit import kernel
+from winnable.engine.predicting import find_leaves
+
+
+class Responses(NamedTuple):
+    """Every row's cell, weight and target, as a histogram takes them but in full precision."""
+
+    cell: Integers
+    weight: Floats
+    target: Floats
+
+    @classmethod
+    def of(cls, cell: Integers, weight: Floats, target: Floats) -> "Responses":
+        return cls(cell.astype(np.uint16), np.array(weight, dtype=np.float64), np.array(target, dtype=np.float64))
+
+    def entries(self, rows: Integers) -> Array:
+        """What a `Grower` takes."""
+        entries = np.empty(len(rows), dtype=ENTRY)
+        _fill_entries(self, rows, entries)
+        return entries
+
+
+@kernel
+def _fill_entries(responses: Responses, rows: Integers, entries: Array) -> None:
+    cells, weights, targets = responses
+    for index in range(len(rows)):
+        row, entry = rows[index], entries[index]
+        entry.row, entry.cell, entry.weight, entry.target = row, cells[row], weights[row], targets[row]
+
+
+def sum_by_node(
+    tree: GrownTree, X_binned: Array, rows: Integers, responses: Responses, cells: tuple[int, int]
+) -> Floats:
+    """The moments of `rows` in every node, as (nodes, classes, arms, 4), where `cells` is (classes, arms)."""
+    sums = np.zeros((len(tree.left), *cells, 4))
+    leaves = find_leaves(X_binned, rows, tree.feature, tree.left, tree.goes_right)
+    _add_up(leaves, rows, responses, tree.left, sums.reshape(len(sums), -1, 4))
+    sums[..., :SUM] = sums[..., :SUM].sum(axis=1, keepdims=True)
+    return sums
+
+
+@kernel
+def _add_up(leaves: Integers, rows: Integers, responses: Responses, left: Integers, sums: Floats) -> None:
+    cells, weights, targets = responses
+    for index in range(len(rows)):
+        row, leaf = rows[index], leaves[index]
+        cell, weight, target = cells[row], weights[row], targets[row]
+        sums[leaf, cell, COUNT] += 1.0
+        sums[leaf, cell, WEIGHT] += weight
+        sums[leaf, cell, SUM] += weight * target
+        sums[leaf, cell, SQUARES] += weight * target * target
+    for node in range(len(left) - 1, -1, -1):
+        if left[node] != node:
+            for cell in range(sums.shape[1]):
+                for moment in range(4):
+                    sums[node, cell, moment] = sums[left[node], cell, moment] + sums[left[node] + 1, cell, moment]
+
+
+def node_uplift(sums: Floats, left: Integers, fallback: Floats) -> Floats:
+    """Treated minus control means from `sum_by_node`, as (nodes, classes, treatments).
+
+    A node that lacks one of the two arms takes its parent's uplift, and such a root takes `fallback`.
+    """
+    weight = sums[..., WEIGHT]
+    means = np.divide(sums[..., SUM], weight, out=np.full(weight.shape, np.nan), where=sums[..., COUNT] > 0)
+    uplift = means[..., 1:] - means[..., :1]
+    uplift[0] = np.where(np.isnan(uplift[0]), fallback, uplift[0])
+    parent = parents(left)
+    while (unknown := np.isnan(uplift)).any():
+        uplift = np.where(unknown, uplift[parent], uplift)
+    return uplift
+
+
+def parents(left: Integers) -> Integers:
+    """Each node's parent. The root is its own."""
+    parent = np.zeros(len(left), dtype=np.intp)
+    inner = np.flatnonzero(left != np.arange(len(left)))
+    parent[left[inner]] = parent[left[inner] + 1] = inner
+    return parent

@@ -1,0 +1,204 @@
+"""The best split of one feature, from its histogram.
+
+Every binary split is a cut in some order of the bins: a number's own order with the blank first or last, or
+categories sorted by their uplift. So there is one scan.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from winnable.arrays import Array, Floats, Integers
+from winnable.engine.binning import BLANK_BIN, MAX_BINS
+from winnable.engine.categories import branch_by_category, is_large_enough, order_categories
+from winnable.engine.criteria import GAIN, MERIT, score_splits
+from winnable.engine.histogram import COUNT, sum_branches
+from winnable.engine.jit import inner_kernel
+from winnable.engine.rules import Rules
+
+NO_SPLIT = -np.inf
+
+
+class Scratch(NamedTuple):
+    """Memory that one thread's searches reuse."""
+
+    order: Integers
+    keys: Floats
+    running: Floats  # sums up to each position in the order
+    candidates: Floats
+    scores: Floats
+    trial: Array  # branch of each bin, for a multiway split that may lose
+    branch_of_bin: Array  # the best split so far
+    branch_sums: Floats
+
+    @classmethod
+    def allocate(cls, n_cells: int) -> "Scratch":
+        return cls(
+            order=np.empty(MAX_BINS, dtype=np.uint8),
+            keys=np.empty(MAX_BINS),
+            running=np.empty((MAX_BINS, n_cells, 4)),
+            candidates=np.empty((2 * MAX_BINS, n_cells, 4)),
+            scores=np.empty((MAX_BINS, 2)),
+            trial=np.empty(MAX_BINS, dtype=np.uint8),
+            branch_of_bin=np.empty(MAX_BINS, dtype=np.uint8),
+            branch_sums=np.empty((MAX_BINS + 1, n_cells, 4)),
+        )
+
+
+@inner_kernel
+def split_feature(
+    histogram: Floats, is_category: bool, node: Floats, rules: Rules, to_beat: float, scratch: Scratch
+) -> tuple[float, float, float, int]:
+    """The best split's (strength, gain, merit, branches). Its strength is the merit that is to be believed.
+
+    If that is above `to_beat`, the split is left in `scratch.branch_of_bin` and `scratch.branch_sums`.
+    """
+    order = scratch.order[: _list_occupied(histogram, rules.n_arms, scratch.order)]
+    best = (NO_SPLIT, 0.0, 0.0, 2)
+    if len(order) < 2:
+        return best
+    if is_category and rules.multiway:
+        return _split_multiway(histogram, order, node, rules, to_beat, scratch)
+    compares_arms = rules.n_arms > 1 and rules.needs_control
+    n_orders = rules.n_classes * max(rules.n_arms - 1, 1) if is_category else 1 + (order[0] == BLANK_BIN)
+    for attempt in range(n_orders):
+        belief = 1.0
+        if is_category:
+            class_, treatment = divmod(attempt, max(rules.n_arms - 1, 1))
+            control = class_ * rules.n_arms
+            treated = control + min(treatment + 1, rules.n_arms - 1)
+            _list_occupied(histogram, rules.n_arms, scratch.order)
+            wary = rules.wary_of_categories
+            belief = order_categories(
+                histogram, node, treated, control if compares_arms else -1, wary, order, scratch.keys
+            )
+        elif attempt == 1:
+            for position in range(1, len(order)):
+                order[position - 1] = order[position]
+            order[-1] = BLANK_BIN
+        cut, gain, merit = _best_cut(histogram, order, node, rules, rules.exhaustive or is_category, scratch)
+        if cut >= 0 and belief * merit > best[0]:
+            best = (belief * merit, gain, merit, 2)
+            if best[0] > to_beat:
+                _record_cut(order, cut, is_category, rules.n_arms, scratch)
+    return best
+
+
+@inner_kernel
+def _list_occupied(histogram: Floats, n_arms: int, order: Integers) -> int:
+    count = np.uintp(0)
+    for bin_ in range(len(histogram)):
+        rows = 0.0
+        for arm in range(n_arms):
+            rows += histogram[bin_, arm, COUNT]
+        order[count] = bin_
+        count += np.uintp(rows > 0)
+    return int(np.intp(count))
+
+
+@inner_kernel
+def _best_cut(
+    histogram: Floats, order: Integers, node: Floats, rules: Rules, exhaustive: bool, scratch: Scratch
+) -> tuple[int, float, float]:
+    """The last position in `order` that goes left, or -1 if no cut is allowed, with its gain and merit."""
+    running, candidates, scores = scratch.running, scratch.candidates, scratch.scores
+    n_cells, last = histogram.shape[1], len(order) - 1
+    for cell in range(n_cells):
+        count = weight = total = squares = 0.0
+        for position in range(len(order)):
+            bin_ = order[position]
+            running[position, cell, 0] = count = count + histogram[bin_, cell, 0]
+            running[position, cell, 1] = weight = weight + histogram[bin_, cell, 1]
+            running[position, cell, 2] = total = total + histogram[bin_, cell, 2]
+            running[position, cell, 3] = squares = squares + histogram[bin_, cell, 3]
+
+    low, high = _allowed_cuts(running, last, rules)
+    best_cut, best_gain, best_merit = -1, 0.0, NO_SPLIT
+    step = 1 if exhaustive or high - low < 16 else int(math.sqrt((high - low) / 2))
+    while low <= high:
+        n_cuts = (high - low + step - 1) // step + 1
+        for index in range(n_cuts):
+            cut = np.uintp(min(low + index * step, high))
+            for cell in range(n_cells):
+                for moment in range(4):
+                    candidates[2 * index, cell, moment] = running[cut, cell, moment]
+                    candidates[2 * index + 1, cell, moment] = running[last, cell, moment] - running[cut, cell, moment]
+        score_splits(candidates, np.intp(2), node, rules, scores[:n_cuts])
+        for index in range(n_cuts):
+            if scores[index, MERIT] > best_merit:
+                best_cut, best_gain, best_merit = (
+                    min(low + index * step, high),
+                    scores[index, GAIN],
+                    scores[index, MERIT],
+                )
+        if step == 1:
+            break
+        low, high, step = max(low, best_cut - step + 1), min(high, best_cut + step - 1), 1
+    return best_cut, best_gain, best_merit
+
+
+@inner_kernel
+def _allowed_cuts(running: Floats, last: int, rules: Rules) -> tuple[int, int]:
+    """The first and last cut that leave enough rows on both sides."""
+    n_rows = 0.0
+    for arm in range(rules.n_arms):
+        n_rows += running[last, arm, COUNT]
+    fewest_rows = max(float(rules.min_rows_leaf), rules.min_child_share * n_rows)
+    low, high = 0, last - 1
+    while low <= high and not is_large_enough(running, low, fewest_rows, float(rules.min_rows_arm), rules):
+        low += 1
+    while low <= high:
+        rows, enough = 0.0, True
+        for arm in range(0 if rules.needs_control else 1, rules.n_arms):
+            in_arm = running[last, arm, COUNT] - running[high, arm, COUNT]
+            rows += in_arm
+            enough &= in_arm >= rules.min_rows_arm
+        if enough and rows >= fewest_rows:
+            break
+        high -= 1
+    return low, high
+
+
+@inner_kernel
+def _record_cut(order: Integers, cut: int, is_category: bool, n_arms: int, scratch: Scratch) -> None:
+    """A category or a blank that the node never saw joins the larger side. A number's threshold is mid-gap."""
+    running, branch_of_bin, sums, last = scratch.running, scratch.branch_of_bin, scratch.branch_sums, len(order) - 1
+    surplus = 0.0
+    for cell in range(running.shape[1]):
+        for moment in range(4):
+            sums[0, cell, moment] = running[cut, cell, moment]
+            sums[1, cell, moment] = running[last, cell, moment] - running[cut, cell, moment]
+        if cell < n_arms:
+            surplus += sums[1, cell, COUNT] - sums[0, cell, COUNT]
+    below, above = np.intp(order[cut]), np.intp(order[cut + 1])
+    threshold = BLANK_BIN if below == BLANK_BIN else MAX_BINS if above == BLANK_BIN else (below + above - 1) // 2
+    for bin_ in range(MAX_BINS):
+        branch_of_bin[bin_] = surplus > 0 if is_category or bin_ == BLANK_BIN else bin_ > threshold
+    for position in range(len(order)):
+        branch_of_bin[order[position]] = position > cut
+
+
+@inner_kernel
+def _split_multiway(
+    histogram: Floats, order: Integers, node: Floats, rules: Rules, to_beat: float, scratch: Scratch
+) -> tuple[float, float, float, int]:
+    sums, scores = scratch.candidates, scratch.scores
+    n_branches = branch_by_category(histogram, order, rules, sums, scratch.trial)
+    if n_branches < 2:
+        return NO_SPLIT, 0.0, 0.0, n_branches
+    score_splits(sums, n_branches, node, rules, scores[:1])
+    if scores[0, MERIT] > to_beat:
+        largest, most_rows = 0, 0.0
+        for branch in range(n_branches):
+            rows = 0.0
+            for arm in range(rules.n_arms):
+                rows += sums[branch, arm, COUNT]
+            if rows > most_rows:
+                largest, most_rows = branch, rows
+        for bin_ in range(MAX_BINS):
+            scratch.branch_of_bin[bin_] = largest
+        for bin_ in order:
+            scratch.branch_of_bin[bin_] = scratch.trial[bin_]
+        sum_branches(histogram, order, scratch.branch_of_bin, scratch.branch_sums[:n_branches])
+    return scores[0, MERIT], scores[0, GAIN], scores[0, MERIT], n_branches

@@ -1,0 +1,137 @@
+"""The one flat format in which trees are kept, for prediction, saving, explanations and SQL."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from winnable.arrays import Array, Booleans, Floats, Integers
+from winnable.data.schema import Features, Schema
+from winnable.engine.binning import MAX_BINS, Binner
+from winnable.engine.growing import GrownTree
+from winnable.engine.predicting import add_leaf_values, find_leaves
+from winnable.storage.registry import require, storable
+from winnable.threads import map_in_threads, row_blocks
+
+_NODE_FIELDS = ("feature", "left", "goes_right", "value", "cover")
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Trees:
+    """Trees whose leaf values add up. Tree t has the nodes from starts[t] to starts[t + 1], its root first.
+
+    A row in bin b of a node's feature goes to node `left`, counted from the root, plus bit b of `goes_right`.
+    """
+
+    starts: Integers
+    feature: Integers
+    left: Integers  # a leaf points to itself
+    goes_right: Array  # (nodes, 32) bytes, lowest bit first
+    value: Floats  # (nodes, outputs)
+    cover: Floats  # the weight of the rows that reached each node in fitting
+
+    def __post_init__(self) -> None:
+        n_nodes = len(self.left)
+        layout = {
+            "starts": (np.int64, (len(self.starts),)),
+            "feature": (np.uint16, (n_nodes,)),
+            "left": (np.uint32, (n_nodes,)),
+            "goes_right": (np.uint8, (n_nodes, MAX_BINS // 8)),
+            "value": (np.float64, (n_nodes, self.value.shape[-1])),
+            "cover": (np.float64, (n_nodes,)),
+        }
+        for name, (dtype, shape) in layout.items():
+            array = getattr(self, name)
+            require(array.dtype == dtype and array.shape == shape, f"its trees' {name} has the wrong shape or type")
+        sizes = np.diff(self.starts)
+        require(self.starts[0] == 0 and self.starts[-1] == n_nodes and np.all(sizes > 0), "its trees overlap")
+        root, is_leaf = np.repeat(self.starts[:-1], sizes), self.is_leaf
+        left = (self.left + root)[~is_leaf]
+        require(np.all(left > np.flatnonzero(~is_leaf)), "a tree has a cycle")
+        require(np.all(self.left + 1.0 < np.repeat(sizes, sizes), where=~is_leaf), "a child is out of range")
+        parents = np.bincount(np.concatenate([self.starts[:-1], left, left + 1]), minlength=n_nodes)
+        require(np.all(parents == 1) and not self.goes_right[is_leaf].any(), "a tree's nodes are tangled")
+        require(
+            np.isfinite(self.value).all() and np.isfinite(self.cover).all(), "a tree holds a value that is no number"
+        )
+
+    @classmethod
+    def gather(cls, trees: Sequence["ValuedTree"], n_outputs: int) -> "Trees":
+        nothing = ValuedTree.of(GrownTree.allocate(0, 1), np.empty((0, n_outputs)), np.empty(0))
+        starts = np.cumsum([0, *(len(tree.left) for tree in trees)], dtype=np.int64)
+        return cls(
+            starts, *(np.concatenate([getattr(tree, name) for tree in (nothing, *trees)]) for name in _NODE_FIELDS)
+        )
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, index: int) -> "ValuedTree":
+        nodes = slice(self.starts[index], self.starts[index + 1])
+        return ValuedTree(*(getattr(self, name)[nodes] for name in _NODE_FIELDS))
+
+    @property
+    def is_leaf(self) -> Booleans:
+        return np.asarray(self.left + np.repeat(self.starts[:-1], np.diff(self.starts)) == np.arange(len(self.left)))
+
+    def predict_binned(self, X_binned: Array, first: int = 0, last: int | None = None) -> Floats:
+        """The summed leaf values of the trees from `first` up to `last`, as (rows, outputs)."""
+        out = np.zeros((len(X_binned), self.value.shape[1]))
+        starts = self.starts[first : None if last is None else last + 1]
+        add_leaf_values(X_binned, starts, self.feature, self.left, self.goes_right, self.value, out)
+        return out
+
+
+@dataclass(frozen=True, eq=False)
+class ValuedTree:
+    """One tree of `Trees`."""
+
+    feature: Integers
+    left: Integers
+    goes_right: Array
+    value: Floats
+    cover: Floats
+
+    @classmethod
+    def of(cls, grown: GrownTree, value: Floats, cover: Floats) -> "ValuedTree":
+        return cls(grown.feature, grown.left, grown.goes_right, value, cover)
+
+    def scaled(self, factor: float) -> "ValuedTree":
+        return replace(self, value=self.value * factor)
+
+    def leaves(self, X_binned: Array, rows: Integers) -> Integers:
+        return find_leaves(X_binned, rows, self.feature, self.left, self.goes_right)
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class TreeModel:
+    """intercept + the sum of the trees' leaf values, for rows in their own units."""
+
+    binner: Binner
+    trees: Trees
+    intercept: Floats  # (outputs,)
+
+    def __post_init__(self) -> None:
+        require(isinstance(self.binner, Binner) and isinstance(self.trees, Trees), "its trees are malformed")
+        require(np.all(self.trees.feature < len(self.binner)), "a tree splits on a feature that does not exist")
+        require(self.intercept.shape == self.trees.value.shape[1:], "its intercept has the wrong shape")
+        require(np.isfinite(self.intercept).all(), "its intercept is no number")
+
+    def predict(self, features: Features, n_jobs: int | None = 1) -> Floats:
+        """As (rows, outputs)."""
+        out = np.empty((features.n_rows, len(self.intercept)))
+
+        def predict_block(block: slice) -> None:
+            out[block] = self.predict_binned(self.binner.transform(features.take(block)))
+
+        map_in_threads(predict_block, row_blocks(features.n_rows, 8_192), n_jobs)
+        return out
+
+    def predict_binned(self, X_binned: Array) -> Floats:
+        return self.intercept + self.trees.predict_binned(X_binned)
+
+    def check(self, schema: Schema, n_outputs: int) -> None:
+        self.binner.check(schema)
+        require(len(self.intercept) == n_outputs, "its trees have the wrong number of outputs")

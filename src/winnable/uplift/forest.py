@@ -1,0 +1,163 @@
+"""A random forest of uplift trees."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral
+
+import numpy as np
+
+from winnable.arrays import Floats, Label
+from winnable.data.experiment import Experiment
+from winnable.engine.binning import Binned
+from winnable.engine.rules import Rules
+from winnable.engine.sampling import as_units
+from winnable.engine.trees import TreeModel, Trees, ValuedTree
+from winnable.parameters import RandomState, check_choice, check_integer, check_number, child_seeds
+from winnable.storage.registry import storable
+from winnable.uplift.centering import quick_baseline
+from winnable.uplift.forest_growing import ForestJob, Sampling
+from winnable.uplift.tree_based import ClassUpliftTrees
+from winnable.uplift.tree_inputs import TreeInputs, criterion_rules
+
+_MAX_BINS = 128
+_MIN_CHILD_SHARE = 0.03
+
+
+@storable
+class UpliftForest(ClassUpliftTrees):
+    """The average of many uplift trees, each grown on a sample of the rows.
+
+    A leaf's value is its treated rows' mean outcome minus its control rows'. Settings left at "auto" adapt to the
+    number of rows. `control`, `positive`, `assignment`, `vouch` and `random_state` are as for every estimator.
+
+    Parameters
+    ----------
+    n_estimators : int or "auto"
+    criterion : {"variance", "kl", "euclidean", "chi2", "ddp", "significance"}
+        "variance" weighs the difference between the branches' uplifts against each branch's own noise.
+    max_depth : int, optional
+    min_samples_leaf, min_samples_arm : int or "auto"
+        The fewest rows, in all and from each arm, that a leaf may have among those that choose the splits.
+    max_features : int, float, "auto", "sqrt" or None
+        How many features, or what share of them, each split may choose from. None means all.
+    max_samples : float or int
+        The share or number of rows that a tree draws, without replacement. Units are drawn whole.
+    honest : bool
+        Half of a tree's rows choose its splits, and the other half fill its leaves.
+    center : bool
+        Subtract a cross-fitted prediction of the outcome, which leaves uplift as it is and removes noise.
+    gain_ratio : bool
+    smoothing : float
+        For "kl", "euclidean" and "chi2": divide the gain by its normalizer; the rows added to each class.
+    n_jobs : int, optional
+        Threads. The default is every core that the process may use.
+    """
+
+    feature_importances_: Floats
+
+    def __init__(
+        self,
+        n_estimators: int | str = "auto",
+        *,
+        criterion: str = "variance",
+        max_depth: int | None = None,
+        min_samples_leaf: int | str = "auto",
+        min_samples_arm: int | str = "auto",
+        max_features: float | str | None = "auto",
+        max_samples: float = 0.5,
+        honest: bool = True,
+        center: bool = True,
+        gain_ratio: bool = False,
+        smoothing: float = 1.0,
+        n_jobs: int | None = None,
+        control: Label | None = None,
+        positive: Label | None = None,
+        assignment: str = "check",
+        vouch: Sequence[str] = (),
+        random_state: RandomState = None,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.criterion = criterion
+        self.max_depth = max_depth
+        self.min_samples_leaf = min_samples_leaf
+        self.min_samples_arm = min_samples_arm
+        self.max_features = max_features
+        self.max_samples = max_samples
+        self.honest = honest
+        self.center = center
+        self.gain_ratio = gain_ratio
+        self.smoothing = smoothing
+        self.n_jobs = n_jobs
+        self.control = control
+        self.positive = positive
+        self.assignment = assignment
+        self.vouch = vouch
+        self.random_state = random_state
+
+    def _fit(self, experiment: Experiment, seed: int) -> None:
+        check_choice("center", self.center, (True, False))
+        sampling = self._sampling(experiment)
+        rules = self._rules(experiment, sampling)
+        baseline_seed, trees_seed = child_seeds(seed, 2)
+        binned = Binned.learn(experiment.features, _MAX_BINS, self.n_jobs)
+        centers = self.center and experiment.y_class is None
+        baseline = quick_baseline(experiment, binned, baseline_seed, self.n_jobs) if centers else None
+        inputs = TreeInputs.of(experiment, self.criterion, baseline)
+        rules = rules._replace(n_classes=inputs.split_classes)
+        job = ForestJob(binned, inputs, as_units(experiment.unit), rules, sampling)
+        trees, importance = job.grow(trees_seed, self.n_jobs)
+        n_outputs = trees[0].value.shape[1]
+        shares = [self._bounded(tree).scaled(1 / len(trees)) for tree in trees]
+        self.model_ = TreeModel(binned.binner, Trees.gather(shares, n_outputs), np.zeros(n_outputs))
+        importance = np.maximum(importance, 0.0)
+        self.feature_importances_ = importance / (importance.sum() or 1.0)
+
+    def _bounded(self, tree: ValuedTree) -> ValuedTree:
+        if self.outcome_.is_rate:
+            np.clip(tree.value, -1.0, 1.0, out=tree.value)
+        return tree
+
+    def _sampling(self, experiment: Experiment) -> Sampling:
+        check_choice("honest", self.honest, (True, False))
+        n_rows = experiment.n_rows
+        if isinstance(self.max_samples, Integral) and self.max_samples != 1:
+            share = check_integer("max_samples", self.max_samples, 2, n_rows) / n_rows
+        else:
+            share = check_number("max_samples", self.max_samples, 0, 1, closed="right")
+        n_trees = _or_auto(
+            "n_estimators", self.n_estimators, 400 if n_rows < 20_000 else 200 if n_rows < 500_000 else 100
+        )
+        return Sampling(n_trees, share, self.honest, bag_size=2 if self.honest and share <= 0.5 else 1)
+
+    def _rules(self, experiment: Experiment, sampling: Sampling) -> Rules:
+        rules = criterion_rules(
+            experiment, self.criterion, gain_ratio=self.gain_ratio, smoothing=self.smoothing, max_depth=self.max_depth
+        )
+        splitting_rows = experiment.n_rows * sampling.share / (2 if sampling.honest else 1)
+        rows_leaf = _or_auto("min_samples_leaf", self.min_samples_leaf, max(5, round(splitting_rows**0.6 / 3)))
+        smallest_arm = np.bincount(experiment.arm).min() / experiment.n_rows
+        rows_arm = _or_auto(
+            "min_samples_arm", self.min_samples_arm, max(min(2, rows_leaf // 2), round(rows_leaf * smallest_arm / 2), 1)
+        )
+        return rules._replace(
+            min_rows_leaf=rows_leaf,
+            min_rows_arm=rows_arm,
+            min_child_share=_MIN_CHILD_SHARE,
+            max_features=_count_features(self.max_features, len(experiment.features.schema)),
+            exhaustive=False,
+        )
+
+
+def _or_auto(name: str, value: int | str, automatic: int) -> int:
+    return automatic if isinstance(value, str) and value == "auto" else check_integer(name, value, 1)
+
+
+def _count_features(max_features: float | str | None, n_features: int) -> int:
+    if max_features is None or isinstance(max_features, str):
+        root = math.sqrt(n_features)
+        counts = {"auto": min(root + 20, 0.7 * n_features), "sqrt": root, None: n_features}
+        check_choice("max_features", max_features, counts)
+        return math.ceil(counts[max_features])
+    if isinstance(max_features, Integral):
+        return min(check_integer("max_features", max_features, 1), n_features)
+    return math.ceil(check_number("max_features", max_features, 0, 1, closed="right") * n_features)

@@ -1,0 +1,92 @@
+"""Growing a forest's trees: which rows each one sees, and what its leaves then say."""
+
+from dataclasses import dataclass
+from threading import local
+
+import numpy as np
+
+from winnable import progress
+from winnable.arrays import Floats, Integers
+from winnable.engine.binning import Binned
+from winnable.engine.growing import Grower, GrownTree
+from winnable.engine.histogram import WEIGHT
+from winnable.engine.leaves import node_uplift, sum_by_node
+from winnable.engine.rules import Rules
+from winnable.engine.sampling import sample_rows
+from winnable.engine.trees import ValuedTree
+from winnable.parameters import child_seeds
+from winnable.threads import map_in_threads
+from winnable.uplift.tree_inputs import TreeInputs
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Trees come in bags of `bag_size`. With more than one, a bag's trees all draw from the same half of the units."""
+
+    n_trees: int
+    share: float
+    honest: bool
+    bag_size: int
+
+
+@dataclass(frozen=True, eq=False)
+class ForestJob:
+    binned: Binned
+    inputs: TreeInputs
+    unit: Integers
+    rules: Rules
+    sampling: Sampling
+
+    def grow(self, seed: int, n_jobs: int | None) -> tuple[list[ValuedTree], Floats]:
+        """The trees, whose values are uplifts in the outcome's units, and each feature's summed importance."""
+        everyone = np.arange(self.binned.n_rows, dtype=np.uint32)
+        root = GrownTree.allocate(1, self.inputs.leaf_classes * self.rules.n_arms)
+        overall = node_uplift(self._sums(root, everyone), root.left, np.zeros(1))[0]
+        seeds = child_seeds(seed, 2 * self.sampling.n_trees)
+        per_thread = local()
+
+        def grow_tree(index: int) -> tuple[ValuedTree, Floats]:
+            if not hasattr(per_thread, "grower"):
+                per_thread.grower = Grower(self.binned, self.rules)
+            bag_seed, tree_seed = seeds[2 * (index // self.sampling.bag_size)], seeds[2 * index + 1]
+            splitting, estimating = self._draw(everyone, bag_seed, tree_seed)
+            grown = per_thread.grower.grow(self.inputs.splitting.entries(splitting), tree_seed + 1)
+            sums = self._sums(grown, estimating)
+            uplift = node_uplift(sums, grown.left, overall)
+            cover = grown.sums[:, : self.rules.n_arms, WEIGHT].sum(axis=1)
+            advance(1)
+            tree = ValuedTree.of(grown, uplift.reshape(len(uplift), -1) * self.inputs.scale, cover)
+            return tree, self._importance(grown, uplift, cover)
+
+        with progress.task("Growing trees", self.sampling.n_trees) as advance:
+            trees, importances = zip(*map_in_threads(grow_tree, range(self.sampling.n_trees), n_jobs), strict=True)
+        return list(trees), np.sum(importances, axis=0)
+
+    def _draw(self, rows: Integers, bag_seed: int, tree_seed: int) -> tuple[Integers, Integers]:
+        share = self.sampling.share
+        if self.sampling.bag_size > 1:
+            rows, share = sample_rows(rows, self.unit, bag_seed, 0.0, 0.5), 2 * share
+        if self.sampling.honest:
+            splitting = sample_rows(rows, self.unit, tree_seed, 0.0, share / 2)
+            return splitting, sample_rows(rows, self.unit, tree_seed, share / 2, share)
+        drawn = sample_rows(rows, self.unit, tree_seed, 0.0, share)
+        return drawn, drawn
+
+    def _sums(self, grown: GrownTree, rows: Integers) -> Floats:
+        n_classes, n_arms = self.inputs.leaf_classes, self.rules.n_arms
+        return sum_by_node(grown, self.binned.X_binned, rows, self.inputs.estimating, (n_classes, n_arms))
+
+    def _importance(self, grown: GrownTree, uplift: Floats, cover: Floats) -> Floats:
+        """The variance in uplift that each feature's splits explain.
+
+        A split's contrast on the rows that chose it is multiplied by its contrast on the rows that fill the
+        leaves. In an honest tree these are different rows, so a split on noise counts for nothing on average.
+        """
+        inner = np.flatnonzero(~grown.is_leaf)
+        left = grown.left[inner]
+        chosen = uplift
+        if self.inputs.split_classes == self.inputs.leaf_classes:
+            chosen = node_uplift(grown.sums.reshape(*uplift.shape[:2], -1, 4), grown.left, np.zeros(1))
+        agreement = ((chosen[left] - chosen[left + 1]) * (uplift[left] - uplift[left + 1])).sum(axis=(1, 2))
+        explained = agreement * cover[left] * cover[left + 1] / (cover[inner] * cover[0])
+        return np.bincount(grown.feature[inner], explained, minlength=len(self.binned.binner))
