@@ -17,12 +17,14 @@ from winnable.evaluation.metrics import (
     uplift_curve,
 )
 from winnable.storage.model_file import load
+from winnable.uplift.forest import UpliftForest
 
 __all__ = [
     "AssignmentError",
     "InputError",
     "LeakError",
     "ModelFileError",
+    "UpliftForest",
     "WinnableWarning",
     "auuc_score",
     "average_effect",
