@@ -1,0 +1,82 @@
+"""Small operations on Arrow columns of text, shared by the reader and the writer."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from winnable.arrays import Booleans
+
+# What people and programs write for a missing number or date. In a column of text, these are labels.
+_MARKERS = pa.array(
+    [
+        *("na", "n/a", "n.a.", "n.a", "nan", "nat", "<na>", "null", "(null)", "\\n", "none", "nil", "missing"),
+        *("(blank)", "#n/a", "#na", "#null!", "-", "--", "---", "–", "—", ".", "..", "?"),
+    ]
+)
+TRUTHS = {"true": True, "false": False, "yes": True, "no": False, "y": True, "n": False}
+_INVISIBLE = " \t\r\n\u00a0\u2009\u202f\u200b\u200e\u200f\u3000\ufeff"
+
+
+def is_text(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return is_text(kind.value_type)
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or kind == pa.string_view())
+
+
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """One array, with any dictionary spelled out."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return column
+
+
+def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Any column of single values as text, with null for NaN."""
+    column = whole(column)
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, column)
+        if pc.all(pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 1e18))).as_py():
+            # Arrow would write a long whole number, such as an id from a workbook, with an exponent.
+            column = column.cast(pa.int64(), safe=False)
+    text = column.cast(pa.string())
+    if pa.types.is_timestamp(column.type):
+        return pc.replace_substring_regex(text, r"\.0+($|[Z+-])", r"\1")
+    return text
+
+
+def trimmed(text: pa.Array) -> pa.Array:
+    """Without the spaces around each value, and with empty text for null."""
+    return pc.utf8_trim(text.fill_null(""), _INVISIBLE)
+
+
+def flags(mask: pa.Array) -> Booleans:
+    return np.asarray(mask.fill_null(False).to_numpy(zero_copy_only=False))
+
+
+def matches(text: pa.Array, pattern: str) -> Booleans:
+    """Which values match the pattern from end to end."""
+    return flags(pc.match_substring_regex(text, f"^(?:{pattern})$"))
+
+
+def is_marker(text: pa.Array) -> Booleans:
+    return flags(pc.is_in(pc.utf8_lower(text), _MARKERS))
+
+
+def per_distinct(text: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """Convert each distinct value once, trimmed, and spread the results over the rows."""
+    encoded = text.dictionary_encode()
+    return convert(trimmed(encoded.dictionary)).take(encoded.indices)
+
+
+def without_empty_rows(table: pa.Table) -> pa.Table:
+    empty = np.arange(len(table))
+    for column in table.columns:
+        cells = whole(column if len(empty) == len(table) else column.take(empty))
+        empty = empty[flags(pc.equal(trimmed(cells), "") if is_text(cells.type) else cells.is_null())]
+        if not len(empty):
+            return table
+    return table.take(np.delete(np.arange(len(table)), empty))

@@ -1,0 +1,74 @@
+"""Numbers as people write them: with either decimal mark, thousands separators, currencies, percent and brackets."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from winnable.arrays import Booleans
+from winnable.data.files.cells import flags, matches
+
+_CURRENCY = (
+    r"(?:US|AU|CA|NZ|HK|MX|[ACRS])?\p{Sc}|kr\.?|zł|Kč|Rs\.?|Fr\.|"
+    r"USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR|SGD|HKD"
+)
+_NUMBER = (
+    rf"^(?P<before>[-+(]?) ?(?P<currency>{_CURRENCY})? ?(?P<sign>[-+(]?) ?"
+    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?[.,]?|-)(?P<exponent>[eE][-+]?\d{1,3})?"
+    rf"(?P<after>[-)]?) ?(?P<unit>{_CURRENCY}|%)?(?P<last>\)?)$"
+)
+# Groups of three, or India's groups of two, and then a fraction.
+_WITH_POINT = r"(?:\d*|[1-9]\d{0,2}(?:[,' ]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\.\d*)?"
+_WITH_COMMA = r"(?:\d*|[1-9]\d{0,2}(?:[.' ]\d{3})+)(?:,\d+)?"
+_SIGNS = pa.array(["", "+", "-", "()"])
+_TRIAL_CELLS = 64
+
+
+@dataclass(frozen=True)
+class Numerals:
+    """Values taken apart. `fits` says, for each decimal mark, which values are numbers under it."""
+
+    digits: pa.Array
+    exponent: pa.Array
+    currency: pa.Array
+    negative: Booleans
+    percent: Booleans
+    fits: dict[str, Booleans]
+
+    @classmethod
+    def split(cls, text: pa.Array) -> "Numerals":
+        for variants, usual in ((r"[\p{Zs}]+", " "), ("[−–]", "-"), ("’", "'")):
+            text = pc.replace_substring_regex(text, variants, usual)
+        found = pc.extract_regex(text, _NUMBER)
+        part = {field.name: values for field, values in zip(found.type, found.flatten(), strict=True)}
+        signs = pc.binary_join_element_wise(part["before"], part["sign"], part["after"], part["last"], "")
+        percent = pc.equal(part["unit"], "%")
+        currency = pc.binary_join_element_wise(part["currency"], pc.if_else(percent, "", part["unit"]), "")
+        # Accounting formats show zero as a dash beside the currency sign.
+        dash = pc.equal(part["digits"], "-")
+        digits = pc.if_else(dash, "0", part["digits"])
+        sound = flags(pc.is_in(signs, _SIGNS)) & ~flags(pc.and_(dash, pc.equal(currency, "")))
+        fits = {".": sound & matches(digits, _WITH_POINT), ",": sound & matches(digits, _WITH_COMMA)}
+        return cls(digits, part["exponent"], currency, matches(signs, r"-|\(\)"), flags(percent), fits)
+
+    def values(self, decimal: str) -> pa.Array:
+        """The numbers under a decimal mark, with null for anything else."""
+        digits = pc.replace_substring_regex(self.digits, rf"[^\d{decimal}]", "")
+        digits = pc.if_else(self.fits[decimal], pc.replace_substring(digits, decimal, "."), None)
+        # Moving the point gives the float that 0.073 gives, which dividing 7.3 by 100 does not.
+        shifted = self.percent & flags(pc.equal(self.exponent, ""))
+        text = pc.binary_join_element_wise(digits, pc.if_else(shifted, "e-2", self.exponent), "")
+        scale = np.where(self.negative, -1.0, 1.0) * np.where(self.percent & ~shifted, 0.01, 1.0)
+        return pc.multiply(text.cast(pa.float64()), scale)
+
+
+def plain_numbers(text: pa.Array) -> pa.Array | None:
+    """The column as floats if every cell is null or a number as programs write it, which is quick to find."""
+    try:
+        # A cast that fails is slow, so a few cells go first.
+        text[:_TRIAL_CELLS].cast(pa.float64())
+        numbers = text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    return None if pc.all(pc.is_finite(numbers)).as_py() is False else numbers
