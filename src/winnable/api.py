@@ -1,5 +1,6 @@
 """Every public name. Importing this module also registers every type that a model file may hold."""
 
+from winnable.data.files import read_table
 from winnable.errors import AssignmentError, InputError, LeakError, ModelFileError, WinnableWarning
 from winnable.evaluation.balance import balance
 from winnable.evaluation.metrics import (
@@ -36,6 +37,7 @@ __all__ = [
     "joint_uplift_curve",
     "load",
     "qini_curve",
+    "read_table",
     "uplift_at",
     "uplift_by_decile",
     "uplift_calibration",
