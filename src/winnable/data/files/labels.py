@@ -1,6 +1,7 @@
 """One spelling for each label: the commonest in the column, or the one that a model knows."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
 
@@ -15,6 +16,7 @@ from winnable.data.schema import Feature
 Spellings = dict[str, str | None]
 
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))(?:[.,]0{1,2})?")
+_NARROWED = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}  # full-width letters and digits
 _BITS = {**TRUTHS, "1": True, "0": False}
 
 
@@ -53,7 +55,11 @@ def model_spellings(values: pa.Array, feature: Feature) -> Spellings:
 def merged_spellings(spellings: Spellings) -> list[tuple[str, str]]:
     """The values that became another label by more than losing spaces, each with that label."""
     return sorted(
-        {(value.strip(), label) for value, label in spellings.items() if label and value.split() != label.split()}
+        {
+            (value.strip(), label)
+            for value, label in spellings.items()
+            if label and unicodedata.normalize("NFC", value).split() != label.split()
+        }
     )
 
 
@@ -73,7 +79,7 @@ def category_reader(spellings: Spellings) -> Callable[[pa.Array], pd.Categorical
 
 
 def _tidied(values: pa.Array) -> list[str]:
-    return [" ".join(text.split()) for text in trimmed(values).to_pylist()]
+    return [" ".join(unicodedata.normalize("NFC", text).split()) for text in trimmed(values).to_pylist()]
 
 
 def _whole(text: str) -> str:
@@ -84,4 +90,4 @@ def _key_for(labels: Iterable[str]) -> Callable[[str], object]:
     """Among labels that all mean yes or no, Y, Yes, TRUE and 1 are alike."""
     if all(spelling_key(label) in _BITS for label in labels if label):
         return lambda text: _BITS.get(spelling_key(text), spelling_key(text))
-    return spelling_key
+    return lambda text: spelling_key(unicodedata.normalize("NFC", text).translate(_NARROWED))

@@ -15,7 +15,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import union_categoricals
 
-from winnable import progress
 from winnable.data.columns import Kind, spelling_key
 from winnable.data.files import kinds
 from winnable.data.files.cells import as_text, is_text, trimmed, whole
@@ -26,6 +25,7 @@ from winnable.data.files.survey import Form, Survey
 from winnable.data.frames import require_columns
 from winnable.data.schema import Feature, Schema
 from winnable.errors import InputError, quoted
+from winnable.progress import task
 
 _Role = Literal["any", "label", "id", "number"] | Feature
 _TOTAL = re.compile(r"(?i)(?:grand |sub)?(?:totals?|sum|summe|gesamt|totaal|totale|average):?")
@@ -114,7 +114,7 @@ class TableSource:
         readers = self._choose_readers(columns, **roles)
         filled: dict[str, Any] = {}
         start = 0
-        with progress.task(f"Reading {self.name}", self.n_rows) as advance:
+        with task(f"Reading {self.name}", self.n_rows) as advance:
             for table in self._scan_for(readers):
                 for name, (column, read) in readers.items():
                     values = read(whole(table[column]))
@@ -263,7 +263,7 @@ class TableSource:
         # A row of totals is named in one of the first columns.
         leading = [name for name in self.columns[:3] if is_text(self._type(name)) and self._n_rows is None]
         n_rows, last = 0, None
-        with progress.task(f"Checking {self.name}", self._n_rows) as advance:
+        with task(f"Checking {self.name}", self._n_rows) as advance:
             for last in self._stack.scan(list(dict.fromkeys([*surveys, *leading])) or self.columns[:1]):
                 for name, survey in surveys.items():
                     survey.add(for_survey(last[name]))
