@@ -1,0 +1,1 @@
+"""Censored outcomes: Kaplan-Meier by arm, and a corrected outcome for each row."""
