@@ -6,17 +6,75 @@ units, all that is needed of the rows is each cell's sums of w^2, w^2 y and w^2 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
 from winnable.arrays import Floats, Integers
 from winnable.evaluation.contrast import Side
+from winnable.evaluation.estimate import Estimate, estimate_from, interval_end, margin, pooled_dof
 from winnable.evaluation.ranking import Line, RankedSide
 
 GRID = np.concatenate([[0.0, 0.001, 0.002, 0.005], np.arange(1, 101) / 100])
 _DENSE_ENTRIES = 2_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Band:
+    """A curve's errors on the grid. `floor`, `lean`, `dof` and `limit` (for the whole population) are as in an `Estimate`."""
+
+    covariance: Floats
+    floor: Floats
+    lean: Floats
+    dof: float
+    limit: float
+
+    @classmethod
+    def of(cls, covariance: Floats, effect: Estimate, first_corner: float) -> "Band":
+        """An outcome moves the curve as it moves the overall effect, once its block is wholly above the cut-off."""
+        reached = np.minimum(GRID / first_corner, 1)
+        return cls(covariance, effect.floor * reached**2, effect.lean * reached, effect.dof, effect.limit)
+
+    @classmethod
+    def of_sum(cls, bands: Sequence["Band"], weights: Sequence[float]) -> "Band":
+        """For a weighted sum of curves whose errors are uncorrelated."""
+        scaled = [band.scaled(weight) for band, weight in zip(bands, weights, strict=True)]
+        return cls(
+            np.sum([band.covariance for band in scaled], axis=0),
+            np.max([band.floor for band in scaled], axis=0),
+            np.mean([band.lean for band in scaled], axis=0),
+            pooled_dof([band.dof for band in bands], weights),
+            sum(band.limit for band in scaled),
+        )
+
+    def scaled(self, factor: float) -> "Band":
+        return Band(
+            self.covariance * factor**2, self.floor * factor**2, self.lean * factor, self.dof, self.limit * factor
+        )
+
+    def edge(self, fraction: Floats, gain: Floats, direction: int, level: float) -> Floats:
+        """The band's upper (+1) or lower (-1) edge."""
+        variance = np.interp(fraction, GRID, np.maximum(np.diag(self.covariance), self.floor))
+        distance = margin(variance, direction * np.interp(fraction, GRID, self.lean), level, self.dof)
+        return np.where(fraction > 0, interval_end(gain, direction * distance, self._limit_at(fraction)), gain)
+
+    def at(self, fraction: float, gain: float, level: float) -> Estimate:
+        variance, floor, lean = (
+            float(np.interp(fraction, GRID, values)) for values in (np.diag(self.covariance), self.floor, self.lean)
+        )
+        estimate = estimate_from(gain, variance, self.dof, floor=floor, lean=lean, level=level)
+        return replace(estimate, limit=float(self._limit_at(fraction)))
+
+    def _limit_at(self, fraction: Floats | float) -> Floats | float:
+        return self.limit * fraction if np.isfinite(self.limit) else self.limit
+
+    def between(self, point: int, other: int, rise: float, level: float) -> Estimate:
+        """For the gain at one point of the grid less that at another."""
+        variance = self.covariance[point, point] + self.covariance[other, other] - 2 * self.covariance[point, other]
+        further = max(point, other) if point != other else 0
+        lean = np.sign(point - other) * self.lean[further]
+        return estimate_from(rise, variance, self.dof, floor=self.floor[further], lean=lean, level=level)
 
 
 @dataclass(frozen=True, eq=False)

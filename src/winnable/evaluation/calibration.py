@@ -8,9 +8,9 @@ import pandas as pd
 
 from winnable.arrays import Floats, Integers
 from winnable.evaluation import plots
-from winnable.evaluation.contrast import CONTROL, TREATED, Contrast, Fold, split_folds
+from winnable.evaluation.contrast import CONTROL, RANKING_FLOOR_SHARE, TREATED, Contrast, Fold, split_folds
 from winnable.evaluation.effects import GroupEffects, group_effects_of
-from winnable.evaluation.estimate import Estimate, estimate_from, no_estimate, weighted_sum
+from winnable.evaluation.estimate import Estimate, no_estimate, weighted_sum
 from winnable.evaluation.ranking import midpoints, rank_blocks, running_total
 
 if TYPE_CHECKING:
@@ -129,9 +129,6 @@ def _slope(contrast: Contrast, standardized: Floats, level: float) -> Estimate:
         residual = side.value - side.weight @ side.value
         own_slope = float(pull @ residual)
         residual -= own_slope * centred
-        leverage = side.weight + pull * centred
-        if side.unit is not None:
-            leverage = np.bincount(side.unit, leverage)[side.unit]
-        influence[side.rows] = side.sign * pull * residual / np.sqrt(np.maximum(1 - leverage, 0.05))
+        influence[side.rows] = side.sign * pull * residual * side.inflation(centred)
         slope += side.sign * own_slope
-    return estimate_from(slope, contrast.variance(influence), contrast.dof, contrast.allowance, level)
+    return contrast.estimate(slope, influence, level, RANKING_FLOOR_SHARE)

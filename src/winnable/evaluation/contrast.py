@@ -13,10 +13,15 @@ import numpy as np
 from winnable.arrays import Array, Booleans, Floats, Integers, Label
 from winnable.data.experiment import Experiment
 from winnable.errors import InputError
+from winnable.evaluation.estimate import Estimate, estimate_from
 
 CONTROL, TREATED, OTHER = 0, 1, 2
-# How many outcomes of a typical large size each side is assumed to have missed by chance.
-UNSEEN_OUTCOMES = 2.0
+# With no success in either arm, this makes the interval reach about as far as an exact binomial one.
+_UNSEEN_OUTCOMES = 2.0
+# Outcomes push an area or a slope either way, so a lower floor keeps their tests at the stated rate.
+RANKING_FLOOR_SHARE = 0.25
+# The part of the lean that cancels the skew of a t statistic near the 5% points (from its Edgeworth expansion).
+_LEAN_SHARE = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +34,17 @@ class Side:
     weight: Floats
     unit: Integers | None
 
-    def inflation(self) -> Floats:
-        """The small-sample correction (CR2): a unit's residuals are too small by its own pull on the mean."""
-        share = self.weight if self.unit is None else np.bincount(self.unit, self.weight)[self.unit]
-        return np.asarray(1 / np.sqrt(np.maximum(1 - share, 1e-12)))
+    def inflation(self, centred: Floats | None = None) -> Floats:
+        """The small-sample correction (CR2): a unit's residuals are too small by its own pull on the fit.
+
+        The fit is a mean, or a straight line in a `centred` regressor.
+        """
+        leverage = self.weight
+        if centred is not None and (spread := self.weight @ centred**2) > 0:
+            leverage = leverage * (1 + centred**2 / spread)
+        if self.unit is not None:
+            leverage = np.bincount(self.unit, leverage)[self.unit]
+        return np.asarray(1 / np.sqrt(np.maximum(1 - leverage, 0.05)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +60,7 @@ class Contrast:
     unit: Integers | None
     doubly_robust: bool
     randomized: bool  # whether every row had the same chances
+    is_rate: bool
     jump: float  # the size of the outcomes that drive the variance: about 1 for rare successes
 
     @classmethod
@@ -79,6 +92,7 @@ class Contrast:
             unit=None if experiment.unit is None else _renumber(experiment.unit),
             doubly_robust=doubly_robust,
             randomized=experiment.propensity is None,
+            is_rate=experiment.outcome.is_rate,
             jump=1.0 if experiment.outcome.is_rate else _typical_jump(residual, role),
         )
 
@@ -134,10 +148,10 @@ class Contrast:
         return max(1.0, welch if self.unit is None else min(welch, float(self.unit.max())))
 
     @cached_property
-    def allowance(self) -> float:
-        """Variance that the effect would gain from a few more large outcomes in each arm."""
+    def floor(self) -> float:
+        """The variance that the effect would have with just a few large outcomes in each arm."""
         counts = [self._effective_count(self.role == role, None) for role in (CONTROL, TREATED)]
-        return UNSEEN_OUTCOMES * sum((self.jump / count) ** 2 for count in counts)
+        return _UNSEEN_OUTCOMES * sum((self.jump / count) ** 2 for count in counts)
 
     def _effective_count(self, members: Booleans, unit: Integers | None) -> float:
         weight = None if self.balanced_weight is None else self.balanced_weight[members]
@@ -147,10 +161,29 @@ class Contrast:
             return float(np.count_nonzero(members))
         return float(1 / np.sum((weight / weight.sum()) ** 2))
 
-    def variance(self, influence: Floats) -> float:
-        """The variance of an estimate, from each row's part in its error. A unit's rows err together."""
+    def estimate(self, value: float, influence: Floats, level: float, floor_share: float = 1.0) -> Estimate:
+        """An estimate, from each row's part in its error. A unit's rows err together."""
         totals = influence if self.unit is None else np.bincount(self.unit, influence)
-        return float(totals @ totals)
+        floor, lean = floor_share * self.floor, self._lean(influence)
+        return estimate_from(value, totals @ totals, self.dof, floor=floor, lean=lean, level=level)
+
+    def _lean(self, influence: Floats) -> float:
+        """The error's third cumulant over its second, if the arms' outcomes have one shape.
+
+        Pooling the shape lets the larger arm speak for outcomes that the smaller one missed. Equal arms give 0.
+        """
+        squares = cubes = imbalance = 0.0
+        for role, sign in ((TREATED, 1), (CONTROL, -1)):
+            members = self.role == role
+            totals, count = influence[members], int(np.count_nonzero(members))
+            if self.unit is not None:
+                totals = np.bincount(self.unit[members], totals)
+                count = int(np.count_nonzero(np.bincount(self.unit[members])))
+            totals *= sign * count
+            squares += totals @ totals
+            cubes += totals**2 @ totals
+            imbalance += sign / count
+        return float(_LEAN_SHARE * imbalance * cubes / squares) if squares else 0.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ import pandas as pd
 
 from winnable.arrays import Floats, Label
 from winnable.evaluation import plots
-from winnable.evaluation.bands import GRID
-from winnable.evaluation.estimate import Estimate, critical_value, estimate_from, weighted_sum
+from winnable.evaluation.bands import Band
+from winnable.evaluation.estimate import Estimate, weighted_sum
 from winnable.parameters import check_integer, check_number
 
 if TYPE_CHECKING:
@@ -32,8 +32,7 @@ class Curve:
     fraction: Floats
     gain: Floats
     auuc: Estimate
-    covariance: Floats  # of the gain, on GRID
-    allowance: Floats  # on GRID
+    band: Band
     one_arm_until: float  # the best-scored rows, up to this share, are all in one arm
 
     @property
@@ -59,22 +58,16 @@ class Curve:
 
     @cached_property
     def lower(self) -> Floats:
-        return self.gain - self._margin(self.fraction)
+        return self.band.edge(self.fraction, self.gain, -1, self.level)
 
     @cached_property
     def upper(self) -> Floats:
-        return self.gain + self._margin(self.fraction)
+        return self.band.edge(self.fraction, self.gain, 1, self.level)
 
     def gain_at(self, fraction: float) -> Estimate:
         """The height of the curve."""
         fraction = check_number("fraction", fraction, 0, 1)
-        estimate = estimate_from(
-            np.interp(fraction, self.fraction, self.gain),
-            np.interp(fraction, GRID, np.diag(self.covariance)),
-            self.auuc.dof,
-            np.interp(fraction, GRID, self.allowance),
-            self.level,
-        )
+        estimate = self.band.at(fraction, float(np.interp(fraction, self.fraction, self.gain)), self.level)
         if 0 < fraction <= self.one_arm_until + 1e-12:
             note = f"the top {100 * fraction:g}% by score holds one arm only, so the rows compared are not alike"
             return replace(estimate, standard_error=np.inf, dof=0.0, note=note)
@@ -90,18 +83,12 @@ class Curve:
         if points is not None:
             fraction = np.linspace(0, 1, check_integer("points", points, 2))
             gain = np.interp(fraction, self.fraction, self.gain)
-        margin = self._margin(fraction)
-        return pd.DataFrame({"fraction": fraction, "gain": gain, "lower": gain - margin, "upper": gain + margin})
+        lower, upper = (self.band.edge(fraction, gain, direction, self.level) for direction in (-1, 1))
+        return pd.DataFrame({"fraction": fraction, "gain": gain, "lower": lower, "upper": upper})
 
     def plot(self, ax: "Axes | None" = None, *, label: str | None = None, color: Any = None) -> "Axes":
         """Draw the curve, its band and random targeting. Curves drawn on the same axes take different colours."""
         return plots.draw_curve(self.to_frame(501), ax, self.measure, label or str(self.treatment), color)
-
-    def _margin(self, fraction: Floats) -> Floats:
-        if self.auuc.dof <= 0:
-            return np.where(fraction > 0, np.inf, 0.0)
-        variance = np.maximum(np.diag(self.covariance), 0) + self.allowance
-        return np.asarray(critical_value(self.level, self.auuc.dof) * np.sqrt(np.interp(fraction, GRID, variance)))
 
     def __repr__(self) -> str:
         return (
@@ -126,13 +113,11 @@ def join_folds(curves: Sequence[Curve], weights: Sequence[float]) -> Curve:
     if len(curves) == 1:
         return curves[0]
     fraction, gain = add_lines([curve.fraction for curve in curves], [curve.gain for curve in curves], weights)
-    pairs = list(zip(curves, weights, strict=True))
     return replace(
         curves[0],
         fraction=fraction,
         gain=gain,
         auuc=weighted_sum([curve.auuc for curve in curves], weights),
-        covariance=np.sum([weight**2 * curve.covariance for curve, weight in pairs], axis=0),
-        allowance=np.mean([weight**2 * curve.allowance for curve, weight in pairs], axis=0),
+        band=Band.of_sum([curve.band for curve in curves], weights),
         one_arm_until=min(curve.one_arm_until for curve in curves),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from winnable.arrays import Floats, Integers
 from winnable.evaluation.bands import GRID
 from winnable.evaluation.contrast import Contrast, split_folds
 from winnable.evaluation.curve import Curve, join_folds
-from winnable.evaluation.estimate import Estimate, critical_value, estimate_from, weighted_sum
+from winnable.evaluation.estimate import Estimate, weighted_sum
 from winnable.evaluation.repeats import combine_curves, combine_estimates
 from winnable.evaluation.uplift_curves import curve_of
 
@@ -36,21 +37,20 @@ class Cutoff:
 
     @property
     def lower(self) -> float:
-        return float(self._plausible().min())
+        return float(self._plausible.min())
 
     @property
     def upper(self) -> float:
-        return float(self._plausible().max())
+        return float(self._plausible.max())
 
+    @cached_property
     def _plausible(self) -> Floats:
-        curve, peak = self.curve, _peak(self.curve, self.cost)
-        if curve.auuc.dof <= 0:
-            return GRID
-        net, variance = _net_gain(curve, self.cost), np.diag(curve.covariance)
-        gap_variance = np.maximum(variance + variance[peak] - 2 * curve.covariance[peak], 0) + curve.allowance[-1]
+        """The shares whose gain is not clearly below the peak's."""
+        peak, net = _peak(self.curve, self.cost), _net_gain(self.curve, self.cost)
         # The peak is the best of many rivals. Neighbours move together, so they count as about ten.
-        critical = critical_value(1 - (1 - curve.level) / 5, curve.auuc.dof)
-        return GRID[_WHOLE_PERCENTS][(net[peak] - net <= critical * np.sqrt(gap_variance))[_WHOLE_PERCENTS]]
+        level = 1 - (1 - self.curve.level) / 5
+        gaps = [self.curve.band.between(point, peak, net[point] - net[peak], level) for point in _WHOLE_PERCENTS]
+        return GRID[_WHOLE_PERCENTS[[gap.upper >= 0 for gap in gaps]]]
 
     def __repr__(self) -> str:
         return (
@@ -122,7 +122,5 @@ def _best(net: Floats) -> int:
 
 
 def _gain_between(curve: Curve, cost: float, pick: int, rival: int) -> Estimate:
-    net, covariance = _net_gain(curve, cost), curve.covariance
-    variance = covariance[pick, pick] + covariance[rival, rival] - 2 * covariance[pick, rival]
-    allowance = 0.0 if pick == rival else float(curve.allowance[max(pick, rival)])
-    return estimate_from(net[pick] - net[rival], variance, curve.auuc.dof, allowance, curve.level)
+    net = _net_gain(curve, cost)
+    return curve.band.between(pick, rival, net[pick] - net[rival], curve.level)

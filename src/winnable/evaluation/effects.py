@@ -1,7 +1,7 @@
 """The average effect, effects within groups, and the test of whether those differ."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +11,7 @@ from scipy import sparse, special
 from winnable.arrays import Floats, Integers, Label
 from winnable.evaluation import plots
 from winnable.evaluation.contrast import Contrast
-from winnable.evaluation.estimate import Estimate, estimate_from, no_estimate
+from winnable.evaluation.estimate import Estimate, no_estimate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -86,7 +86,8 @@ def _effect_with_influence(contrast: Contrast, level: float) -> tuple[Estimate, 
         mean = float(side.weight @ side.value)
         effect += side.sign * mean
         influence[side.rows] = side.sign * side.weight * side.inflation() * (side.value - mean)
-    return estimate_from(effect, contrast.variance(influence), contrast.dof, contrast.allowance, level), influence
+    estimate = contrast.estimate(effect, influence, level)
+    return (replace(estimate, limit=1.0) if contrast.is_rate else estimate), influence
 
 
 def _p_that_effects_differ(effects: Sequence[Estimate], covariance: Floats, overall_dof: float) -> float:
@@ -95,7 +96,8 @@ def _p_that_effects_differ(effects: Sequence[Estimate], covariance: Floats, over
     if len(known) < 2:
         return 1.0
     values = np.array([effects[index].value for index in known])
-    covariance = covariance[np.ix_(known, known)] + np.diag([effects[index].allowance for index in known])
+    covariance = covariance[np.ix_(known, known)]
+    np.fill_diagonal(covariance, [effects[index].variance for index in known])
     against_first = np.column_stack([-np.ones(len(known) - 1), np.eye(len(known) - 1)])
     gaps, gap_covariance = against_first @ values, against_first @ covariance @ against_first.T
     wald = gaps @ np.linalg.pinv(gap_covariance, hermitian=True) @ gaps

@@ -145,7 +145,7 @@ def warn_if_score_predicts_arm(contrast: Contrast, score: Floats) -> None:
     """In a randomized experiment the arms' scores are alike. If they are not, neither are the arms."""
     if not contrast.randomized or contrast.doubly_robust or np.ptp(score) == 0:
         return
-    gap = effect_of(replace(contrast, value=score, jump=float(np.std(score))))
+    gap = effect_of(replace(contrast, value=score, is_rate=False, jump=float(np.std(score))))
     if gap.p_value < _IMBALANCE_P:
         warn(
             f"The mean score differs between {contrast.treatment!r} and the control by {gap.value:.3g} "

@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from winnable.arrays import Floats, Integers
-from winnable.evaluation.bands import GRID, Sensitivity, cut_into_cells, grid_covariance
+from winnable.evaluation.bands import GRID, Band, Sensitivity, cut_into_cells, grid_covariance
 from winnable.evaluation.contrast import OTHER, TREATED, Contrast, Side, split_folds
 from winnable.evaluation.curve import Curve, join_folds
-from winnable.evaluation.estimate import estimate_from
-from winnable.evaluation.ranking import Line, midpoints, rank_blocks, running_total
-from winnable.evaluation.uplift_curves import curve_of, one_arm_share
+from winnable.evaluation.effects import effect_of
+from winnable.evaluation.ranking import Line, rank_blocks, running_total
+from winnable.evaluation.uplift_curves import area_of, curve_of, one_arm_share
 
 # The area above random, as a weighted sum of a curve's heights on the grid.
 _AREA_WEIGHTS = np.convolve(np.diff(GRID), [0.5, 0.5]) - 0.5 * (GRID == 1)
@@ -36,8 +36,7 @@ def qini_curve_of(contrast: Contrast, score: Floats, *, fold: Integers | None = 
         measure=f"Gain in {contrast.outcome}, in all, among the treated",
         gain=curve.gain * treated,
         auuc=curve.auuc.scaled(treated),
-        covariance=curve.covariance * treated**2,
-        allowance=curve.allowance * treated**2,
+        band=curve.band.scaled(treated),
     )
 
 
@@ -71,17 +70,18 @@ def _fold_curve(contrast: Contrast, score: Floats, level: float, qini: bool) -> 
         by_b = by_b - slope * weight[side.rows].sum() / weight.sum()
         parts.append(Sensitivity(side, cell[block[side.rows]], by_b * (inside - b) - by_a * a, by_a * inside))
     covariance = grid_covariance(parts)
-    rank_variance = float(np.diff(line.share) @ (midpoints(line.share) - 0.5) ** 2)
-    variance = _AREA_WEIGHTS @ covariance @ _AREA_WEIGHTS if rank_variance else 0.0
+    # The floor and the lean are those of the separately ranked area, which weighs each outcome alike.
+    auuc = replace(area_of(contrast, score, level), value=line.area_above_random())
+    if auuc.dof > 0 and auuc.variance > 0:
+        auuc = replace(auuc, standard_error=float(np.sqrt(max(_AREA_WEIGHTS @ covariance @ _AREA_WEIGHTS, 0))))
     return Curve(
         name="",
         measure=f"Gain in {contrast.outcome} per head",
         treatment=contrast.treatment,
         fraction=line.share,
         gain=line.total,
-        auuc=estimate_from(line.area_above_random(), variance, contrast.dof, contrast.allowance * rank_variance, level),
-        covariance=covariance,
-        allowance=contrast.allowance * np.minimum(GRID / line.share[1], 1) ** 2,
+        auuc=auuc,
+        band=Band.of(covariance, effect_of(contrast), first_corner=line.share[1]),
         one_arm_until=one_arm_share(contrast, score),
     )
 

@@ -49,7 +49,7 @@ def draw_calibration(table: pd.DataFrame, ax: "Axes | None") -> "Axes":
 
 
 def _draw_intervals(ax: "Axes", places: Any, values: pd.Series, table: pd.DataFrame) -> None:
-    known = np.isfinite(table["upper"].to_numpy())
+    known = (table["note"] == "").to_numpy()
     ax.vlines(places[known], table["lower"][known], table["upper"][known], color=BLUE)
     ax.plot(places, values, "o", color=BLUE)
     for place, value in zip(places[~known], values[~known], strict=True):

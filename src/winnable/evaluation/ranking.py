@@ -70,9 +70,10 @@ class RankedSide:
         A row counts through its own value times its rank, and through the rows that it pushes down the ranking.
         """
         line, side = self.line, self.side
-        influence = self.centred_rank() * (side.value - line.mean)
+        rank = self.centred_rank()
+        influence = rank * (side.value - line.mean)
         influence += (line.lift() - 2 * line.area_above_random())[self.block]
-        influence *= side.sign * side.weight * side.inflation()
+        influence *= side.sign * side.weight * side.inflation(rank)
         return influence
 
     def centred_rank(self) -> Floats:

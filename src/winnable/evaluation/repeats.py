@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from winnable.evaluation.bands import Band
 from winnable.evaluation.calibration import Calibration, Heterogeneity
 from winnable.evaluation.curve import Curve, add_lines
 from winnable.evaluation.effects import GroupEffects
@@ -27,14 +28,14 @@ def combine_estimates(estimates: Sequence[Estimate]) -> Estimate:
     known = [estimate for estimate in estimates if estimate.dof > 0]
     if not known:
         return estimates[0]
-    error = float(np.mean([estimate.standard_error for estimate in known]))
-    spread = float(np.mean([estimate.spread for estimate in known]))
     return Estimate(
         value=float(np.mean([estimate.value for estimate in known])),
-        standard_error=error,
+        standard_error=float(np.mean([estimate.standard_error for estimate in known])),
         dof=float(np.median([estimate.dof for estimate in known])),
-        allowance=max(spread**2 - error**2, 0.0),
+        floor=float(np.mean([np.sqrt(estimate.variance) for estimate in known]) ** 2),
+        lean=float(np.mean([estimate.lean for estimate in known])),
         level=known[0].level,
+        limit=known[0].limit,
     )
 
 
@@ -47,8 +48,13 @@ def combine_curves(curves: Sequence[Curve]) -> Curve:
         fraction=fraction,
         gain=gain,
         auuc=combine_estimates([curve.auuc for curve in curves]),
-        covariance=np.mean([curve.covariance for curve in curves], axis=0),
-        allowance=np.mean([curve.allowance for curve in curves], axis=0),
+        band=Band(
+            np.mean([curve.band.covariance for curve in curves], axis=0),
+            np.mean([curve.band.floor for curve in curves], axis=0),
+            np.mean([curve.band.lean for curve in curves], axis=0),
+            float(np.median([curve.band.dof for curve in curves])),
+            curves[0].band.limit,
+        ),
         one_arm_until=min(curve.one_arm_until for curve in curves),
     )
 

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from winnable.arrays import Floats, Integers
-from winnable.evaluation.bands import GRID, grid_covariance, line_sensitivity
-from winnable.evaluation.contrast import CONTROL, TREATED, Contrast, split_folds
+from winnable.evaluation.bands import Band, grid_covariance, line_sensitivity
+from winnable.evaluation.contrast import CONTROL, RANKING_FLOOR_SHARE, TREATED, Contrast, split_folds
 from winnable.evaluation.curve import Curve, add_lines, join_folds
-from winnable.evaluation.estimate import Estimate, estimate_from, weighted_sum
+from winnable.evaluation.effects import effect_of
+from winnable.evaluation.estimate import Estimate, weighted_sum
 from winnable.evaluation.ranking import RankedSide
 
 
@@ -72,6 +73,11 @@ def comparison_of(
     return Comparison(*(weighted_sum(estimates, shares) for estimates in zip(*by_fold, strict=True)))
 
 
+def area_of(contrast: Contrast, score: Floats, level: float) -> Estimate:
+    """The area above random of rows that are all in one fold."""
+    return _Area.of(contrast, _rank(contrast, score)).estimate(contrast, level)
+
+
 def one_arm_share(contrast: Contrast, score: Floats) -> float:
     """The share of the rows that rank above every row of one of the arms."""
     both_from = min(score[contrast.role == role].max() for role in (CONTROL, TREATED))
@@ -97,10 +103,10 @@ class _Area:
         return _Area(self.value - other.value, self.influence - other.influence, self.rank - other.rank)
 
     def estimate(self, contrast: Contrast, level: float) -> Estimate:
-        allowance = contrast.allowance * np.average(self.rank**2, weights=contrast.population_weight())
+        rank_variance = float(np.average(self.rank**2, weights=contrast.population_weight()))
         # Where no row is ranked above another there is no error, though rounding leaves a trace.
-        variance = contrast.variance(self.influence) if self.rank.any() else 0.0
-        return estimate_from(self.value, variance, contrast.dof, allowance, level)
+        influence = self.influence if rank_variance else np.zeros(len(contrast))
+        return contrast.estimate(self.value, influence, level, RANKING_FLOOR_SHARE * rank_variance)
 
 
 def _rank(contrast: Contrast, score: Floats) -> list[RankedSide]:
@@ -124,7 +130,6 @@ def _fold_curve(contrast: Contrast, score: Floats, level: float) -> Curve:
         fraction=fraction,
         gain=gain,
         auuc=auuc,
-        covariance=covariance,
-        allowance=contrast.allowance * np.minimum(GRID / fraction[1], 1) ** 2,
+        band=Band.of(covariance, effect_of(contrast), first_corner=fraction[1]),
         one_arm_until=one_arm_share(contrast, score),
     )
