@@ -1,0 +1,76 @@
+"""The `winnable` command. Each command has a file, and imports the numerical stack only when it runs."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from winnable._version import __version__
+from winnable.cli import terminal
+from winnable.cli.options import with_option_groups
+from winnable.cli.signals import stop_signals
+from winnable.errors import InputError
+
+MISTAKE = 2
+COMMANDS: tuple[Callable[..., None], ...] = ()
+
+# Typer exports no name for the parent of all usage errors, whose module differs between its releases.
+_UsageError: Any = typer.BadParameter.__base__
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    with stop_signals() as received:
+        try:
+            status = _run(arguments)
+        except BaseException:
+            # Libraries dress an interruption up as errors of their own.
+            if not received:
+                raise
+    if received:
+        terminal.note("Stopped. Earlier output is as it was.")
+        return 128 + received[0]
+    return status
+
+
+def _run(arguments: list[str]) -> int:
+    try:
+        return int(_command_line().main(arguments, prog_name="winnable", standalone_mode=False) or 0)
+    except _UsageError as error:
+        message = f"{error.format_message()}\nSee: {error.ctx.command_path if error.ctx else 'winnable'} --help"
+    except InputError as error:
+        message = error.for_command_line
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        message = f"{place}{error.strerror or error}. Check the path, its permissions and the free space."
+    except MemoryError:
+        message = "There is not enough memory. Use fewer columns or rows, or a larger machine."
+    terminal.error(message)
+    return MISTAKE
+
+
+def _command_line() -> Any:
+    app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["--help", "-h"]})
+    app.callback()(_winnable)
+    for command in COMMANDS:
+        app.command()(terminal.attended()(with_option_groups(command)))
+    return typer.main.get_command(app)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        terminal.say(f"winnable {__version__}")
+        raise typer.Exit
+
+
+def _winnable(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Whom does our action change (uplift), and how much is there to win (wallet).
+
+    To see it work, run: winnable demo --out demo
+    """

@@ -1,0 +1,86 @@
+"""Arguments and options that several commands share."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from winnable.errors import warn
+
+if TYPE_CHECKING:
+    from winnable.data.files import TableSource
+
+DEFAULT_SEED = 0
+
+
+def option(metavar: str, text: str, panel: str | None = None) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
+
+
+def flag(name: str, text: str, panel: str | None = None) -> Any:
+    return typer.Option(name, help=text, rich_help_panel=panel)
+
+
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A CSV, Parquet or Excel file, or a folder of them.")]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model.winnable file.")]
+OutFolder = Annotated[Path, option("DIR", "The folder for the results.")]
+OutFile = Annotated[Path, option("FILE", "The file to write: .csv, .parquet or .xlsx.")]
+Seed = Annotated[int, option("N", "Fixes all randomness. The default is 0.")]
+Jobs = Annotated[int | None, option("N", "Threads. The default is every core.")]
+Verbatim = Annotated[bool, flag("--verbatim", "In CSV, put no apostrophe before text that looks like a formula.")]
+Trust = Annotated[list[str] | None, option("TYPE", "A type in the model file that you accept. May be repeated.")]
+
+_READING = "Reading the file (needed only when a message asks)"
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """The reader's options. A command takes them all with one parameter, `reading: Reading`."""
+
+    encoding: Annotated[str | None, option("NAME", "Such as cp1250.", _READING)] = None
+    delimiter: Annotated[str | None, option("CHAR", "One character, or tab.", _READING)] = None
+    decimal: Annotated[str | None, option("MARK", "point or comma.", _READING)] = None
+    date_order: Annotated[str | None, option("ORDER", "dmy, mdy or ymd.", _READING)] = None
+    sheet: Annotated[str | None, option("NAME", "A workbook's sheet, by name or from 1.", _READING)] = None
+    header_row: Annotated[int | None, option("N", "The line with the column names.", _READING)] = None
+    categories: Annotated[list[str] | None, option("A,B", "Columns of labels, such as postcodes.", _READING)] = None
+
+    @contextmanager
+    def open(self, path: str | Path) -> Iterator["TableSource"]:
+        """The open table. What was done to read it is told as warnings when the block ends."""
+        from winnable.data.files import ReadOptions, open_table
+
+        settings = dataclasses.asdict(self) | {"categories": split_names(self.categories)}
+        with open_table(path, ReadOptions(**settings)) as table:
+            yield table
+            for note in table.notes:
+                warn(note)
+
+
+def split_names(values: Iterable[str] | None, whole: Collection[str] = ()) -> list[str]:
+    """Names from an option that may be repeated, or hold commas. A name in `whole` keeps its own commas."""
+    names = (name for value in values or () for name in ([value] if value in whole else value.split(",")))
+    return list(dict.fromkeys(name if name in whole else name.strip() for name in names if name.strip()))
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer each dataclass parameter as its fields, and hand the command the dataclass."""
+    own = inspect.signature(command).parameters
+    groups = {name: part.annotation for name, part in own.items() if dataclasses.is_dataclass(part.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}  # type: ignore[arg-type]
+    flat = [part for name in own for part in (fields[name].values() if name in groups else [own[name]])]
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        for name in groups:
+            values[name] = own[name].annotation(**{field: values.pop(field) for field in fields[name]})
+        command(**values)
+
+    run.__signature__ = inspect.Signature([part.replace(kind=part.KEYWORD_ONLY) for part in flat])  # type: ignore[attr-defined]
+    run.__annotations__ = {part.name: part.annotation for part in flat}
+    return run

@@ -1,0 +1,117 @@
+"""All that a command shows: results on standard output; notes, errors and progress on standard error."""
+
+import re
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+from winnable import progress
+from winnable.errors import WinnableWarning
+
+# Control characters move the cursor or recolour the screen, and direction marks reorder what is read.
+_UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_COMPILING = "Compiling for this machine: about 20 s, on the first run only."
+
+
+def say(text: str = "") -> None:
+    _write(text, sys.stdout)
+
+
+def note(text: str) -> None:
+    _write(text, sys.stderr)
+
+
+def error(text: str) -> None:
+    note(f"Error: {text}")
+
+
+def plain(text: str) -> str:
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def _write(text: str, stream: TextIO) -> None:
+    encoding = stream.encoding or "utf-8"
+    print(plain(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+@contextmanager
+def attended() -> Iterator[None]:
+    """Show warnings, progress and the compiling of kernels while a command runs."""
+    with _plain_warnings(), _compile_notice(), _progress_bars():
+        yield
+
+
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    shown: set[str] = set()
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        text = f"Note: {message.for_command_line}" if isinstance(message, WinnableWarning) else f"Warning: {message}"
+        if text not in shown:
+            shown.add(text)
+            note(text)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", WinnableWarning)
+        warnings.showwarning = show
+        yield
+
+
+@contextmanager
+def _compile_notice() -> Iterator[None]:
+    from numba.core import event
+
+    first = threading.Lock()
+
+    class Notice(event.Listener):
+        def on_start(self, _event: Any) -> None:
+            if first.acquire(blocking=False):
+                note(_COMPILING)
+
+        def on_end(self, _event: Any) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Notice()):
+        yield
+
+
+@contextmanager
+def _progress_bars() -> Iterator[None]:
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich import progress as rich
+    from rich.console import Console
+
+    columns = (
+        rich.SpinnerColumn(),
+        rich.TextColumn("{task.description}", markup=False),
+        rich.BarColumn(),
+        rich.TaskProgressColumn(),
+        rich.TimeElapsedColumn(),
+    )
+    bars = rich.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    lock = threading.Lock()
+
+    @contextmanager
+    def show(description: str, total: int | None) -> Iterator[progress.Advance]:
+        # The display lives only while there is a task, so that results never land among the bars.
+        with lock:
+            task = bars.add_task(plain(description), total=total)
+            bars.start()
+        try:
+            yield lambda steps: bars.advance(task, steps)
+        finally:
+            with lock:
+                bars.remove_task(task)
+                if not bars.tasks:
+                    bars.stop()
+
+    try:
+        with progress.reporting_to(show):
+            yield
+    finally:
+        bars.stop()
