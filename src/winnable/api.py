@@ -19,6 +19,7 @@ from winnable.evaluation.metrics import (
 )
 from winnable.storage.model_file import load
 from winnable.uplift.forest import UpliftForest
+from winnable.wallet.model import WalletModel
 
 __all__ = [
     "AssignmentError",
@@ -26,6 +27,7 @@ __all__ = [
     "LeakError",
     "ModelFileError",
     "UpliftForest",
+    "WalletModel",
     "WinnableWarning",
     "auuc_score",
     "average_effect",
