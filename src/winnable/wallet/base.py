@@ -1,0 +1,50 @@
+"""What the wallet estimators share."""
+
+import os
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from winnable.arrays import Floats
+from winnable.data.frames import as_frame, require_columns
+from winnable.errors import InputError
+from winnable.storage import model_file
+from winnable.wallet.fitting import LatentFit
+from winnable.wallet.sample import Sample
+
+
+class TableEstimator(BaseEstimator):
+    """An estimator that finds everything, responses included, in the named columns of one table."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to a file that `winnable.load` opens."""
+        check_is_fitted(self)
+        model_file.save(self, path)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
+        return tags
+
+
+def fitting_frame(table: Any, y: Any, columns: dict[str, Collection[str]]) -> pd.DataFrame:
+    """`columns` maps a purpose, such as "the spend", to the names that the table must have for it."""
+    if y is not None:
+        raise InputError("fit takes no y: every response is a column of the table, named in the constructor.")
+    frame = as_frame(table, {name for names in columns.values() for name in names})
+    for purpose, names in columns.items():
+        require_columns(frame.columns, names, purpose)
+    if not len(frame):
+        raise InputError("The table has no rows. Check the file or the filter that made it.")
+    return frame
+
+
+def new_sample(fit: LatentFit, frame: pd.DataFrame, responses: Sequence[Floats]) -> tuple[Sample, dict[str, int]]:
+    """Rows to predict, and their values that fitting never saw. Only the views that they have need predictors."""
+    present = [view for view, values in zip(fit.roles.views, responses[1:], strict=True) if not np.isnan(values).all()]
+    features, novelties = fit.basis.encode(frame, {*fit.roles.direct, *(name for v in present for name in v.indirect)})
+    return Sample(fit.basis, features, tuple(responses), np.zeros(len(responses))), novelties

@@ -1,0 +1,197 @@
+"""The stages of fitting a wallet model, and the record that they leave."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from winnable.arrays import Floats
+from winnable.errors import InputError, counted, quoted
+from winnable.storage.registry import require, storable
+from winnable.wallet.anchoring import Anchors, split_from_known_wallets, view_weights
+from winnable.wallet.anova import Anova, anova
+from winnable.wallet.assumptions import Assumption, Sensitivity
+from winnable.wallet.fitting import LatentFit, fit_sample
+from winnable.wallet.formula import Customers, Split, wallets
+from winnable.wallet.level import Level
+from winnable.wallet.money import SpendCounts, amounts, log_of_positive, total_of
+from winnable.wallet.sample import Sample, absent, sampled_rows
+from winnable.wallet.starts import Options
+from winnable.wallet.summary import Totals
+from winnable.wallet.views import Roles
+
+# Spend of one kind grows roughly in proportion to the wallet. This prior matters only where the data say little.
+LOADING_SPREAD = 0.25
+_SAMPLED_ROWS = 50_000
+
+
+@storable
+@dataclass(frozen=True)
+class MoneyColumns:
+    """Total spend is the sum of the `spend` columns."""
+
+    spend: tuple[str, ...]
+    known_wallet: str | None
+    upper_bound: str | None
+
+    def customers(self, frame: pd.DataFrame, sample: Sample) -> Customers:
+        spend = total_of([amounts(frame, name) for name in self.spend])
+        known = amounts(frame, self.known_wallet)
+        if self.known_wallet is not None:
+            known = np.where((known > 0) & ~(known < spend), known, np.nan)
+        return Customers(sample, spend, known, amounts(frame, self.upper_bound))
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class WalletFit:
+    """`split` and `level` are all that prediction needs beside the basis. `percentiles` are the fitted wallets'."""
+
+    latent: LatentFit
+    columns: MoneyColumns
+    split: Split
+    level: Level
+    percentiles: Floats
+    rows: int
+    totals: Totals | None
+    counts: tuple[SpendCounts, ...]
+    assumptions: tuple[Assumption, ...]
+    anova: Anova
+    notes: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        require(self.split.parameters.coef.shape == self.latent.terms.shape, "its equations do not match its terms")
+        require(set(self.split.parameters.families) == {"gaussian"}, "a wallet's equations are not Gaussian")
+        require(isinstance(self.level, Level) and isinstance(self.columns, MoneyColumns), "it is malformed")
+        require(self.percentiles.shape == (101,), "its percentiles are malformed")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A wallet model's checked settings."""
+
+    roles: Roles
+    columns: MoneyColumns
+    anchors: Anchors
+    splines: tuple[str, ...]
+    shared_noise: float
+    options: Options
+
+
+def log_spends(frame: pd.DataFrame, roles: Roles) -> list[Floats]:
+    """A sample's responses. Known wallets are not among them: they act on the split and the level."""
+    return [absent(len(frame)), *(log_of_positive(amounts(frame, name)) for name in roles.responses)]
+
+
+def fit_wallets(frame: pd.DataFrame, plan: Plan) -> WalletFit:
+    counts = tuple(SpendCounts.of(name, amounts(frame, name)) for name in plan.roles.responses)
+    for name in dict.fromkeys([*plan.roles.responses, *plan.columns.spend]):
+        if not (amounts(frame, name) > 0).any():
+            raise InputError(f"Column {name!r} has no spend above zero in any row. Check it, or leave it out.")
+    sample = Sample.learn(frame, plan.roles, log_spends(frame, plan.roles), plan.splines)
+    customers = plan.columns.customers(frame, sample)
+    some = _some_of(customers, plan.options.seed)
+    latent, split, treatments = _fit_equations(sample, some, plan)
+    measured = split_from_known_wallets(split, customers)
+    split = measured or split
+    logs = split.log_wallets(sample)
+    level = plan.anchors.level(logs, customers)
+    fitted = wallets(logs, level, customers)
+    sensitivity = Sensitivity(split, level, plan.anchors, some)
+    notes = [*latent.notes, *treatments, *_notes_on_spend(counts), *_notes_on_anchors(frame, plan, customers)]
+    return WalletFit(
+        latent,
+        plan.columns,
+        split,
+        level,
+        percentiles=np.quantile(fitted, np.linspace(0, 1, 101)),
+        rows=len(frame),
+        totals=None if level.anchor == "none" else _totals(fitted, customers.spend),
+        counts=counts,
+        assumptions=(
+            sensitivity.of_level(),
+            sensitivity.of_split(measured=measured is not None),
+            sensitivity.of_scale(),
+        ),
+        anova=anova(sample, plan.roles, latent.terms, plan.options.seed),
+        notes=tuple(notes),
+    )
+
+
+def _some_of(customers: Customers, seed: int) -> Customers:
+    """Enough customers for figures that need no more than two digits, with some of every kind that an anchor needs."""
+    if customers.sample.n_rows <= _SAMPLED_ROWS:
+        return customers
+    kinds = ~np.isnan(customers.known), (customers.spend > 0) & (customers.bound >= customers.spend)
+    few = [np.flatnonzero(kind)[:200] for kind in kinds]
+    return customers.take(np.union1d(sampled_rows(customers.sample.n_rows, _SAMPLED_ROWS, seed), np.concatenate(few)))
+
+
+def _fit_equations(sample: Sample, some: Customers, plan: Plan) -> tuple[LatentFit, Split, list[str]]:
+    """The equations, scaled so that total spend is in proportion to the wallet, and what was done about a collapse."""
+    roles, options, notes = plan.roles, plan.options, []
+    if len(roles.views) == 1:
+        latent = fit_sample(sample, roles, options)
+        return latent, Split(latent.parameters), notes
+    weights = view_weights(some.sample.responses[1:], some.spend)
+    main = int(np.argmax(weights))
+    views = tuple(replace(view, loading=1.0 if at == main else None) for at, view in enumerate(roles.views))
+    latent = fit_sample(sample, replace(roles, views=views), options)
+    part = f"{options.variance_split:.0%}"
+    if 0 in latent.collapsed:
+        latent = fit_sample(sample, latent.roles, replace(options, assume_split=True))
+        notes.append(
+            f"The wallet's variance collapsed to zero: beyond the predictors, {quoted(roles.responses)} have nothing "
+            "in common."
+        )
+    if latent.assumed_split is not None:
+        notes.append(
+            f"The views cannot identify the wallet's variance, so it is assumed to be {part} of the unexplained "
+            f"variance of {roles.responses[main]!r}."
+        )
+    shared_noise = plan.shared_noise
+    if latent.collapsed:
+        shared_noise = max(shared_noise, 1 - options.variance_split)
+        notes.append(f"After that collapse, at most {part} of what the views have in common is taken as wallet.")
+    loadings = latent.parameters.loading[1:]
+    if opposed := [name for name, loading in zip(roles.responses, loadings, strict=True) if loading <= 0]:
+        notes.append(f"{quoted(opposed)} falls as the other spend rises. Check that it is spend of the same wallet.")
+    else:
+        latent = latent.stretched(float(weights @ loadings))
+    return latent, Split(latent.parameters, shared_noise), notes
+
+
+def _totals(fitted: Floats, spend: Floats) -> Totals:
+    has_spend = ~np.isnan(spend)
+    wallet, spent = float(fitted.sum()), float(spend.sum(where=has_spend))
+    share = spent / float(fitted.sum(where=has_spend))
+    return Totals(wallet, spent, share, wallet - spent, int(np.count_nonzero(fitted == spend)))
+
+
+def _notes_on_spend(counts: tuple[SpendCounts, ...]) -> list[str]:
+    found = "; ".join(f"{one.column!r} is {one.unusable}" for one in counts if one.unusable)
+    if not found:
+        return []
+    others = " and their other spend" if len(counts) > 1 else ""
+    negative = " A negative total counts as zero." if any(one.negative for one in counts) else ""
+    return [
+        f"Spend {found}. Those values were left out of the fit, and the customers are estimated from their direct "
+        f"predictors{others}.{negative}"
+    ]
+
+
+def _notes_on_anchors(frame: pd.DataFrame, plan: Plan, customers: Customers) -> list[str]:
+    columns, notes = plan.columns, []
+    if above := int(np.count_nonzero(customers.spend > customers.bound)):
+        notes.append(
+            f"Spend is above its upper bound ({columns.upper_bound!r}) in {counted(above)}. No wallet can lie between "
+            "the two, so those rows play no part in the ordering rule. Their wallets are estimated as usual."
+        )
+    if columns.upper_bound is not None and (blank := int(np.isnan(customers.bound).sum())):
+        notes.append(f"The upper bound ({columns.upper_bound!r}) is blank in {counted(blank)}, which it cannot check.")
+    if refused := int(np.sum(np.isnan(customers.known) & ~np.isnan(amounts(frame, columns.known_wallet)))):
+        notes.append(
+            f"The known wallet ({columns.known_wallet!r}) is not positive, or is below spend, in {counted(refused)}. "
+            "Those wallets were treated as unknown."
+        )
+    return notes

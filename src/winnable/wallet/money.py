@@ -1,0 +1,56 @@
+"""Columns of money: their logs, their total, and a count of what could not be used."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from winnable.arrays import Floats
+from winnable.data.columns import kind_of, to_numbers
+from winnable.errors import InputError, counted
+from winnable.storage.registry import storable
+from winnable.wallet.sample import absent
+
+
+def amounts(frame: pd.DataFrame, name: str | None) -> Floats:
+    """A column as float64, or all blank if the table lacks it."""
+    if name not in frame.columns:
+        return absent(len(frame))
+    if frame[name].dtype.kind == "M" or (frame[name].dtype == object and kind_of(frame[name]) == "date"):
+        raise InputError(f"Column {name!r} should hold amounts of money, but holds dates. Name another column.")
+    return to_numbers(frame[name]).astype(np.float64, copy=False)
+
+
+def log_of_positive(values: Floats) -> Floats:
+    """NaN for zero, negative and blank amounts. Adding 1 first would make every slope depend on the currency."""
+    return np.log(values, out=np.full(len(values), np.nan), where=values > 0)
+
+
+def total_of(parts: Sequence[Floats]) -> Floats:
+    """The sum of the parts that a row has, and never below zero. Blank where it has none."""
+    total = np.full(len(parts[0]), np.nan)
+    for part in parts:
+        total = np.where(np.isnan(total), part, total + np.nan_to_num(part))
+    return np.maximum(total, 0)
+
+
+@storable
+@dataclass(frozen=True)
+class SpendCounts:
+    column: str
+    positive: int
+    zero: int
+    negative: int
+    blank: int
+
+    @classmethod
+    def of(cls, column: str, values: Floats) -> "SpendCounts":
+        masks = (values > 0, values == 0, values < 0, np.isnan(values))
+        return cls(column, *(int(np.count_nonzero(mask)) for mask in masks))
+
+    @property
+    def unusable(self) -> str:
+        """Such as "zero in 3 rows and blank in 1 row", or empty."""
+        kinds = {"zero": self.zero, "negative": self.negative, "blank": self.blank}
+        return " and ".join(f"{kind} in {counted(count)}" for kind, count in kinds.items() if count)

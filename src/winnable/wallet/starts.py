@@ -1,0 +1,117 @@
+"""Setting up a fit: what the data can identify, and where EM starts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from winnable.arrays import Booleans, Floats
+from winnable.wallet.families import FAMILIES
+from winnable.wallet.least_squares import ViewRegression
+from winnable.wallet.structure import Parameters, Structure
+from winnable.wallet.views import Roles
+
+# With fewer rows than this to tell them apart, a loading or a split of variance is assumed and not fitted.
+IDENTIFYING_ROWS = 20
+# The precision, per unit of ridge, that holds a binary view's loading on a binary target near the classic value of 1.
+_UNIT_LOADING_PULL = 4.0
+
+
+@dataclass(frozen=True)
+class Options:
+    """`loading_spread` is the standard deviation of a prior that holds Gaussian loadings near 1."""
+
+    variance_split: float = 0.5
+    assume_split: bool = False
+    loading_spread: float | None = None
+    ridge: float = 1.0
+    select: str | None = None
+    solver: str = "auto"
+    n_starts: int = 4
+    max_iter: int = 500
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The rows with a known target, those with more than one view, and the known targets' sum of squares."""
+
+    known: int
+    overlapping: int
+    known_squares: float
+
+
+def build_structure(
+    roles: Roles, free: Booleans, regressions: Sequence[ViewRegression], coverage: Coverage, options: Options
+) -> Structure:
+    """`free` marks each equation's terms, with the constant wherever the model has intercepts."""
+    is_gaussian = np.array([family == "gaussian" for family in roles.families])
+    loading = np.array([1.0, *(np.nan if view.loading is None else view.loading for view in roles.views)])
+    fixed = np.flatnonzero(~np.isnan(loading[1:])) + 1
+    reference = int(fixed[0]) if len(fixed) else 1
+    unit = np.where(is_gaussian, np.sqrt([1.0, *(regression.variance for regression in regressions)]), 1.0)
+    free, split = free.copy(), None
+    if is_gaussian[0]:
+        if np.isnan(loading[reference]) and coverage.known < IDENTIFYING_ROWS:
+            loading[reference] = 1.0
+        if options.assume_split or max(coverage.known, coverage.overlapping) < IDENTIFYING_ROWS:
+            split = options.variance_split
+        free[0, 0] &= coverage.known > 0
+        unit[0] = unit[reference] / abs(np.nan_to_num(loading[reference], nan=1.0))
+        if np.isnan(loading[reference]) and coverage.known_squares > 0:
+            explained = regressions[reference - 1]
+            unit[0] = np.sqrt(
+                coverage.known_squares / coverage.known * explained.variance / explained.response_variance
+            )
+
+    # Only equations without a least-squares solution can run off to infinity.
+    penalized = ~is_gaussian
+    penalized[0] |= not is_gaussian[1:].any()
+    ridge = options.ridge * (free & penalized[:, None]) / unit[:, None] ** 2
+    ridge[1:, 0] /= 100
+    center, precision = np.zeros(len(unit)), np.where(is_gaussian, 0.0, options.ridge * unit[0] ** 2 / 4)
+    if options.loading_spread is not None:
+        center[is_gaussian], precision[is_gaussian] = 1.0, options.loading_spread**-2
+    if not is_gaussian.any() and len(roles.views) == 1:
+        center[1], precision[1] = 1.0, options.ridge * _UNIT_LOADING_PULL
+    precision[~np.isnan(loading)] = 0
+    return Structure(roles.families, free, loading, reference, split, unit, ridge, center, precision)
+
+
+def regression_start(structure: Structure, regressions: Sequence[ViewRegression], direct_sums: Floats) -> Parameters:
+    """Read every equation off the views' own regressions. For one Gaussian view this is the maximum itself."""
+    # A linear fit of a 0/1 response, divided by the response's variance, is close to its logistic fit.
+    links = [
+        1.0 if gaussian else 1 / regression.response_variance
+        for gaussian, regression in zip(structure.is_gaussian[1:], regressions, strict=True)
+    ]
+    slopes = np.array(
+        [np.zeros(structure.free.shape[1]), *(r.coef * k for r, k in zip(regressions, links, strict=True))]
+    )
+    slopes[~structure.is_gaussian, 0] = 0
+    direct = slopes * structure.free[0]
+    direct[:, 0] = 0
+    agrees = direct @ direct_sums @ direct[structure.reference] >= 0
+    guess = np.where(agrees, 1, -1) * structure.unit / structure.unit[0]
+    loading = np.where(structure.free_loading, guess, structure.fixed_loading)
+    coef = slopes * structure.free
+    coef[0] = direct[structure.reference] / loading[structure.reference]
+    split = 0.5 if structure.split is None else structure.split
+    variance = np.where(structure.is_gaussian, structure.unit**2 * np.r_[split, [1 - split] * len(links)], 1.0)
+    if FAMILIES[structure.families[0]].support:
+        # The logistic function's slope at its middle is 1/4, and the target is 1 about half the time.
+        coef[0] *= 4
+        coef[1:, 0] -= structure.free[1:, 0] * loading[1:] / 2
+    return Parameters(structure.families, coef, loading, _tied(structure, variance))
+
+
+def random_start(structure: Structure, around: Parameters, rng: np.random.Generator) -> Parameters:
+    spread = 2 * structure.unit[:, None] / np.sqrt(structure.free.sum(axis=1, keepdims=True) + 1)
+    coef = around.coef * rng.lognormal(0, 0.7) + structure.free * spread * rng.normal(size=around.coef.shape)
+    loading = around.loading * np.where(structure.free_loading, rng.lognormal(0, 0.7, len(around.loading)), 1)
+    variance = around.variance * rng.lognormal(0, 0.7, len(around.variance))
+    return Parameters(structure.families, coef, loading, _tied(structure, variance))
+
+
+def _tied(structure: Structure, variance: Floats) -> Floats:
+    return structure.variances(variance, np.ones(len(variance)))

@@ -1,0 +1,65 @@
+"""Which terms each equation may use: redundant ones are dropped, and a tie between direct and indirect is refused."""
+
+import numpy as np
+
+from winnable.arrays import Booleans, Floats, Integers
+from winnable.errors import InputError, counted, quoted
+from winnable.wallet import gram
+from winnable.wallet.basis import Basis
+from winnable.wallet.views import Roles
+
+
+def usable_terms(basis: Basis, roles: Roles, sums: Floats) -> tuple[Booleans, list[str]]:
+    """A mask of (equations, terms) without the constant, and a note on each equation that lost terms."""
+    asked = np.array([basis.columns_of(roles.predictors_of(equation)) for equation in range(len(sums))])
+    for view in range(1, len(sums)):
+        _refuse_too_few_rows(basis, roles.responses[view - 1], asked[0] | asked[view], int(sums[view, 0, 0]))
+    usable = np.zeros_like(asked)
+    notes = []
+    for equation, wanted in enumerate(asked):
+        kept = gram.independent(sums[equation], with_constant(basis, wanted))
+        usable[equation, kept[kept > 0]] = True
+        if len(dropped := np.flatnonzero(wanted & ~usable[equation])):
+            whose = f"indirect predictors of {roles.responses[equation - 1]!r}" if equation else "direct predictors"
+            reasons = [_redundancy(basis, sums[equation], kept, column) for column in dropped[:6]]
+            more = "; and more" if len(dropped) > len(reasons) else ""
+            notes.append(
+                f"Dropped {counted(len(dropped), 'redundant term')} from the {whose}: {'; '.join(reasons)}{more}."
+            )
+    for view in range(1, len(sums)):
+        _refuse_ties(basis, roles.responses[view - 1], sums[view], usable[0], usable[view])
+    return usable, notes
+
+
+def with_constant(basis: Basis, terms: Booleans) -> Integers:
+    """The positions of `terms`, after the constant if the model has one."""
+    positions = np.flatnonzero(terms)
+    return np.union1d([0], positions) if basis.has_intercept else positions
+
+
+def _redundancy(basis: Basis, sums: Floats, kept: Integers, column: int) -> str:
+    others = basis.features_of(gram.spanning(sums, kept, column))
+    return f"{basis.names[column]!r} is " + (f"collinear with {quoted(others)}" if others else "constant")
+
+
+def _refuse_too_few_rows(basis: Basis, response: str, terms: Booleans, n_rows: int) -> None:
+    needed = len(with_constant(basis, terms)) + 2
+    if n_rows < needed:
+        widest = f" The widest predictors are {basis.widest(np.flatnonzero(terms))}." if terms.any() else ""
+        raise InputError(
+            f"Column {response!r} is usable in {counted(n_rows)}, and its equation needs at least {needed:,}.{widest} "
+            "Use more rows or fewer predictors."
+        )
+
+
+def _refuse_ties(basis: Basis, response: str, sums: Floats, direct: Booleans, indirect: Booleans) -> None:
+    first = gram.independent(sums, with_constant(basis, direct))
+    joint = gram.independent(sums, np.concatenate([first, np.flatnonzero(indirect)]))
+    if len(tied := np.setdiff1d(np.flatnonzero(indirect), joint)):
+        parts = np.concatenate([tied[:1], gram.spanning(sums, joint, tied[0])])
+        raise InputError(
+            f"On the rows with {response!r}, the indirect predictor {quoted(basis.features_of(parts[indirect[parts]]))}"
+            f" is collinear with the direct predictor {quoted(basis.features_of(parts[direct[parts]]))} (through "
+            f"{basis.names[tied[0]]!r}). The data cannot tell which of them acts, so the target would be arbitrary. "
+            "Leave one of them out."
+        )
