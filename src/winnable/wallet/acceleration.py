@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from winnable import progress
 from winnable.arrays import Floats
+from winnable.progress import task
 from winnable.threads import stop_if_abandoned
 
 # From packed parameters to the objective there, and the parameters after one EM step.
@@ -39,7 +39,7 @@ class Climb:
 def best_climb(step: Step, starts: Sequence[Floats], stopping: Stopping, screen: Step | None = None) -> Climb:
     """Climb most of the way from every start, then all the way from the best. `screen` is a cheaper `step`."""
     rough = Stopping(_SCREENING_TOLERANCE, min(_SCREENING_CYCLES, stopping.max_cycles // 2), stopping.slack)
-    with progress.task("Fitting by EM", len(starts) + 1) as advance:
+    with task("Fitting by EM", len(starts) + 1) as advance:
         climbs = []
         for start in starts:
             climbs.append(climb(screen or step, start, rough))

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from winnable import progress
 from winnable.arrays import Array, Floats, Integers
 from winnable.data.schema import Features
 from winnable.errors import InputError
+from winnable.progress import task
 from winnable.threads import row_blocks, stop_if_abandoned
 from winnable.wallet.basis import Basis
 from winnable.wallet.views import Roles
@@ -105,7 +105,7 @@ class CrossProducts:
     @classmethod
     def of(cls, sample: Sample) -> "CrossProducts":
         sums: dict[int, Floats] = {}
-        with progress.task("Summing cross-products", sample.n_rows) as advance:
+        with task("Summing cross-products", sample.n_rows) as advance:
             for rows in row_blocks(sample.n_rows, BLOCK_ROWS):
                 stop_if_abandoned()
                 block = sample.take(rows)
