@@ -11,7 +11,7 @@ from winnable.data.experiment import Experiment, check_experiment
 from winnable.data.frames import as_frame
 from winnable.data.schema import Feature
 from winnable.errors import InputError
-from winnable.evaluation.contrasts import Contrast, Sides
+from winnable.evaluation.mean_difference import MeanDifference, Sides
 from winnable.evaluation.predictors_of_arm import arm_p_values, predicts_arm
 from winnable.parameters import check_number
 
@@ -66,7 +66,7 @@ def experiment_balance(experiment: Experiment, level: float = 0.95) -> pd.DataFr
                 if feature.has_blanks and not (known := ~np.isnan(numbers)).all():
                     sides = _sides(control & known, treated & known, weight, experiment.unit)
                     numbers = np.where(known, numbers, 0.0)
-                measures = [np.nan] * len(_MEASURES) if sides is None else _measures(sides.contrast(numbers), level)
+                measures = [np.nan] * len(_MEASURES) if sides is None else _measures(sides.compare(numbers), level)
                 rows.append((feature.name, term, label, *measures, *test))
     return pd.DataFrame(rows, columns=["feature", "term", "treatment", *_MEASURES, "p_value", "predicts_arm"])
 
@@ -86,11 +86,11 @@ def _terms(feature: Feature, values: Array) -> Iterator[tuple[str, Array]]:
         yield f"{feature.name} is blank", feature.is_blank(values).astype(np.float64)
 
 
-def _measures(contrast: Contrast, level: float) -> list[float]:
-    rounding = 1e-12 * max(map(abs, contrast.means))
-    if contrast.spread <= rounding:
+def _measures(gap: MeanDifference, level: float) -> list[float]:
+    rounding = 1e-12 * max(map(abs, gap.means))
+    if gap.spread <= rounding:
         # Each arm is constant, so they are either the same or wholly apart.
-        apart = np.copysign(np.inf, contrast.difference) if abs(contrast.difference) > rounding else 0.0
-        return [*contrast.means, apart, apart, apart]
-    difference, margin = contrast.difference / contrast.spread, contrast.margin(level) / contrast.spread
-    return [*contrast.means, difference, difference - margin, difference + margin]
+        apart = np.copysign(np.inf, gap.difference) if abs(gap.difference) > rounding else 0.0
+        return [*gap.means, apart, apart, apart]
+    difference, margin = gap.difference / gap.spread, gap.margin(level) / gap.spread
+    return [*gap.means, difference, difference - margin, difference + margin]

@@ -93,8 +93,11 @@ def _restates(experiment: Experiment, values: Array, target: Array, needed: floa
         surprise = fit.share**2 * log_ways - (fit.n_parts - 1) * np.log(2)
     else:
         surprise = -(n_units - fit.n_parts - 1) / 2 * np.log1p(-min(fit.share, 0.999)) - fit.n_parts
-    outcome = experiment.y if experiment.y_class is None else experiment.y_class.astype(np.float64)
-    return bool(surprise > needed) and not _came_before_outcome(fit.numbers, outcome[rows], experiment.arm[rows])
+    arm = experiment.arm[rows]
+    if surprise <= needed or (not is_event and _arm_acts_within_groups(fit.numbers, target[rows], arm)):
+        return False
+    outcome = experiment.y if experiment.y_class is None else experiment.y_class
+    return not _came_before_outcome(fit.numbers, outcome[rows].astype(np.float64), arm)
 
 
 def _fit(values: Array, target: Array) -> _Fit:
@@ -155,6 +158,16 @@ def _squared_correlation(first: Array, second: Array) -> float:
         return 0.0
     first, second = first - first.mean(), second - second.mean()
     return float((first @ second / np.linalg.norm(first) / np.linalg.norm(second)) ** 2)
+
+
+def _arm_acts_within_groups(numbers: Floats, y: Floats, arm: Integers) -> bool:
+    """Whether the column marks a few far-apart groups, and the arm moves outcomes within them but no row across."""
+    groups, group, sizes = np.unique(numbers, return_inverse=True, return_counts=True)
+    if len(groups) > _COMMON_CATEGORIES:
+        return False
+    residual, test = y - (np.bincount(group, y) / sizes)[group], ShuffleTest(arm)
+    is_exact = residual.var() <= 1e-12 * y.var()
+    return not is_exact and test.p_value(residual) < _LEVEL and test.p_value(numbers) > 10 * _LEVEL
 
 
 def _came_before_outcome(numbers: Floats, y: Floats, arm: Integers) -> bool:

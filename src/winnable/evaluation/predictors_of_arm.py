@@ -7,7 +7,7 @@ import numpy as np
 from winnable.arrays import Array, Floats, Integers
 from winnable.data.experiment import Experiment
 from winnable.evaluation.cells import Cells
-from winnable.evaluation.contrasts import Sides
+from winnable.evaluation.mean_difference import Sides
 from winnable.evaluation.permutation import ShuffleTest, smallest_of
 from winnable.threads import stop_if_abandoned
 
@@ -92,7 +92,7 @@ class _WeightedTest:
         p_values = []
         for code in self._tested:
             sides = Sides(self._arm != code, self._arm == code, self._weight, self._unit)
-            p_values += [tries * sides.contrast(score).cautious_p_value() for score, tries in scores]
+            p_values += [tries * sides.compare(score).cautious_p_value() for score, tries in scores]
         return smallest_of(p_values)
 
 

@@ -10,6 +10,7 @@ from winnable.errors import AssignmentError, InputError, LeakError, counted, quo
 from winnable.evaluation.leaks import find_leaks
 from winnable.evaluation.predictors_of_arm import find_predictors_of_arm
 from winnable.parameters import check_choice
+from winnable.uplift.nuisance import cross_fit_propensity
 
 ASSIGNMENTS = ("check", "random", "observational")
 # A row lacks overlap where its chance of some arm is below this share of that arm's overall chance.
@@ -32,8 +33,6 @@ def settle_assignment(
     predictors = find_predictors_of_arm(experiment) if assignment == "check" and chances_unknown else []
     _stop_on(leaks, predictors, experiment)
     if assignment == "observational" and chances_unknown:
-        from winnable.uplift.nuisance import cross_fit_propensity
-
         experiment = replace(experiment, propensity=cross_fit_propensity(experiment, seed, n_jobs))
     if stranded := count_without_overlap(experiment):
         warn(

@@ -9,7 +9,7 @@ from winnable.arrays import Booleans, Floats, Integers
 
 
 @dataclass(frozen=True)
-class Contrast:
+class MeanDifference:
     """`pooled_variance` is the difference's variance if both sides came from one population."""
 
     means: tuple[float, float]
@@ -41,7 +41,7 @@ class Sides:
         # Kish's effective number of independent units on each side.
         self._counts = [1 / self._sum_of_squares(share) for share in self._shares]
 
-    def contrast(self, values: Floats) -> Contrast:
+    def compare(self, values: Floats) -> MeanDifference:
         means = [float(share @ values) for share in self._shares]
         deviations = [values - mean for mean in means]
         influences = [share * deviation for share, deviation in zip(self._shares, deviations, strict=True)]
@@ -51,7 +51,7 @@ class Sides:
             influence *= np.sqrt(count / degrees)
         variance = self._sum_of_squares(influences[1] - influences[0])
         pooled = self._pooled_variance(values - np.average(means, weights=self._counts))
-        return Contrast((means[0], means[1]), float(spread), variance, pooled, max(min(free), 1.0))
+        return MeanDifference((means[0], means[1]), float(spread), variance, pooled, max(min(free), 1.0))
 
     def _pooled_variance(self, centred: Floats) -> float:
         unsigned = np.abs(self._signed)
