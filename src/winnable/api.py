@@ -19,11 +19,13 @@ from winnable.evaluation.metrics import (
 )
 from winnable.storage.model_file import load
 from winnable.uplift.forest import UpliftForest
+from winnable.wallet.latent import LatentTargetModel
 from winnable.wallet.model import WalletModel
 
 __all__ = [
     "AssignmentError",
     "InputError",
+    "LatentTargetModel",
     "LeakError",
     "ModelFileError",
     "UpliftForest",
