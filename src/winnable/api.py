@@ -21,6 +21,7 @@ from winnable.storage.model_file import load
 from winnable.uplift.forest import UpliftForest
 from winnable.wallet.latent import LatentTargetModel
 from winnable.wallet.model import WalletModel
+from winnable.wallet.views import View
 
 __all__ = [
     "AssignmentError",
@@ -29,6 +30,7 @@ __all__ = [
     "LeakError",
     "ModelFileError",
     "UpliftForest",
+    "View",
     "WalletModel",
     "WinnableWarning",
     "auuc_score",
