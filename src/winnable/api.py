@@ -19,12 +19,14 @@ from winnable.evaluation.metrics import (
 )
 from winnable.storage.model_file import load
 from winnable.uplift.forest import UpliftForest
+from winnable.wallet.attainable import AttainableSpend
 from winnable.wallet.latent import LatentTargetModel
 from winnable.wallet.model import WalletModel
 from winnable.wallet.views import View
 
 __all__ = [
     "AssignmentError",
+    "AttainableSpend",
     "InputError",
     "LatentTargetModel",
     "LeakError",
