@@ -1,0 +1,281 @@
+"""The uplift SVM as an estimator."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from winnable import progress
+from winnable.arrays import Array, Floats, Integers, Label
+from winnable.data.experiment import Experiment
+from winnable.data.schema import Features
+from winnable.errors import InputError, warn
+from winnable.parameters import RandomState, check_choice, check_integer, check_number, resolve_seed
+from winnable.storage.registry import require, storable
+from winnable.uplift.assignment import settle_assignment
+from winnable.uplift.base import UpliftEstimator
+from winnable.uplift.contrasts import arm_means, doubly_robust_uplift
+from winnable.uplift.nuisance import cross_fit_outcomes
+from winnable.uplift.svm.basis import MAX_WIDTH, SVMBasis
+from winnable.uplift.svm.calibration import calibrate, calibration_folds
+from winnable.uplift.svm.labels import pose_problem
+from winnable.uplift.svm.planes import Planes, effects, planes_for_penalty, planes_for_share
+from winnable.uplift.svm.problem import Penalty, Problem
+from winnable.uplift.svm.shares import REGIONS, SharePath
+
+_POWERS = {"hinge": 1, "squared_hinge": 2}
+_WORRYING_GAP = 1e-3
+_PATH_POINTS = 15
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class SVMContrast:
+    """One treatment against the control. The score is basis @ coef, and uplift is intercept + slope * score."""
+
+    coef: Floats
+    thresholds: Floats
+    intercept: float
+    slope: float
+    c2: float
+    shares: Floats
+    collapsed: bool
+
+    def __post_init__(self) -> None:
+        require((self.coef.ndim, self.thresholds.shape, self.shares.shape) == (1, (2,), (3,)), "a plane is malformed")
+        numbers = np.concatenate([self.coef, self.thresholds, [self.intercept, self.slope]])
+        require(np.isfinite(numbers).all(), "a plane is not finite")
+
+
+@storable
+class UpliftSVM(UpliftEstimator):
+    """Two parallel planes that divide rows into those helped, unmoved and harmed by a treatment.
+
+    With z = +1 for rows that speak for the treatment (treated successes, control failures) and -1 for the rest,
+    it minimizes |w|^2 / 2 + sum_i sum_j c_ij max(0, 1 - z_i (w.x_i - b_j))^p. A row pays C1 for falling short of
+    the far plane and C2 for the near one, times its weight. Each treatment gets its own planes.
+
+    Parameters
+    ----------
+    C1 : float
+        The penalty of an ordinary SVM: smaller is smoother.
+    C2 : float, optional
+        At least C1. The larger C2/C1, the more rows are neutral. If given, it overrides `neutral_share`.
+    neutral_share : float
+        C2 is chosen to leave this share of the fitted rows neutral, or as near as tied scores allow.
+    loss : {"squared_hinge", "hinge"}
+        p = 2 or p = 1. The hinge often collapses to w = 0, which is reported.
+    center : bool
+        Measure outcomes from the middle of the arms' means, which takes most of the noise out of z.
+    standardize : bool
+        Penalize coefficients as if numbers and dates had unit variance.
+    kernel : {"linear", "rbf"}
+    gamma : float, optional
+        The RBF kernel is exp(-gamma |x - x'|^2). By default, 1 over the columns' total variance.
+    n_components : int
+        The most landmarks in the RBF kernel's Nystroem map.
+    control, positive, assignment, vouch, random_state
+        As in every uplift estimator.
+
+    Attributes
+    ----------
+    coef_, thresholds_ : w, in the columns' own units, and (b1, b2). Several treatments have a row each.
+    C2_, shares_, collapsed_ : the C2 used; the positive, neutral and negative shares; whether w is 0.
+    """
+
+    basis_: SVMBasis
+    contrasts_: tuple[SVMContrast, ...]
+
+    def __init__(
+        self,
+        *,
+        C1: float = 1.0,
+        C2: float | None = None,
+        neutral_share: float = 0.2,
+        loss: str = "squared_hinge",
+        center: bool = True,
+        standardize: bool = True,
+        kernel: str = "linear",
+        gamma: float | None = None,
+        n_components: int = 200,
+        control: Label | None = None,
+        positive: Label | None = None,
+        assignment: str = "check",
+        vouch: Sequence[str] = (),
+        random_state: RandomState = None,
+    ) -> None:
+        self.C1 = C1
+        self.C2 = C2
+        self.neutral_share = neutral_share
+        self.loss = loss
+        self.center = center
+        self.standardize = standardize
+        self.kernel = kernel
+        self.gamma = gamma
+        self.n_components = n_components
+        self.control = control
+        self.positive = positive
+        self.assignment = assignment
+        self.vouch = vouch
+        self.random_state = random_state
+
+    def decision_function(self, X: Any) -> Floats:
+        """The score w.x, which `thresholds_` divide."""
+        return self._as_returned(self._scores(self._encode(X)))
+
+    def predict_effect(self, X: Any) -> Integers:
+        """+1 where the treatment raises the outcome, -1 where it lowers it, and 0 between the planes."""
+        return effects(self.decision_function(X), *self.thresholds_.T)
+
+    def coefficients(self) -> pd.DataFrame:
+        """`predict` as a linear formula: the intercept, then uplift per unit of each column, by treatment."""
+        slopes = self._stacked("slope")[:, None] * self._stacked("coef")
+        if self.basis_.kernel_map is not None:
+            raise InputError("An SVM with an RBF kernel has no coefficient for a column. Use kernel='linear'.")
+        return pd.DataFrame(
+            np.vstack([self._stacked("intercept"), slopes.T]),
+            index=pd.Index(["(intercept)", *self.basis_.design.names], name="term"),
+            columns=list(self.arms_.treatments),
+        )
+
+    def share_path(
+        self, X: Any, y: Any, *, treatment: Any, ratios: Sequence[float] | None = None, **row_arguments: Any
+    ) -> SharePath:
+        """The three shares at each C2/C1 in `ratios`: by default, from 1 to where nearly every row is neutral.
+
+        Other arguments are those of `fit`. The estimator itself is not changed, and need not be fitted.
+        """
+        penalty, seed = self._check_parameters(), resolve_seed(self.random_state)
+        given = None if ratios is None else sorted(check_number("A ratio C2/C1", ratio, 1) for ratio in ratios)
+        experiment = self._check_experiment(X, y, {"treatment": treatment, **row_arguments})
+        experiment = settle_assignment(experiment, self.assignment, self.vouch, seed, None)
+        matrix = self._learn_basis(experiment, seed).matrix(experiment.features)
+        rows = []
+        for code, label in enumerate(experiment.arms.treatments, start=1):
+            problem = pose_problem(experiment, matrix, code, center=self.center)
+            for ratio in _telling_ratios(problem, penalty, experiment.weight) if given is None else given:
+                planes = planes_for_penalty(problem, replace(penalty, c2=ratio * penalty.c1), experiment.weight)
+                rows.append((label, ratio, *planes.shares, planes.solution.collapsed))
+        return SharePath(pd.DataFrame(rows, columns=["treatment", "ratio", *REGIONS, "collapsed"]))
+
+    @property
+    def coef_(self) -> Floats:
+        return self._by_treatment("coef")
+
+    @property
+    def thresholds_(self) -> Floats:
+        return self._by_treatment("thresholds")
+
+    @property
+    def C2_(self) -> Floats:
+        return self._by_treatment("c2")
+
+    @property
+    def collapsed_(self) -> Array:
+        return self._by_treatment("collapsed")
+
+    @property
+    def shares_(self) -> pd.DataFrame:
+        return pd.DataFrame(self._stacked("shares"), index=list(self.arms_.treatments), columns=list(REGIONS))
+
+    def _fit(self, experiment: Experiment, seed: int) -> None:
+        penalty = self._check_parameters()
+        basis = self._learn_basis(experiment, seed)
+        folds = calibration_folds(experiment, seed)
+        # Only where arms differ in who is in them does the level of uplift need a model of the outcome.
+        expected = (
+            arm_means(experiment) if experiment.propensity is None else cross_fit_outcomes(experiment, seed, None)
+        )
+        matrix = basis.matrix(experiment.features)
+        contrasts = []
+        with progress.task("Fitting the SVM", experiment.n_arms - 1) as advance:
+            for code, label in enumerate(experiment.arms.treatments, start=1):
+                problem = pose_problem(experiment, matrix, code, center=self.center)
+                if self.C2 is None:
+                    planes = planes_for_share(problem, penalty, experiment.weight, self.neutral_share)
+                else:
+                    planes = planes_for_penalty(problem, penalty, experiment.weight)
+                _report_trouble(planes, label)
+                line = calibrate(experiment, problem, planes, doubly_robust_uplift(experiment, expected, code), folds)
+                contrasts.append(_contrast(basis, planes, *line))
+                advance(1)
+        self.basis_, self.contrasts_ = basis.unscaled(), tuple(contrasts)
+
+    def _check_parameters(self) -> Penalty:
+        check_choice("loss", self.loss, _POWERS)
+        check_choice("kernel", self.kernel, ("linear", "rbf"))
+        check_choice("center", self.center, (True, False, np.True_, np.False_))
+        check_choice("standardize", self.standardize, (True, False, np.True_, np.False_))
+        check_integer("n_components", self.n_components, 1, MAX_WIDTH)
+        if self.gamma is not None:
+            check_number("gamma", self.gamma, 0, closed="neither")
+        c1 = c2 = check_number("C1", self.C1, 0, closed="neither")
+        if self.C2 is None:
+            check_number("neutral_share", self.neutral_share, 0, 1, closed="left")
+        elif (c2 := check_number("C2", self.C2)) < c1:
+            raise InputError(
+                f"C2 is {c2:g}, below C1 = {c1:g}, which would reverse the two planes. Use a C2 of at least C1, "
+                "or leave it out and give neutral_share."
+            )
+        return Penalty(c1, c2, _POWERS[self.loss])
+
+    def _learn_basis(self, experiment: Experiment, seed: int) -> SVMBasis:
+        basis = SVMBasis.learn(experiment.features, experiment.weight, standardize=self.standardize)
+        if self.kernel == "linear":
+            return basis
+        return basis.with_rbf(experiment.features, self.n_components, self.gamma, seed)
+
+    def _predict(self, features: Features) -> Floats:
+        return np.asarray(self._stacked("intercept") + self._stacked("slope") * self._scores(features))
+
+    def _scores(self, features: Features) -> Floats:
+        return self.basis_.scores(features, self._stacked("coef"))
+
+    def _stacked(self, field: str) -> Array:
+        check_is_fitted(self, "contrasts_")
+        return np.array([getattr(contrast, field) for contrast in self.contrasts_])
+
+    def _by_treatment(self, field: str) -> Any:
+        values = self._stacked(field)
+        return values[0] if len(values) == 1 else values
+
+    def _check_learned(self) -> None:
+        self.basis_.check(self.schema_)
+        require(all(isinstance(contrast, SVMContrast) for contrast in self.contrasts_), "a plane is malformed")
+        shape = (len(self.arms_.treatments), self.basis_.width)
+        require(self._stacked("coef").shape == shape, "the planes do not fit the features and the arms")
+
+
+def _contrast(basis: SVMBasis, planes: Planes, intercept: float, slope: float) -> SVMContrast:
+    coef, shift = basis.in_own_units(planes.solution.w)
+    return SVMContrast(
+        coef=coef,
+        thresholds=np.add(planes.thresholds, shift),
+        intercept=intercept - slope * shift,
+        slope=slope,
+        c2=planes.penalty.c2,
+        shares=planes.shares,
+        collapsed=planes.solution.collapsed,
+    )
+
+
+def _telling_ratios(problem: Problem, penalty: Penalty, population: Floats | None) -> list[float]:
+    widest = planes_for_share(problem, penalty, population, 0.99).penalty.c2 / penalty.c1
+    return list(np.geomspace(1.0, widest if widest > 1 else 2.0, _PATH_POINTS))
+
+
+def _report_trouble(planes: Planes, treatment: Label) -> None:
+    if planes.solution.collapsed:
+        hinge = " The hinge does this on rare outcomes and on effects of one sign: use loss='squared_hinge'."
+        warn(
+            f"The SVM for treatment {treatment!r} collapsed: no direction does better than w = 0, so every row "
+            f"gets the average effect.{hinge if planes.penalty.power == 1 else ''}"
+        )
+    elif planes.solution.gap > _WORRYING_GAP:
+        warn(
+            f"The SVM for treatment {treatment!r} did not converge: its objective may be {planes.solution.gap:.1%} "
+            "above the least. Lower C1, or use standardize=True."
+        )

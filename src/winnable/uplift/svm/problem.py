@@ -1,0 +1,95 @@
+"""The fixed data of an uplift SVM, and the passes over its matrix that a solver needs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from winnable.arrays import Booleans, Floats
+from winnable.threads import row_blocks
+
+# A block of this many cells stays in the cache, and is all that is ever widened from float32.
+_BLOCK_CELLS = 2**17
+
+
+def blocks_of(n_rows: int, width: int) -> list[slice]:
+    return row_blocks(n_rows, max(1024, _BLOCK_CELLS // max(width, 1)))
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """C1 and C2 times the slack to the `power` 1 (hinge) or 2 (squared hinge)."""
+
+    c1: float
+    c2: float
+    power: int
+
+    @property
+    def by_plane(self) -> tuple[tuple[float, float], tuple[float, float]]:
+        """For the upper plane and then the lower, the costs of a row with z = +1 and of one with z = -1."""
+        return (self.c1, self.c2), (self.c2, self.c1)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Rows x, each with z = +1 (`favours` treatment) or -1, and a weight v. Rows of weight 0 play no part."""
+
+    matrix: Floats
+    favours: Booleans
+    weight: Floats
+
+    @property
+    def width(self) -> int:
+        return int(self.matrix.shape[1])
+
+    @property
+    def blocks(self) -> list[slice]:
+        return blocks_of(*self.matrix.shape)
+
+    @property
+    def has_both_sides(self) -> bool:
+        return bool(self.weight.any(where=self.favours) and self.weight.any(where=~self.favours))
+
+    def scores(self, w: Floats) -> Floats:
+        scores = np.zeros(len(self.matrix))
+        if w.any():
+            for rows in self.blocks:
+                scores[rows] = self.matrix[rows].astype(np.float64, copy=False) @ w
+        return scores
+
+    def weighted_sum(self, factor: Floats) -> Floats:
+        """The sum of the rows, each times its factor."""
+        total = np.zeros(self.width)
+        for rows in self.blocks:
+            total += factor[rows] @ self.matrix[rows].astype(np.float64, copy=False)
+        return total
+
+    def gram(self, chosen: Booleans) -> Floats:
+        """The sum of v [x, -1] [x, -1]' over the chosen rows."""
+        positions = np.flatnonzero(chosen & (self.weight > 0))
+        gram = np.zeros((self.width + 1, self.width + 1))
+        for block in blocks_of(len(positions), self.width):
+            rows = positions[block]
+            root = np.sqrt(self.weight[rows])
+            scaled = self.matrix[rows] * root[:, None]
+            gram[:-1, :-1] += scaled.T @ scaled
+            gram[-1, :-1] -= root @ scaled
+            gram[-1, -1] += root @ root
+        gram[:-1, -1] = gram[-1, :-1]
+        return gram
+
+    def side_gram(self, favours: bool, chosen: Booleans) -> Floats:
+        """`gram` over the chosen rows of one side.
+
+        Uplift is faint, so under the squared hinge nearly every row is inside the margin at every step.
+        Taking the few others from a sum that is made once saves most of the work.
+        """
+        side = self.favours == favours
+        inside, outside = side & chosen, side & ~chosen
+        if np.count_nonzero(inside) <= np.count_nonzero(outside):
+            return self.gram(inside)
+        return self._whole_sides[favours] - self.gram(outside)
+
+    @cached_property
+    def _whole_sides(self) -> tuple[Floats, Floats]:
+        return self.gram(~self.favours), self.gram(self.favours)
