@@ -1,0 +1,1 @@
+"""Uplift from ordinary classifiers and regressors: one method a file, over one adapter."""

@@ -1,0 +1,154 @@
+"""What the meta-learners share."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from winnable import progress
+from winnable.arrays import Floats, Label
+from winnable.data.design import Design
+from winnable.data.experiment import Experiment
+from winnable.data.schema import Features
+from winnable.errors import InputError
+from winnable.parameters import RandomState, child_seeds
+from winnable.storage.registry import require
+from winnable.threads import thread_count
+from winnable.uplift.base import UpliftEstimator
+from winnable.uplift.meta.coefficients import NOT_LINEAR, linear_coefficients
+from winnable.uplift.meta.inputs import EstimatorInputs
+from winnable.uplift.meta.learner import BoostingLearner, ForeignLearner, Learner, check_estimator
+from winnable.uplift.meta.models import ConstantMean, MeanModel, check_models
+
+
+class MetaLearner(UpliftEstimator):
+    """An uplift estimator built from models of a mean, which it keeps in `models_`.
+
+    Parameters
+    ----------
+    estimator : scikit-learn classifier, regressor or pipeline, optional
+        It is copied, never changed. By default, winnable's own early-stopped booster.
+    n_jobs : int, optional
+        Threads for the default booster. Your own estimator keeps its own setting.
+    control, positive, assignment, vouch, random_state
+        As in every uplift estimator.
+    """
+
+    models_: tuple[MeanModel, ...]
+    design_: Design | None
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        control: Label | None = None,
+        positive: Label | None = None,
+        assignment: str = "check",
+        vouch: Sequence[str] = (),
+        random_state: RandomState = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.control = control
+        self.positive = positive
+        self.assignment = assignment
+        self.vouch = vouch
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    @abstractmethod
+    def _fit_models(self, experiment: Experiment, learner: Learner, seed: int) -> list[MeanModel]: ...
+
+    def coefficients(self) -> pd.DataFrame:
+        """A linear estimator's intercept and coefficients, by column name and in the columns' own units.
+
+        They are on the estimator's own scale: log odds for a logistic regression, and otherwise the outcome's
+        units. A model of each arm's outcome has a column an arm; a model of uplift, a column a treatment.
+        """
+        check_is_fitted(self, "models_")
+        if self.design_ is None:
+            raise InputError(NOT_LINEAR)
+        return linear_coefficients(self._linear_scores, self.design_, self.schema_, self._linear_labels())
+
+    def _linear_scores(self, features: Features) -> Floats:
+        return self._predict(features)
+
+    def _linear_labels(self) -> Sequence[Label]:
+        return self.arms_.treatments
+
+    def _fit(self, experiment: Experiment, seed: int) -> None:
+        thread_count(self.n_jobs)
+        self.design_ = None
+        with progress.task(f"Fitting {type(self).__name__}"):
+            self.models_ = tuple(self._fit_models(experiment, self._learner("estimator", experiment), seed))
+
+    def _learner(self, setting: str, experiment: Experiment) -> Learner:
+        if (estimator := getattr(self, setting)) is None:
+            return BoostingLearner(self.n_jobs)
+        estimator = check_estimator(setting, estimator, experiment.outcome)
+        if self.design_ is None:
+            self.design_ = Design.learn(experiment.features, experiment.weight)
+        return ForeignLearner(estimator, EstimatorInputs.suited_to(estimator, self.design_))
+
+    def _predict(self, features: Features) -> Floats:
+        return predict_each(self.models_, features)
+
+    def _check_learned(self) -> None:
+        check_models(self.models_, self._model_count(), self.schema_, len(self.arms_))
+        self._check_design()
+
+    def _check_design(self) -> None:
+        require(isinstance(self.design_, Design | None), "the design is malformed")
+        if self.design_ is not None:
+            self.design_.check(self.schema_)
+
+    def _model_count(self) -> int:
+        return len(self.arms_.treatments)
+
+
+class OutcomeLearner(MetaLearner):
+    """Predicts the outcome under each arm, and subtracts."""
+
+    @abstractmethod
+    def _outcomes(self, features: Features) -> Floats:
+        """(rows, arms), control first."""
+
+    def predict_outcomes(self, X: Any) -> pd.DataFrame:
+        """Each row's expected outcome under each arm: a column an arm, control first."""
+        outcomes = self._bounded_outcomes(self._encode(X))
+        return pd.DataFrame(outcomes, X.index if isinstance(X, pd.DataFrame) else None, list(self.arms_.labels))
+
+    def _predict(self, features: Features) -> Floats:
+        outcomes = self._bounded_outcomes(features)
+        return np.asarray(outcomes[:, 1:] - outcomes[:, :1])
+
+    def _bounded_outcomes(self, features: Features) -> Floats:
+        outcomes = self._outcomes(features)
+        return np.clip(outcomes, 0.0, 1.0) if self.outcome_.is_rate else outcomes
+
+    def _linear_labels(self) -> Sequence[Label]:
+        return self.arms_.labels
+
+
+def predict_each(models: Sequence[MeanModel], features: Features) -> Floats:
+    return np.column_stack([model.predict(features) for model in models])
+
+
+def fit_each_arm(experiment: Experiment, learner: Learner, seed: int) -> list[MeanModel]:
+    """A model of the outcome in each arm, weighted to resemble all rows. A fold can lack an arm that is one unit."""
+    weight, models = experiment.balancing_weights(), []
+    for arm, arm_seed in enumerate(child_seeds(seed, experiment.n_arms)):
+        rows = np.flatnonzero(experiment.arm == arm)
+        if len(rows):
+            models.append(learner.fit(experiment.take(rows), experiment.y[rows], weight[rows], arm_seed))
+        else:
+            models.append(ConstantMean(float(np.average(experiment.y, weights=weight))))
+    return models
+
+
+def rows_of_pair(experiment: Experiment, treatment: int) -> Any:
+    """The rows of one treatment and of the control."""
+    return slice(None) if experiment.n_arms == 2 else np.flatnonzero(np.isin(experiment.arm, (0, treatment)))

@@ -1,0 +1,63 @@
+"""One model of a transformed outcome (Jaskowski and Jaroszewicz, 2012)."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from winnable.arrays import Floats
+from winnable.data.experiment import Experiment
+from winnable.data.schema import Features
+from winnable.parameters import child_seeds
+from winnable.storage.registry import storable
+from winnable.uplift.contrasts import arm_means, doubly_robust_uplift, inverse_chance_weights, midpoint_of_arms
+from winnable.uplift.meta.base import MetaLearner, predict_each, rows_of_pair
+from winnable.uplift.meta.learner import ForeignLearner, Learner
+from winnable.uplift.meta.models import MeanModel, is_probabilistic, link_of
+
+
+@storable
+class ClassTransformation(MetaLearner):
+    """Classify z, which is 1 for treated successes and control failures. Uplift is 2 P(z = 1) - 1.
+
+    Rows are weighted so that both arms count equally, without which unequal arms read as uplift. A regressor
+    gets z = 1/2 + (y - m) for the treated and 1/2 - (y - m) for controls. With m = 1/2 that is the same z, but it
+    gets m midway between the arms' means, which has the same expectation, less noise, and serves amounts too.
+    `estimator` is any scikit-learn classifier, regressor or pipeline, and by default winnable's booster.
+    """
+
+    def _fit_models(self, experiment: Experiment, learner: Learner, seed: int) -> list[MeanModel]:
+        seeds = child_seeds(seed, experiment.n_arms - 1)
+        return [_fit_pair(experiment, treatment, learner, seed) for treatment, seed in enumerate(seeds, start=1)]
+
+    def _predict(self, features: Features) -> Floats:
+        return 2 * predict_each(self.models_, features) - 1
+
+    def _linear_scores(self, features: Features) -> Floats:
+        """The log odds of z from a logistic regression, and uplift itself from a regressor."""
+        links = np.column_stack([link_of(model, features) for model in self.models_])
+        return links if is_probabilistic(self.estimator) else 2 * links - 1
+
+
+def _fit_pair(experiment: Experiment, treatment: int, learner: Learner, seed: int) -> MeanModel:
+    rows = rows_of_pair(experiment, treatment)
+    pair, weight = experiment.take(rows), inverse_chance_weights(experiment)[rows]
+    weight *= pair.weights().sum() / weight.sum()
+    classifies = isinstance(learner, ForeignLearner) and is_probabilistic(learner.estimator)
+    origin = 0.5 if classifies else midpoint_of_arms(experiment, treatment)
+    z = 0.5 + np.where(pair.arm == treatment, 1, -1) * (pair.y - origin)
+    model = learner.fit(pair, z, weight, seed)
+    if isinstance(learner, ForeignLearner) and np.ptp(weight) and _misses_level(model, experiment, treatment):
+        return replace(learner, thin=True).fit(pair, z, weight, seed)
+    return model
+
+
+def _misses_level(model: MeanModel, experiment: Experiment, treatment: int) -> bool:
+    """Whether mean uplift is over a standard error from the average effect.
+
+    A model that all but memorizes rows, as a deep forest does, accepts weights and is hardly moved by them.
+    """
+    evidence = doubly_robust_uplift(experiment, arm_means(experiment), treatment)
+    share = experiment.weights() / experiment.weights().sum()
+    effect = share @ evidence
+    error = np.linalg.norm(share * (evidence - effect))
+    return bool(abs(2 * share @ model.predict(experiment.features) - 1 - effect) > error)

@@ -1,0 +1,84 @@
+"""Fitted models of a mean, whoever's estimator is inside."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from winnable.arrays import Floats
+from winnable.data.schema import Features, Schema
+from winnable.engine.boosting import Booster
+from winnable.storage.registry import require, storable
+from winnable.threads import row_blocks
+from winnable.uplift.meta.inputs import EstimatorInputs
+
+
+def is_probabilistic(estimator: Any) -> bool:
+    return hasattr(estimator, "predict_proba")
+
+
+@storable
+@dataclass(frozen=True)
+class ConstantMean:
+    """For a target that never varies, such as an arm with no success, on which a classifier would fail."""
+
+    value: float
+
+    def predict(self, features: Features) -> Floats:
+        return np.full(features.n_rows, self.value)
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class ForeignMean:
+    """The average of copies of a user's estimator. A classifier's chance p stands for low + span * p.
+
+    A member is a plain number where its sample had one class.
+    """
+
+    inputs: EstimatorInputs
+    members: tuple[Any, ...]
+    low: float = 0.0
+    span: float = 1.0
+
+    def __post_init__(self) -> None:
+        usable = [isinstance(member, float) or hasattr(member, "predict") for member in self.members]
+        require(isinstance(self.inputs, EstimatorInputs) and usable and all(usable), "an inner model is malformed")
+
+    def predict(self, features: Features) -> Floats:
+        mean = np.zeros(features.n_rows)
+        for rows in row_blocks(features.n_rows):
+            X = self.inputs.of(features.take(rows))
+            for member in self.members:
+                mean[rows] += _prediction(member, X) / len(self.members)
+        return self.low + self.span * mean
+
+    def link(self, features: Features) -> Floats:
+        """A regressor's prediction, or a classifier's own score, which is the log odds for a logistic one."""
+        if not all(is_probabilistic(member) and hasattr(member, "decision_function") for member in self.members):
+            return self.predict(features)
+        X = self.inputs.of(features)
+        return np.asarray(np.mean([member.decision_function(X) for member in self.members], axis=0))
+
+
+MeanModel = Booster | ConstantMean | ForeignMean
+
+
+def link_of(model: MeanModel, features: Features) -> Floats:
+    return model.link(features) if isinstance(model, ForeignMean) else model.predict(features)
+
+
+def check_models(models: Any, count: int, schema: Schema, n_arms: int) -> None:
+    require(isinstance(models, tuple) and len(models) == count, "the inner models do not fit the arms")
+    for model in models:
+        require(isinstance(model, MeanModel), "an inner model is of an unknown kind")
+        if isinstance(model, Booster):
+            model.check(schema)
+        elif isinstance(model, ForeignMean):
+            model.inputs.check(schema, n_arms)
+
+
+def _prediction(member: Any, X: Any) -> Floats | float:
+    if isinstance(member, float):
+        return member
+    return np.asarray(member.predict_proba(X))[:, 1] if is_probabilistic(member) else np.ravel(member.predict(X))
