@@ -19,6 +19,7 @@ from winnable.evaluation.metrics import (
 )
 from winnable.storage.model_file import load
 from winnable.uplift.forest import UpliftForest
+from winnable.uplift.meta.two_model import TwoModel
 from winnable.uplift.svm.estimator import UpliftSVM
 from winnable.wallet.attainable import AttainableSpend
 from winnable.wallet.latent import LatentTargetModel
@@ -32,6 +33,7 @@ __all__ = [
     "LatentTargetModel",
     "LeakError",
     "ModelFileError",
+    "TwoModel",
     "UpliftForest",
     "UpliftSVM",
     "View",
