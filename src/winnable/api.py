@@ -18,6 +18,7 @@ from winnable.evaluation.metrics import (
     uplift_curve,
 )
 from winnable.storage.model_file import load
+from winnable.survival.curves import survival_curves
 from winnable.survival.outcome import survival_outcome
 from winnable.uplift.forest import UpliftForest
 from winnable.uplift.meta.two_model import TwoModel
@@ -51,6 +52,7 @@ __all__ = [
     "load",
     "qini_curve",
     "read_table",
+    "survival_curves",
     "survival_outcome",
     "uplift_at",
     "uplift_by_decile",
