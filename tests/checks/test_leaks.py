@@ -41,6 +41,7 @@ HONEST = {
     "nearly all of the outcome": (X, 10 * X + ARM + 0.1 * NOISE),
     "no noise at all": (X, 10 * X + ARM),
     "effects that cancel": (X, 10 * X + ARM * Z + 0.1 * NOISE),
+    "a steeper slope": (X, (8 + 0.3 * ARM) * X + NOISE),
     "far-apart groups": (np.where(X > 0, "shop", "wholesale"), 100 * (X > 0) + ARM + NOISE),
     "one huge customer": (np.r_[1e9, X[1:]], np.r_[1e9, Z[1:]]),
     "needed but not enough": (RARE | (NOISE > 2), RARE),

@@ -182,8 +182,10 @@ def _came_before_outcome(numbers: Floats, y: Floats, arm: Integers) -> bool:
         return False
     centred = y - y.mean()
     residual = numbers - numbers.mean() - centred * (centred @ numbers / (centred @ centred))
-    test = ShuffleTest(arm)
-    if test.p_value(_ranks_among_neighbours(residual, y)) > 10 * _LEVEL:
+    test, ranks = ShuffleTest(arm), _ranks_among_neighbours(residual, y)
+    # An effect that changes sign along the column shows only if the ranks are turned over on one side.
+    turned = np.where(y > np.median(y), ranks, 1 - ranks)
+    if min(test.p_value(ranks), test.p_value(turned)) > 10 * _LEVEL:
         return False
     # Profit, as spend less the cost of the arm, knows the arm too. But it is exact, and the arm moves it.
     by_arm = [_squared_correlation(numbers[arm == code], y[arm == code]) for code in np.unique(arm)]
