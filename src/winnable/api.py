@@ -1,6 +1,7 @@
 """Every public name. Importing this module also registers every type that a model file may hold."""
 
 from winnable.data.files import read_table
+from winnable.decisions.allocation import Allocation, allocate
 from winnable.errors import AssignmentError, InputError, LeakError, ModelFileError, WinnableWarning
 from winnable.evaluation.balance import balance
 from winnable.evaluation.metrics import (
@@ -29,6 +30,7 @@ from winnable.wallet.model import WalletModel
 from winnable.wallet.views import View
 
 __all__ = [
+    "Allocation",
     "AssignmentError",
     "AttainableSpend",
     "InputError",
@@ -41,6 +43,7 @@ __all__ = [
     "View",
     "WalletModel",
     "WinnableWarning",
+    "allocate",
     "auuc_score",
     "average_effect",
     "balance",
