@@ -2,6 +2,7 @@
 
 from winnable.data.files import read_table
 from winnable.decisions.allocation import Allocation, allocate
+from winnable.decisions.policy import PolicyValue, policy_value
 from winnable.errors import AssignmentError, InputError, LeakError, ModelFileError, WinnableWarning
 from winnable.evaluation.balance import balance
 from winnable.evaluation.metrics import (
@@ -37,6 +38,7 @@ __all__ = [
     "LatentTargetModel",
     "LeakError",
     "ModelFileError",
+    "PolicyValue",
     "TwoModel",
     "UpliftForest",
     "UpliftSVM",
@@ -53,6 +55,7 @@ __all__ = [
     "heterogeneity_test",
     "joint_uplift_curve",
     "load",
+    "policy_value",
     "qini_curve",
     "read_table",
     "survival_curves",
