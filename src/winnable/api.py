@@ -2,6 +2,7 @@
 
 from winnable.data.files import read_table
 from winnable.decisions.allocation import Allocation, allocate
+from winnable.decisions.planning import ExperimentPlan, plan_experiment
 from winnable.decisions.policy import PolicyValue, policy_value
 from winnable.errors import AssignmentError, InputError, LeakError, ModelFileError, WinnableWarning
 from winnable.evaluation.balance import balance
@@ -34,6 +35,7 @@ __all__ = [
     "Allocation",
     "AssignmentError",
     "AttainableSpend",
+    "ExperimentPlan",
     "InputError",
     "LatentTargetModel",
     "LeakError",
@@ -55,6 +57,7 @@ __all__ = [
     "heterogeneity_test",
     "joint_uplift_curve",
     "load",
+    "plan_experiment",
     "policy_value",
     "qini_curve",
     "read_table",
