@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from winnable import plotting
 from winnable.arrays import Array, Floats, Integers
 from winnable.data.frames import as_series, check_aligned
 from winnable.data.sampling import encode_units
 from winnable.parameters import check_number
+from winnable.plotting import BAND_OPACITY, GREY, add_legend, colour, prepare_axes, show_percent
 from winnable.survival.follow_up import FollowUp
 from winnable.survival.kaplan_meier import KaplanMeier, from_here_on
 
@@ -65,21 +65,21 @@ class SurvivalCurves:
 
     def plot(self, ax: "Axes | None" = None, *, horizon: float | None = None, xlabel: str = "Time") -> "Axes":
         """Step curves with their bands, and a line at the horizon."""
-        ax = plotting.prepare_axes(ax, xlabel=xlabel, ylabel="Free of the event")
+        ax = prepare_axes(ax, xlabel=xlabel, ylabel="Free of the event")
         for index, (label, curve) in enumerate(self._curves.items()):
-            steps, colour = self._steps(curve), plotting.colour(index)
+            steps, hue = self._steps(curve), colour(index)
             steps = steps.iloc[np.linspace(0, len(steps) - 1, min(len(steps), _MOST_STEPS_DRAWN)).round().astype(int)]
             times, name = np.r_[0.0, steps["time"]], f"Arm {label}"
-            ax.step(times, np.r_[1.0, steps["survival"]], where="post", color=colour, label=name)
+            ax.step(times, np.r_[1.0, steps["survival"]], where="post", color=hue, label=name)
             if self._unit is None:
                 band = np.r_[1.0, steps["lower"]], np.r_[1.0, steps["upper"]]
-                ax.fill_between(times, *band, step="post", color=colour, alpha=plotting.BAND_OPACITY, linewidth=0)
+                ax.fill_between(times, *band, step="post", color=hue, alpha=BAND_OPACITY, linewidth=0)
         if horizon is not None:
-            ax.axvline(horizon, color=plotting.GREY, linestyle=":", label="Horizon")
+            ax.axvline(horizon, color=GREY, linestyle=":", label="Horizon")
         ax.set_xlim(left=0)
         ax.set_ylim(0, 1.02)
-        plotting.show_percent(ax.yaxis)
-        plotting.add_legend(ax)
+        show_percent(ax.yaxis)
+        add_legend(ax)
         return ax
 
     def _steps(self, curve: KaplanMeier) -> pd.DataFrame:

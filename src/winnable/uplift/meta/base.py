@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from winnable import progress
 from winnable.arrays import Floats, Label
 from winnable.data.design import Design
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
 from winnable.errors import InputError
 from winnable.parameters import RandomState, child_seeds
+from winnable.progress import task
 from winnable.storage.registry import require
 from winnable.threads import thread_count
 from winnable.uplift.base import UpliftEstimator
@@ -82,7 +82,7 @@ class MetaLearner(UpliftEstimator):
     def _fit(self, experiment: Experiment, seed: int) -> None:
         thread_count(self.n_jobs)
         self.design_ = None
-        with progress.task(f"Fitting {type(self).__name__}"):
+        with task(f"Fitting {type(self).__name__}"):
             self.models_ = tuple(self._fit_models(experiment, self._learner("estimator", experiment), seed))
 
     def _learner(self, setting: str, experiment: Experiment) -> Learner:

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,8 +11,9 @@ from winnable.data.experiment import Experiment
 from winnable.parameters import RandomState, child_seeds
 from winnable.uplift.cross_fitting import Predict, cross_fit
 from winnable.uplift.meta.base import MetaLearner, fit_each_arm, predict_each
-from winnable.uplift.meta.learner import BoostingLearner, Learner
+from winnable.uplift.meta.learner import BoostingLearner, ForeignLearner, Learner
 from winnable.uplift.meta.models import MeanModel
+from winnable.uplift.meta.twins import as_regressor
 from winnable.uplift.nuisance import cross_fit_outcomes
 
 
@@ -49,6 +51,8 @@ class TwoStageLearner(MetaLearner):
 
     def _fit_models(self, experiment: Experiment, learner: Learner, seed: int) -> list[MeanModel]:
         effect_learner = learner if self.effect_estimator is None else self._learner("effect_estimator", experiment)
+        if isinstance(effect_learner, ForeignLearner):
+            effect_learner = replace(effect_learner, estimator=as_regressor(effect_learner.estimator))
         outcome_seed, *seeds = child_seeds(seed, experiment.n_arms)
         expected = self._expected_outcomes(experiment, learner, outcome_seed)
         return [

@@ -13,7 +13,8 @@ from winnable.threads import row_blocks
 from winnable.uplift.svm.nystroem import NystroemMap
 
 MAX_WIDTH = 5_000
-_BLOCK_ROWS = 4096
+# Not a power of two, at which the columns of a block would compete for the same cache lines.
+_BLOCK_ROWS = 3000
 _LANDMARK_SAMPLE = 20_000
 
 

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from winnable import progress
 from winnable.arrays import Array, Floats, Integers, Label
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
 from winnable.errors import InputError, warn
 from winnable.parameters import RandomState, check_choice, check_integer, check_number, resolve_seed
+from winnable.progress import task
 from winnable.storage.registry import require, storable
 from winnable.uplift.assignment import settle_assignment
 from winnable.uplift.base import UpliftEstimator
@@ -191,7 +191,7 @@ class UpliftSVM(UpliftEstimator):
         )
         matrix = basis.matrix(experiment.features)
         contrasts = []
-        with progress.task("Fitting the SVM", experiment.n_arms - 1) as advance:
+        with task("Fitting the SVM", experiment.n_arms - 1) as advance:
             for code, label in enumerate(experiment.arms.treatments, start=1):
                 problem = pose_problem(experiment, matrix, code, center=self.center)
                 if self.C2 is None:

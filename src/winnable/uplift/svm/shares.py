@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from winnable import plotting
 from winnable.arrays import Label
 from winnable.data.columns import find_label
 from winnable.errors import InputError, quoted
+from winnable.plotting import BLUE, GREY, VERMILION, add_legend, prepare_axes, show_percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 REGIONS = ("positive", "neutral", "negative")
-_STYLES = ((plotting.BLUE, "^"), (plotting.GREY, "o"), (plotting.VERMILION, "v"))
+_STYLES = ((BLUE, "^"), (GREY, "o"), (VERMILION, "v"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +34,10 @@ class SharePath:
             raise InputError(f"There is no treatment {treatment!r}. Use one of {quoted(labels)}.")
         rows = self.table[self.table["treatment"] == label]
         title = str(label) if len(labels) > 1 else ""
-        ax = plotting.prepare_axes(ax, xlabel="C2 / C1", ylabel="Share of rows", title=title)
+        ax = prepare_axes(ax, xlabel="C2 / C1", ylabel="Share of rows", title=title)
         for region, (colour, marker) in zip(REGIONS, _STYLES, strict=True):
             ax.plot(rows["ratio"], rows[region], color=colour, marker=marker, markersize=4, label=region)
         ax.set_ylim(-0.02, 1.02)
-        plotting.show_percent(ax.yaxis)
-        plotting.add_legend(ax)
+        show_percent(ax.yaxis)
+        add_legend(ax)
         return ax
