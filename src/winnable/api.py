@@ -24,6 +24,7 @@ from winnable.storage.model_file import load
 from winnable.survival.curves import survival_curves
 from winnable.survival.outcome import survival_outcome
 from winnable.uplift.forest import UpliftForest
+from winnable.uplift.meta.class_transformation import ClassTransformation
 from winnable.uplift.meta.two_model import TwoModel
 from winnable.uplift.svm.estimator import UpliftSVM
 from winnable.wallet.attainable import AttainableSpend
@@ -35,6 +36,7 @@ __all__ = [
     "Allocation",
     "AssignmentError",
     "AttainableSpend",
+    "ClassTransformation",
     "ExperimentPlan",
     "InputError",
     "LatentTargetModel",
