@@ -27,6 +27,7 @@ from winnable.uplift.forest import UpliftForest
 from winnable.uplift.meta.class_transformation import ClassTransformation
 from winnable.uplift.meta.s_learner import SLearner
 from winnable.uplift.meta.two_model import TwoModel
+from winnable.uplift.meta.x_learner import XLearner
 from winnable.uplift.svm.estimator import UpliftSVM
 from winnable.wallet.attainable import AttainableSpend
 from winnable.wallet.latent import LatentTargetModel
@@ -51,6 +52,7 @@ __all__ = [
     "View",
     "WalletModel",
     "WinnableWarning",
+    "XLearner",
     "allocate",
     "auuc_score",
     "average_effect",
