@@ -39,16 +39,31 @@ class Boosting:
 
 
 class BoostingRun:
-    """One sequence of trees, grown on `train` rows and judged on `held_out` rows, both ascending uint32."""
+    """One sequence of trees, grown on `train` rows and judged on `held_out` rows, both ascending uint32.
+
+    With `start`, every row's score from another model, the trees learn only what that model missed.
+    With `features`, they split on no others.
+    """
 
     def __init__(
-        self, binned: Binned, objective: Objective, settings: Boosting, train: Integers, held_out: Integers, seed: int
+        self,
+        binned: Binned,
+        objective: Objective,
+        settings: Boosting,
+        train: Integers,
+        held_out: Integers,
+        seed: int,
+        *,
+        start: Floats | None = None,
+        features: Integers | None = None,
     ) -> None:
         self.binned, self._objective, self._settings = binned, objective, settings
         self._train, self.held_out = train, held_out
         self._rows = np.concatenate([train, held_out])
         self._rng = np.random.default_rng(seed)
-        self.intercept, row_curvature = objective.best_constant(train)
+        self._features = np.arange(len(binned.binner)) if features is None else features
+        constant, row_curvature = objective.best_constant(train)
+        self.intercept = constant if start is None else 0.0
         self._ridge = max(settings.ridge_rows, 1e-6) * row_curvature
         rules = Rules(
             SQUARED_ERROR,
@@ -58,7 +73,7 @@ class BoostingRun:
             exhaustive=False,
         )
         self._grower = Grower(binned, rules)
-        self._score = np.full(binned.n_rows, self.intercept)
+        self._score = np.full(binned.n_rows, constant) if start is None else np.array(start, dtype=np.float64)
         self.trees: list[ValuedTree] = []
         self.losses = [objective.total_loss(self._score, held_out)]  # after 0 trees, 1 tree, and so on
 
@@ -79,8 +94,8 @@ class BoostingRun:
         rows = sample_rows(self._train, as_units(None), seed, 0.0, settings.row_share)
         entries = np.empty(len(rows), dtype=ENTRY)
         newton_entries(self._objective, self._score, rows, entries)
-        n_features = len(self.binned.binner)
-        features = np.sort(self._rng.permutation(n_features)[: math.ceil(settings.feature_share * n_features)])
+        n_features = math.ceil(settings.feature_share * len(self._features))
+        features = np.sort(self._rng.permutation(self._features)[:n_features])
         grown = self._grower.grow(entries, seed, features)
         step = grown.sums[:, :, SUM] / (grown.sums[:, :, WEIGHT] + self._ridge)
         if self._objective.loss != LOSSES["squared"]:

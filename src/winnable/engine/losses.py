@@ -45,6 +45,10 @@ class Objective(NamedTuple):
         scale = float(np.std(y if offset is None else y - offset)) if loss == "squared" else 1.0
         return cls(LOSSES[loss], own(y), own(weight), own(offset), own(multiplier), scale or 1.0)
 
+    @property
+    def loss_name(self) -> str:
+        return list(LOSSES)[self.loss]
+
     def best_constant(self, rows: Integers) -> tuple[float, float]:
         """The constant f that fits `rows` best, and the average row's curvature there."""
         constant = 0.0
@@ -68,6 +72,13 @@ def inverse_link(loss: str, link: Floats) -> Floats:
     if loss == "squared":
         return link
     return np.asarray(expit(link) if loss == "logistic" else np.exp(np.minimum(link, _LARGEST_LINK)))
+
+
+def variance_at(loss: str, mean: Floats) -> Floats:
+    """The variance that a loss supposes around a mean, up to a factor. It is also the loss's curvature."""
+    if loss == "squared":
+        return np.ones_like(mean)
+    return np.maximum(mean * (1 - mean) if loss == "logistic" else mean, _SMALLEST_CURVATURE)
 
 
 @inner_kernel
