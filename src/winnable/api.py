@@ -25,6 +25,7 @@ from winnable.survival.curves import survival_curves
 from winnable.survival.outcome import survival_outcome
 from winnable.uplift.forest import UpliftForest
 from winnable.uplift.meta.class_transformation import ClassTransformation
+from winnable.uplift.meta.dr_learner import DRLearner
 from winnable.uplift.meta.r_learner import RLearner
 from winnable.uplift.meta.s_learner import SLearner
 from winnable.uplift.meta.two_model import TwoModel
@@ -40,6 +41,7 @@ __all__ = [
     "AssignmentError",
     "AttainableSpend",
     "ClassTransformation",
+    "DRLearner",
     "ExperimentPlan",
     "InputError",
     "LatentTargetModel",
