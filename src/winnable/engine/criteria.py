@@ -18,6 +18,8 @@ GAIN, MERIT = range(2)  # the merit chooses the split: it is the gain, or the ga
 _VARIANCE_PRIOR_ROWS = 50.0
 # Targets are scaled to about unit variance. This keeps the gain of a perfect split finite.
 SMALLEST_VARIANCE = 1e-12
+# Rounding alone gives gains below this.
+_SMALLEST_GAIN = 1e-12
 
 
 @inner_kernel
@@ -46,18 +48,38 @@ def score_splits(sums: Floats, n_branches: int, node: Floats, rules: Rules, scor
 
 @inner_kernel
 def _divergence_gains(sums: Floats, n_branches: int, node: Floats, rules: Rules, scores: Floats) -> None:
-    weight = 0.0
-    for arm in range(rules.n_arms):
-        weight += node[0, arm, WEIGHT]
-    before = weighted_divergence(node, np.intp(0), rules)
+    before = weighted_divergence(node, np.intp(0), rules, rules.smoothing)
     for candidate in range(len(scores)):
         first, after = candidate * n_branches, 0.0
         for branch in range(first, first + n_branches):
-            after += weighted_divergence(sums, branch, rules)
-        scores[candidate, GAIN] = scores[candidate, MERIT] = (after - before) / weight
+            after += weighted_divergence(sums, branch, rules, rules.smoothing)
+        scores[candidate, GAIN] = scores[candidate, MERIT] = (after - before) / _total_weight(node, rules)
     if rules.gain_ratio:
         for candidate in range(len(scores)):
             scores[candidate, MERIT] /= normalizer(sums, candidate * n_branches, n_branches, node, rules)
+
+
+@inner_kernel
+def is_worth_making(strength: float, gain: float, sums: Floats, node: Floats, rules: Rules) -> bool:
+    """Whether to make the best split, whose branches have `sums`.
+
+    Smoothing weighs more in a branch than in its parent, which can hide the gain of even a perfect split. So
+    it chooses among splits, but cannot veto one that gains on the raw rates.
+    """
+    if gain > _SMALLEST_GAIN or rules.criterion > CHI2:
+        return strength > _SMALLEST_GAIN
+    raw_gain = -weighted_divergence(node, np.intp(0), rules, 0.0)
+    for branch in range(len(sums)):
+        raw_gain += weighted_divergence(sums, branch, rules, 0.0)
+    return raw_gain > _SMALLEST_GAIN * _total_weight(node, rules)
+
+
+@inner_kernel
+def _total_weight(node: Floats, rules: Rules) -> float:
+    weight = 0.0
+    for arm in range(rules.n_arms):
+        weight += node[0, arm, WEIGHT]
+    return weight
 
 
 @inner_kernel

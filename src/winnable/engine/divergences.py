@@ -38,7 +38,7 @@ def _smoothed(count: float, total: float, n_kinds: int, smoothing: float) -> flo
 
 
 @inner_kernel
-def weighted_divergence(sums: Floats, group: int, rules: Rules) -> float:
+def weighted_divergence(sums: Floats, group: int, rules: Rules, smoothing: float) -> float:
     """A group's weight times D: each treatment against the control and, with several, against each other."""
     n_arms, n_treatments = rules.n_arms, rules.n_arms - 1
     against_control = 1.0 if n_treatments == 1 else 0.5 / n_treatments
@@ -52,8 +52,8 @@ def weighted_divergence(sums: Floats, group: int, rules: Rules) -> float:
                 continue
             between = 0.0
             for first in range(0, rules.n_classes * n_arms, n_arms):
-                p = _smoothed(sums[group, first + arm, SUM], sums[group, arm, WEIGHT], n_classes, rules.smoothing)
-                q = _smoothed(sums[group, first + other, SUM], sums[group, other, WEIGHT], n_classes, rules.smoothing)
+                p = _smoothed(sums[group, first + arm, SUM], sums[group, arm, WEIGHT], n_classes, smoothing)
+                q = _smoothed(sums[group, first + other, SUM], sums[group, other, WEIGHT], n_classes, smoothing)
                 between += _term(rules.criterion, p, q)
                 if rules.n_classes == 1:
                     between += _term(rules.criterion, 1 - p, 1 - q)

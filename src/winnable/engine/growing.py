@@ -7,15 +7,14 @@ import numpy as np
 from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.engine.binning import MAX_BINS, Binned
 from winnable.engine.categories import is_large_enough
-from winnable.engine.histogram import PREFETCH_ROWS, empty_histograms, fill_histogram, subtract_histogram, sum_branches
-from winnable.engine.intrinsics import prefetch
+from winnable.engine.criteria import is_worth_making
+from winnable.engine.histogram import COUNT, empty_histograms, fill_histogram, subtract_histogram, sum_branches
 from winnable.engine.jit import inner_kernel, kernel
+from winnable.engine.partitioning import partition
 from winnable.engine.rules import Rules
 from winnable.engine.sampling import uniform
 from winnable.engine.splitting import NO_SPLIT, Scratch, split_feature
 
-# Rounding alone gives gains below this.
-_SMALLEST_GAIN = 1e-12
 _MOST_BYTES_FOR_SUBTRACTION = 16 * 1024**2
 _START, _END, _DEPTH = range(3)
 
@@ -29,7 +28,7 @@ class GrownTree(NamedTuple):
     feature: Integers
     left: Integers  # a leaf points to itself
     goes_right: Array  # a bit for each bin
-    gain: Floats
+    gain: Floats  # at a leaf, of the best split that was turned down, or 0 if none was allowed
     merit: Floats  # the gain ratio, where the rules ask for it
     is_link: Booleans
     sums: Floats  # (nodes, cells, 4), of the rows that chose the splits
@@ -169,7 +168,7 @@ def _choose_split(
 ) -> int:
     """Note the node's best split in the tree and in `scratch`. Returns its number of branches, or 0 for none."""
     features, per_node = columns.features, len(histogram)
-    best, n_branches = NO_SPLIT, 0
+    best, best_feature, sums = (NO_SPLIT, 0.0, 0.0, 0), features[0], tree.sums[node : node + 1]
     # More features are drawn only if none so far can be split at all, as when they are constant here.
     for first in range(0, len(features), per_node):
         drawn = features[first : first + per_node]
@@ -181,17 +180,17 @@ def _choose_split(
             fill_histogram(histogram, columns.X_binned, rows, drawn, rules.n_arms)
         for position in range(len(drawn)):
             feature = drawn[position]
-            by_bin, sums = histogram[position, : columns.n_bins[feature]], tree.sums[node : node + 1]
-            strength, gain, merit, branches = split_feature(
-                by_bin, columns.is_category[feature], sums, rules, best, scratch
-            )
-            if strength > best:
-                best = strength
-                if strength > _SMALLEST_GAIN:
-                    tree.feature[node], tree.gain[node], tree.merit[node], n_branches = feature, gain, merit, branches
-        if best > NO_SPLIT:
+            by_bin = histogram[position, : columns.n_bins[feature]]
+            split = split_feature(by_bin, columns.is_category[feature], sums, rules, best[0], scratch)
+            if split[0] > best[0]:
+                best, best_feature = split, feature
+        if best[0] > NO_SPLIT:
             break
-    return n_branches
+    strength, gain, merit, n_branches = best
+    tree.feature[node], tree.gain[node], tree.merit[node] = best_feature, gain, merit
+    if strength > NO_SPLIT and is_worth_making(strength, gain, scratch.branch_sums[:n_branches], sums, rules):
+        return n_branches
+    return 0
 
 
 @inner_kernel
@@ -218,28 +217,14 @@ def _add_children(tree: GrownTree, node: int, left: int, branch: int, n_branches
 def _divide_rows(
     X_binned: Array, entries: Array, spare: Array, spans: Integers, tree: GrownTree, node: int, rules: Rules
 ) -> None:
-    """Put the left child's rows before the right's, each in their order, and note where each child's lie."""
+    """Note where each child's rows lie and, unless both are leaves, put them there."""
     left, start, end = np.intp(tree.left[node]), spans[node, _START], spans[node, _END]
     middle = start
     for arm in range(rules.n_arms):
-        middle += int(tree.sums[left, arm, 0])
+        middle += int(tree.sums[left, arm, COUNT])
     depth = spans[node, _DEPTH] + (not tree.is_link[node])
     spans[left, _START], spans[left, _END], spans[left, _DEPTH] = start, middle, depth
     spans[left + 1, _START], spans[left + 1, _END], spans[left + 1, _DEPTH] = middle, end, depth
     if not (_may_split(tree.sums, spans, left, rules) or _may_split(tree.sums, spans, left + 1, rules)):
         return
-    rows, feature, goes_right = entries[start:end], tree.feature[node], tree.goes_right[node]
-    n_left = n_right = np.uintp(0)
-    for index in range(len(rows)):
-        upcoming = np.intp(rows[np.uintp(min(index + PREFETCH_ROWS, len(rows) - 1))].row)
-        prefetch(X_binned, upcoming * X_binned.shape[1] + feature)
-        bin_ = X_binned[rows[index].row, feature]
-        is_right = np.uintp((goes_right[bin_ >> 3] >> (bin_ & 7)) & 1)
-        # Writing to both sides and advancing one is quicker than a branch that cannot be predicted.
-        spare[n_right] = rows[index]
-        rows[n_left] = spare[n_right]
-        n_right += is_right
-        n_left += np.uintp(1) - is_right
-    right_rows = entries[middle:end]
-    for index in range(len(right_rows)):
-        right_rows[index] = spare[index]
+    partition(X_binned, entries[start:end], tree.feature[node], tree.goes_right[node], spare)

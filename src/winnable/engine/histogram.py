@@ -16,8 +16,8 @@ COUNT, WEIGHT, SUM, SQUARES = range(4)
 # What a tree knows of a row. It moves with the row when a node is divided, so a node reads it in order.
 ENTRY = np.dtype([("row", np.uint32), ("cell", np.uint32), ("weight", np.float32), ("target", np.float32)], align=True)
 
-# More features than this in one pass over the rows would push their histograms out of the cache.
-_FEATURES_A_PASS = 24
+# A run of rows stays in the cache while each group of features is counted over it.
+_RUN, _GROUP = 2048, 6
 PREFETCH_ROWS = 16
 
 
@@ -31,27 +31,48 @@ def empty_histograms(*shape: int) -> Floats:
 
 @inner_kernel
 def fill_histogram(histogram: Floats, X_binned: Array, entries: Array, features: Integers, n_arms: int) -> None:
-    _, n_bins, n_cells, _ = histogram.shape
-    bin_size = n_cells * 4
-    feature_size = n_bins * bin_size
-    flat = histogram.ravel()
-    for index in range(len(features) * feature_size):
+    flat = histogram[: len(features)].ravel()
+    for index in range(len(flat)):
         flat[index] = 0.0
-    last = len(entries) - 1
-    for first in range(0, len(features), _FEATURES_A_PASS):
-        some = features[first : first + _FEATURES_A_PASS]
-        for index in range(len(entries)):
-            upcoming = np.intp(entries[np.uintp(min(index + PREFETCH_ROWS, last))].row)
-            prefetch(X_binned, upcoming * X_binned.shape[1] + some[0])
-            entry = entries[index]
-            row, weight, target = entry.row, np.float64(entry.weight), np.float64(entry.target)
-            moments = (1.0, weight, weight * target, weight * target * target)
-            offset = first * feature_size + np.intp(entry.cell) * 4
-            for position in range(len(some)):
-                add_four(histogram, offset + np.intp(X_binned[row, some[position]]) * bin_size, moments)
-                offset += feature_size
-    if n_cells > n_arms:
+    n_groups = (len(features) + _GROUP - 1) // _GROUP
+    for start in range(0, len(entries), _RUN):
+        for group in range(n_groups):
+            first, last = group * len(features) // n_groups, (group + 1) * len(features) // n_groups
+            _count_group(histogram[first:last], X_binned, entries[start : start + _RUN], features[first:last])
+    if histogram.shape[2] > n_arms:
         _compare_classes_with_the_rest(histogram, len(features), n_arms)
+
+
+@inner_kernel
+def _count_group(histogram: Floats, X_binned: Array, entries: Array, features: Integers) -> None:
+    """Add rows to the histograms of up to six features.
+
+    All of a row's bins are read before any sum is written. A processor holds back a read until it knows where
+    the earlier writes go, so a plain loop over the features takes twice as long.
+    """
+    count, bin_size = len(features), histogram.shape[2] * 4
+    size, last = histogram.shape[1] * bin_size, count - 1
+    f0, f1, f2 = features[0], features[min(1, last)], features[min(2, last)]
+    f3, f4, f5 = features[min(3, last)], features[min(4, last)], features[last]
+    for index in range(len(entries)):
+        upcoming = np.intp(entries[np.uintp(min(index + PREFETCH_ROWS, len(entries) - 1))].row)
+        prefetch(X_binned, upcoming * X_binned.shape[1] + f0)
+        entry = entries[index]
+        row, cell, weight, target = entry.row, np.intp(entry.cell) * 4, np.float64(entry.weight), entry.target
+        moments = (1.0, weight, weight * target, weight * target * target)
+        b0, b1, b2 = X_binned[row, f0], X_binned[row, f1], X_binned[row, f2]
+        b3, b4, b5 = X_binned[row, f3], X_binned[row, f4], X_binned[row, f5]
+        add_four(histogram, cell + b0 * bin_size, moments)
+        if count > 1:
+            add_four(histogram, cell + b1 * bin_size + size, moments)
+        if count > 2:
+            add_four(histogram, cell + b2 * bin_size + 2 * size, moments)
+        if count > 3:
+            add_four(histogram, cell + b3 * bin_size + 3 * size, moments)
+        if count > 4:
+            add_four(histogram, cell + b4 * bin_size + 4 * size, moments)
+        if count > 5:
+            add_four(histogram, cell + b5 * bin_size + 5 * size, moments)
 
 
 @inner_kernel

@@ -3,9 +3,11 @@
 import numpy as np
 
 from winnable.arrays import Array, Floats, Integers
+from winnable.engine.binning import MAX_BINS
 from winnable.engine.jit import inner_kernel, kernel
 
 _RUN = 256
+_BYTES_A_NODE = MAX_BINS // 8
 
 
 @inner_kernel
@@ -13,16 +15,20 @@ def _descend(
     X_binned: Array, rows: Integers, feature: Integers, left: Integers, goes_right: Array, at: Integers
 ) -> None:
     """Leave in `at` the leaf of each of `rows`. A leaf leads to itself, so no row needs a test of its own."""
+    # Flat arrays and unsigned positions spare the inner loop its multiplications and sign checks.
+    values, bits, unsigned = X_binned.ravel(), goes_right.ravel(), np.uintp
+    starts = np.empty(len(rows), dtype=np.uintp)
     for index in range(len(rows)):
-        at[index] = 0
-    moved = np.uint32(1)
-    while moved:
-        moved = np.uint32(0)
+        starts[index], at[index] = rows[index] * X_binned.shape[1], 0
+    settled = 0
+    while settled < len(rows):
         for index in range(len(rows)):
-            node = at[index]
-            bin_ = X_binned[rows[index], feature[node]]
-            at[index] = child = np.uint32(left[node] + ((goes_right[node, bin_ >> 3] >> (bin_ & 7)) & 1))
-            moved = np.uint32(moved | (child ^ left[child]))
+            node = unsigned(at[index])
+            bin_ = unsigned(values[starts[index] + feature[node]])
+            byte = bits[node * unsigned(_BYTES_A_NODE) + (bin_ >> unsigned(3))]
+            at[index] = left[node] + ((byte >> (bin_ & unsigned(7))) & unsigned(1))
+        while settled < len(rows) and left[at[unsigned(settled)]] == at[unsigned(settled)]:
+            settled += 1
 
 
 @kernel

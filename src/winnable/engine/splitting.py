@@ -78,8 +78,9 @@ def split_feature(
                 order[position - 1] = order[position]
             order[-1] = BLANK_BIN
         cut, gain, merit = _best_cut(histogram, order, node, rules, rules.exhaustive or is_category, scratch)
-        if cut >= 0 and belief * merit > best[0]:
-            best = (belief * merit, gain, merit, 2)
+        strength = merit - (1 - belief) * abs(merit)
+        if cut >= 0 and strength > best[0]:
+            best = (strength, gain, merit, 2)
             if best[0] > to_beat:
                 _record_cut(order, cut, is_category, rules.n_arms, scratch)
     return best
@@ -87,14 +88,15 @@ def split_feature(
 
 @inner_kernel
 def _list_occupied(histogram: Floats, n_arms: int, order: Integers) -> int:
-    count = np.uintp(0)
+    count = 0
     for bin_ in range(len(histogram)):
         rows = 0.0
         for arm in range(n_arms):
             rows += histogram[bin_, arm, COUNT]
-        order[count] = bin_
-        count += np.uintp(rows > 0)
-    return int(np.intp(count))
+        if rows > 0:
+            order[count] = bin_
+            count += 1
+    return count
 
 
 @inner_kernel

@@ -51,7 +51,10 @@ class ForestJob:
             bag_seed, tree_seed = seeds[2 * (index // self.sampling.bag_size)], seeds[2 * index + 1]
             splitting, estimating = self._draw(everyone, bag_seed, tree_seed)
             grown = per_thread.grower.grow(self.inputs.splitting.entries(splitting), tree_seed + 1)
-            sums = self._sums(grown, estimating)
+            if estimating is splitting and self.inputs.estimating is self.inputs.splitting:
+                sums = grown.sums.reshape(len(grown.sums), -1, self.rules.n_arms, 4)
+            else:
+                sums = self._sums(grown, estimating)
             uplift = node_uplift(sums, grown.left, overall)
             cover = grown.sums[:, : self.rules.n_arms, WEIGHT].sum(axis=1)
             advance(1)
