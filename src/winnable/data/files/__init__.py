@@ -23,8 +23,9 @@ Messages name each field of `ReadOptions` by its option: --encoding, --decimal, 
 --header-row and --categories A,B. A command that reads a file should offer them all.
 """
 
+from winnable.data.files.census import ColumnFacts
 from winnable.data.files.options import ReadOptions
-from winnable.data.files.source import ColumnFacts, Rows, TableSource, open_table, read_table
+from winnable.data.files.source import Rows, TableSource, open_table, read_table
 from winnable.data.files.writing import Written, check_output, write_table
 
 __all__ = [

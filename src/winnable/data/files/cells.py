@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from winnable.arrays import Booleans
+from winnable.data.columns import Kind
 
 # What people and programs write for a missing number or date. In a column of text, these are labels.
 _MARKERS = pa.array(
@@ -25,6 +26,20 @@ def is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or kind == pa.string_view())
 
 
+def native_kind(kind: pa.DataType) -> Kind | None:
+    """The kind that a type settles. Plain text settles none, and is judged by its values."""
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return "date"
+    counts = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_duration)
+    if any(test(kind) for test in (*counts, pa.types.is_null)):
+        return "number"
+    return None if is_text(kind) and not pa.types.is_dictionary(kind) else "category"
+
+
+def is_single_value(kind: pa.DataType) -> bool:
+    return native_kind(kind) != "category" or is_text(kind) or pa.types.is_time(kind)
+
+
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """One array, with any dictionary spelled out."""
     if pa.types.is_dictionary(column.type):
@@ -38,14 +53,23 @@ def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Any column of single values as text, with null for NaN."""
     column = whole(column)
     if pa.types.is_floating(column.type):
+        column = column.cast(pa.float32()) if column.type == pa.float16() else column
         column = pc.if_else(pc.is_nan(column), None, column)
-        if pc.all(pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 1e18))).as_py():
+        is_whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 1e18))
+        if pc.any(is_whole).as_py():
             # Arrow would write a long whole number, such as an id from a workbook, with an exponent.
-            column = column.cast(pa.int64(), safe=False)
+            return pc.if_else(is_whole, column.cast(pa.int64(), safe=False).cast(pa.string()), column.cast(pa.string()))
     text = column.cast(pa.string())
     if pa.types.is_timestamp(column.type):
         return pc.replace_substring_regex(text, r"\.0+($|[Z+-])", r"\1")
     return text
+
+
+def for_survey(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """The column in a type whose values can be counted and hashed."""
+    if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type) or pa.types.is_null(column.type):
+        return whole(column).cast(pa.float64())
+    return as_text(column) if native_kind(column.type) in (None, "category") else whole(column)
 
 
 def trimmed(text: pa.Array) -> pa.Array:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from winnable.arrays import Booleans
-from winnable.data.files.cells import flags, matches
+from winnable.data.files.cells import flags, matches, per_distinct
 
 MOMENT = pa.timestamp("us")
 LAST_SHORT_YEAR = 39
@@ -82,6 +82,11 @@ def iso_moments(text: pa.Array) -> pa.Array | None:
         return text.cast(MOMENT)
     except pa.ArrowInvalid:
         return None
+
+
+def parse_dates(text: pa.Array, order: str) -> pa.Array:
+    moments = iso_moments(text)
+    return per_distinct(text, lambda values: Datings.split(values).values(order)) if moments is None else moments
 
 
 def _two_digits(text: pa.Array) -> pa.Array:

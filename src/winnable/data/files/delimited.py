@@ -58,6 +58,7 @@ class DelimitedPart(Part):
         self._header = find_header(lines, path.name, options.header_row)
         self.notes += self._header.notes
         self.schema = pa.schema([(name, pa.string()) for name in self._header.names if name])
+        self._quotes_checked = False
         self._copy = None if self._text.is_tidy and self._header.line == 1 else self._tidy_copy(scratch)
 
     def scan(self, names: Sequence[str]) -> Iterator[pa.Table]:
@@ -131,12 +132,29 @@ class DelimitedPart(Part):
 
     def _check(self, rows: pa.Table) -> None:
         for name, column in zip(self._header.names, rows.columns, strict=True):
-            too_long = (pc.max(pc.binary_length(column)).as_py() or 0) > MAX_CELL_CHARACTERS
-            if too_long and pc.max(pc.utf8_length(column)).as_py() > MAX_CELL_CHARACTERS:
-                self._refuse_faulty_line()
             if column.null_count if name else pc.any(pc.not_equal(trimmed(whole(column)), "")).as_py():
                 self._refuse_faulty_line()
                 raise InputError(f"The rows of {self.path.name} differ in length. Save it again as CSV.")
+            if self._may_hide_rows(whole(column)):
+                self._refuse_hidden_rows()
+
+    def _may_hide_rows(self, cells: pa.Array) -> bool:
+        # Searching the bytes of all cells at once is far quicker than searching each.
+        if self._quotes_checked or b"\n" not in (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes():
+            return False
+        return (pc.max(pc.count_substring(cells, self.delimiter)).as_py() or 0) >= len(self._header.names) - 1
+
+    def _refuse_hidden_rows(self) -> None:
+        """Two stray quotes make one cell of all the rows between them, and what is left is valid CSV."""
+        width = len(self._header.names)
+        for line in self._data_lines(strict=False):
+            pieces = self.delimiter.join(line.cells).split("\n")
+            if len(pieces) > 1 and width > 2 and all(piece.count(self.delimiter) == width - 1 for piece in pieces):
+                raise InputError(
+                    f"A quote on line {line.number} of {self.path.name} is not closed until line "
+                    f"{line.number + len(pieces) - 1}, which would make one row of {len(pieces):,}. Remove both quotes."
+                )
+        self._quotes_checked = True
 
     def _refuse_faulty_line(self) -> None:
         names, file = self._header.names, self.path.name
@@ -152,11 +170,6 @@ class DelimitedPart(Part):
             for position, (name, cell) in enumerate(zip(names, line.cells, strict=False)):
                 if not name and cell.strip():
                     raise unnamed_column(position, cell, f"line {line.number}", file)
-                if len(cell) > MAX_CELL_CHARACTERS:
-                    raise InputError(
-                        f"Column {name!r} has a cell of {len(cell):,} characters on line {line.number} of {file}, "
-                        f"over the limit of {MAX_CELL_CHARACTERS:,}. Shorten it, or delete the column."
-                    )
 
     def _place(self, row: int) -> str:
         return f"line {next(islice(self._data_lines(strict=False), row, None)).number}"

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from winnable.data.columns import Kind
+from winnable.data.files.forms import RULES_OUT, Form
 from winnable.data.files.options import DATE_ORDERS
-from winnable.data.files.survey import RULES_OUT, Form, Seen, Survey
+from winnable.data.files.survey import Seen, Survey
 
 # A column of codes has at most this many numbers among its words.
 _FEW_NUMBERS = 15
@@ -35,7 +36,7 @@ def kind_shown(survey: Survey) -> Kind:
         return "category"
     if truths and not (words or survey[Form.NOT_BIT]) and truths.rows > _STRAY_SHARE * numbers.rows:
         return "category" if survey[Form.YES_NO] else "number"
-    if words.distinct > _FEW_NUMBERS and survey[Form.MEASURE].rows == words.rows and _has_fraction_or_gap(survey):
+    if words.distinct > _FEW_NUMBERS and survey[Form.MEASURE].rows == words.rows:
         return "number"
     other = Seen(words.rows + truths.rows + dates.rows, words.distinct + truths.distinct + dates.distinct)
     return "number" if not other or _are_strays(other, survey) else "category"
@@ -43,12 +44,15 @@ def kind_shown(survey: Survey) -> Kind:
 
 def is_code(survey: Survey) -> bool:
     """Digits with leading zeros, or too many for a float, name things and do not count them."""
-    return bool(survey[Form.PADDED] or survey[Form.LONG]) and not survey[Form.MARKED]
+    numbers, coded = survey[Form.NUMBER], survey[Form.PADDED].rows + survey[Form.LONG].rows
+    is_slip = numbers.distinct > _FEW_NUMBERS and coded <= max(1, _STRAY_SHARE * numbers.rows)
+    return coded > 0 and not is_slip and not survey[Form.MARKED]
 
 
-def _has_fraction_or_gap(survey: Survey) -> bool:
-    # 12 kg and 1.5k are amounts, but 12A is a seat or a flat.
-    return not survey[Form.MEASURE].example.isalnum()
+def is_plain(survey: Survey, decimal: str) -> bool:
+    """Whether a column holds nothing but blanks, markers, and numbers with no more than a sign and this mark."""
+    grouped = Form.OPEN_COMMA if decimal == "." else Form.OPEN_POINT
+    return not survey.shows(Form.DATE, Form.TRUTH, Form.WORD, Form.DRESSED, Form.GROUPED, grouped)
 
 
 def _are_strays(other: Seen, survey: Survey) -> bool:

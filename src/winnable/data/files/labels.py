@@ -17,11 +17,12 @@ Spellings = dict[str, str | None]
 
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))(?:[.,]0{1,2})?")
 _NARROWED = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}  # full-width letters and digits
+_FULL_STOP = re.compile(r"(?<=[^\W\d]{2})\.$")
 _BITS = {**TRUTHS, "1": True, "0": False}
 
 
 def commonest_spellings(values: pa.Array, rows: list[int]) -> Spellings:
-    """Spellings that differ only in case and spaces become the commonest, and a tie goes to the tidiest."""
+    """Spellings that differ only in case, spaces or a full stop become the commonest, or else the first."""
     typed, tidy = values.to_pylist(), _tidied(values)
     if all(_WHOLE.fullmatch(text) for text in tidy if text):
         # Programs write 1.0 for 1 when a column has blanks.
@@ -90,4 +91,4 @@ def _key_for(labels: Iterable[str]) -> Callable[[str], object]:
     """Among labels that all mean yes or no, Y, Yes, TRUE and 1 are alike."""
     if all(spelling_key(label) in _BITS for label in labels if label):
         return lambda text: _BITS.get(spelling_key(text), spelling_key(text))
-    return lambda text: spelling_key(unicodedata.normalize("NFC", text).translate(_NARROWED))
+    return lambda text: _FULL_STOP.sub("", spelling_key(unicodedata.normalize("NFC", text).translate(_NARROWED)))

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from winnable.arrays import Booleans
-from winnable.data.files.cells import flags, matches
+from winnable.data.files.cells import TRUTHS, flags, is_marker, matches, per_distinct, trimmed
 
 _CURRENCY = (
     r"(?:US|AU|CA|NZ|HK|MX|[ACRS])?\p{Sc}|kr\.?|zł|Kč|Rs\.?|Fr\.|"
@@ -72,3 +72,22 @@ def plain_numbers(text: pa.Array) -> pa.Array | None:
     except pa.ArrowInvalid:
         return None
     return None if pc.all(pc.is_finite(numbers)).as_py() is False else numbers
+
+
+def parse_plain_numbers(text: pa.Array, decimal: str) -> pa.Array:
+    """A column known to hold only blanks, markers, and numbers with no currency or thousands separator."""
+    if decimal == "." and (numbers := plain_numbers(text)) is not None:
+        return numbers
+    text = trimmed(text)
+    text = pc.if_else(is_marker(text) | flags(pc.equal(text, "")), None, text)
+    return (text if decimal == "." else pc.replace_substring(text, decimal, ".")).cast(pa.float64())
+
+
+def parse_numbers(text: pa.Array, decimal: str) -> pa.Array:
+    """Numbers in any spelling, with 1 for yes, 0 for no, and null for anything else."""
+
+    def convert(values: pa.Array) -> pa.Array:
+        truths = pa.array(map(float, TRUTHS.values())).take(pc.index_in(pc.utf8_lower(values), pa.array(list(TRUTHS))))
+        return pc.coalesce(Numerals.split(values).values(decimal), truths)
+
+    return per_distinct(text, convert)

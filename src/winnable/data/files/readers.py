@@ -1,8 +1,7 @@
 """For each column that is asked for, one function from a batch of its cells to typed values."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -11,157 +10,125 @@ import pyarrow.compute as pc
 
 from winnable.data.columns import Kind
 from winnable.data.files import kinds, labels
-from winnable.data.files.cells import TRUTHS, as_text, is_text, per_distinct, trimmed, whole
-from winnable.data.files.dates import LAST_SHORT_YEAR, MOMENT, Datings, iso_moments
-from winnable.data.files.numbers import Numerals, plain_numbers
-from winnable.data.files.options import ReadOptions
-from winnable.data.files.stack import Stack
-from winnable.data.files.survey import Form, Survey
+from winnable.data.files.cells import as_text, for_survey, is_single_value, is_text, native_kind, trimmed
+from winnable.data.files.census import Census
+from winnable.data.files.conventions import Conventions
+from winnable.data.files.dates import LAST_SHORT_YEAR, MOMENT, parse_dates
+from winnable.data.files.forms import Form
+from winnable.data.files.numbers import parse_numbers, parse_plain_numbers
+from winnable.data.files.survey import Survey
 from winnable.data.schema import Feature
-from winnable.errors import counted, quoted
+from winnable.errors import InputError, counted, quoted
 
 Reader = Callable[[pa.Array], Any]
+Role = Literal["any", "label", "id", "number"] | Feature
 
-_SAMPLE_ROWS = 2048
 _DAY = np.timedelta64(1, "D")
-
-
-def native_kind(kind: pa.DataType) -> Kind | None:
-    """The kind that a type settles. Plain text settles none, and is judged by its values."""
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return "date"
-    counts = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_duration)
-    if any(test(kind) for test in (*counts, pa.types.is_null)):
-        return "number"
-    return None if is_text(kind) and not pa.types.is_dictionary(kind) else "category"
-
-
-def is_single_value(kind: pa.DataType) -> bool:
-    return native_kind(kind) != "category" or pa.types.is_dictionary(kind) or pa.types.is_time(kind)
-
-
-def for_survey(column: pa.ChunkedArray) -> pa.Array:
-    if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
-        return whole(column).cast(pa.float64())
-    return as_text(column) if native_kind(column.type) in (None, "category") else whole(column)
+_SPELLINGS_SHOWN = 4
 
 
 class Readers:
     """Chooses readers from surveys of whole columns, so that every batch is read alike."""
 
-    def __init__(self, stack: Stack, options: ReadOptions) -> None:
-        self._stack, self._options = stack, options
+    def __init__(self, census: Census, conventions: Conventions) -> None:
+        self._census, self._conventions = census, conventions
         self.notes: list[str] = []
 
-    def of_numbers(self, name: str, survey: Survey | None, *, chosen: bool) -> Reader:
-        if survey is None:
-            return _native_numbers
-        self._require(name, survey, "number", chosen)
-        mark = self.decimal_mark(survey)
+    def choose(self, wanted: list[tuple[str, Role]]) -> list[Reader]:
+        for name, _ in wanted:
+            if not is_single_value(kind := self._census.type_of(name)):
+                raise InputError(f"Column {name!r} holds {kind}, not one number, date or label a row. Leave it out.")
+        self._census.survey(name for name, role in wanted if self._needs_survey(name, role))
+        return [self._choose(name, role) for name, role in wanted]
+
+    def _needs_survey(self, name: str, role: Role) -> bool:
+        as_labels = role.kind == "category" if isinstance(role, Feature) else role in ("label", "id")
+        is_typed = native_kind(self._census.type_of(name)) in ("number", "date")
+        return as_labels or name in self._census.categories or not is_typed
+
+    def _choose(self, name: str, role: Role) -> Reader:
+        if role == "id":
+            return self._of_ids(name)
+        feature = role if isinstance(role, Feature) else None
+        kind = feature.kind if feature else self._census.kind_of(name) if role == "any" else role
+        if kind == "number" or kind == "date":
+            try:
+                return self._of_quantities(name, kind, chosen=role != "any")
+            except kinds.CellError as fault:
+                place = self._census.stack.place_of(name, fault.value)
+                raise InputError(f"Column {name!r} has {quoted([fault.value])} {place}, {fault.complaint}") from None
+        if role == "any" and name not in self._census.categories:
+            self._note_numbers_in_category(name)
+        return self._of_labels(name, feature)
+
+    def _of_quantities(self, name: str, kind: Kind, *, chosen: bool) -> Reader:
+        held = native_kind(self._census.type_of(name))
+        if held == kind:
+            return _numbers if kind == "number" else _moments
+        survey = self._census[name]
+        if held in ("number", "date") and survey[Form.BLANK].rows < self._census.n_rows:
+            raise InputError(f"Column {name!r} should hold {kind}s, but holds {held}s. Convert it to {kind}s.")
+        kinds.require_kind(survey, kind, chosen=chosen)
+        if markers := survey[Form.MARKER]:
+            self.notes.append(f"In {name!r}, {markers.example!r} or the like is a blank in {counted(markers.rows)}.")
+        return self._of_numbers(name, survey, chosen) if kind == "number" else self._of_dates(name, survey)
+
+    def _of_numbers(self, name: str, survey: Survey, chosen: bool) -> Reader:
+        mark = self._conventions.decimal_mark(survey)
         if survey[Form.PERCENT]:
             self.notes.append(f"Percentages in {name!r} were read as fractions: 5% is 0.05.")
-        if survey[Form.TRUTH] and not chosen:
-            return lambda cells: _native_numbers(parse_numbers(as_text(cells), mark).cast(pa.bool_()))
-        return lambda cells: _native_numbers(parse_numbers(as_text(cells), mark))
+        parse = parse_plain_numbers if kinds.is_plain(survey, mark) else parse_numbers
+        kind = pa.bool_() if survey[Form.TRUTH] and not chosen else pa.float64()
+        return lambda cells: _numbers(parse(as_text(cells), mark).cast(kind))
 
-    def of_dates(self, name: str, survey: Survey | None, *, chosen: bool) -> Reader:
-        if survey is None:
-            return lambda cells: cells.cast(MOMENT, safe=False).to_numpy(zero_copy_only=False)
-        self._require(name, survey, "date", chosen)
-        order = kinds.date_order(survey, self._options.date_order, self._orders_elsewhere)
+    def _of_dates(self, name: str, survey: Survey) -> Reader:
+        order = self._conventions.date_order(survey)
         if survey[Form.OPEN_DATE]:
             self.notes.append(f"Dates in {name!r}, such as {survey[Form.OPEN_DATE].example}, were read as {order}.")
         if survey[Form.SHORT_YEAR]:
-            self.notes.append(
-                f"Two-digit years in {name!r} were read as 19{LAST_SHORT_YEAR + 1} to 20{LAST_SHORT_YEAR}."
-            )
-        return lambda cells: _parse_dates(as_text(cells), order).to_numpy(zero_copy_only=False)
+            years = f"19{LAST_SHORT_YEAR + 1} to 20{LAST_SHORT_YEAR}"
+            self.notes.append(f"Two-digit years in {name!r} were read as {years}.")
+        return lambda cells: _moments(parse_dates(as_text(cells), order))
 
-    def of_labels(self, name: str, survey: Survey, feature: Feature | None = None) -> Reader:
-        if survey.tally is None:
-            if feature is None:
-                return _exact_labels
-            return lambda cells: _model_labels(as_text(cells), feature)
-        values = as_text(survey.tally["value"])
+    def _of_labels(self, name: str, feature: Feature | None) -> Reader:
+        if (tally := self._census[name].tally) is None:
+            return _exact_labels if feature is None else lambda cells: _model_labels(as_text(cells), feature)
+        values = as_text(tally["value"])
         if feature is None:
-            spellings = labels.commonest_spellings(values, survey.tally["rows"].to_pylist())
+            spellings = labels.commonest_spellings(values, tally["rows"].to_pylist())
         else:
             spellings = labels.model_spellings(values, feature)
         if merged := labels.merged_spellings(spellings):
-            pairs = [f"{quoted([value])} as {quoted([label])}" for value, label in merged[:4]]
-            more = f", and {counted(len(merged) - 4, 'more spelling')} likewise" if len(merged) > 4 else ""
-            self.notes.append(f"In {name!r}, read {', '.join(pairs)}{more}.")
+            pairs = ", ".join(f"{quoted([value])} as {quoted([label])}" for value, label in merged[:_SPELLINGS_SHOWN])
+            more = len(merged) - _SPELLINGS_SHOWN
+            self.notes.append(f"In {name!r}, read {pairs}{f', and {more:,} more likewise' if more > 0 else ''}.")
         read = labels.category_reader(spellings)
-        return lambda cells: read(as_text(cells))
+        return lambda cells: read(as_text(for_survey(cells)))
 
-    def of_ids(self, name: str, survey: Survey) -> Reader:
+    def _of_ids(self, name: str) -> Reader:
         """Plain whole numbers stay numbers, which take far less memory than millions of labels."""
-        others = (Form.BLANK, Form.MARKER, Form.DATE, Form.TRUTH, Form.WORD, Form.FRACTION, Form.MARKED)
-        kind = self._stack.schema.field(name).type
-        if (is_text(kind) or pa.types.is_signed_integer(kind) or pa.types.is_floating(kind)) and not (
-            kinds.is_code(survey) or any(survey[form] for form in others)
-        ):
-            return lambda cells: (trimmed(as_text(cells)) if is_text(kind) else cells).cast(pa.int64()).to_numpy()
-        return _exact_labels
+        kind = self._census.type_of(name)
+        is_countable = is_text(kind) or pa.types.is_signed_integer(kind) or pa.types.is_floating(kind)
+        unlike = (Form.BLANK, Form.MARKER, Form.DATE, Form.TRUTH, Form.WORD, Form.FRACTION, Form.MARKED)
+        if not is_countable or self._census[name].shows(*unlike, Form.PADDED, Form.LONG):
+            return _exact_labels
+        return lambda cells: (trimmed(as_text(cells)) if is_text(kind) else cells).cast(pa.int64()).to_numpy()
 
-    def decimal_mark(self, survey: Survey) -> str:
-        point_is_usual = all(part.delimiter == "," for part in self._stack.parts)
-        return kinds.decimal_mark(survey, self._options.decimal, self.marks_elsewhere, point_is_usual)
-
-    def plain_mark(self, survey: Survey) -> str | None:
-        """The decimal mark of a column that loses nothing by being stored as numbers, or else None."""
-        losses = (Form.MARKER, Form.DATE, Form.TRUTH, Form.WORD, Form.PADDED, Form.LONG, Form.DRESSED, Form.GROUPED)
-        if not survey[Form.NUMBER] or any(survey[form] for form in losses):
-            return None
-        try:
-            mark = self.decimal_mark(survey)
-        except kinds.CellError:
-            return None
-        return None if survey[Form.OPEN_COMMA if mark == "." else Form.OPEN_POINT] else mark
-
-    def marks_elsewhere(self) -> set[str]:
-        return {mark for survey in self._sampled("number") for mark in kinds.marks_shown(survey)}
-
-    def note_category(self, name: str, survey: Survey) -> None:
-        """Say so whenever something that looks like numbers is read as categories."""
+    def _note_numbers_in_category(self, name: str) -> None:
+        survey = self._census[name]
         numbers, words = survey[Form.NUMBER], survey[Form.WORD]
         if kinds.is_code(survey):
-            example = (survey[Form.PADDED] or survey[Form.LONG]).example
-            self.notes.append(f"Column {name!r} holds codes such as {quoted([example])}, so it was read as categories.")
-        elif words and numbers.rows > words.rows:
+            example = quoted([(survey[Form.PADDED] or survey[Form.LONG]).example])
+            self.notes.append(f"Column {name!r} holds codes such as {example}, so it was read as categories.")
+        elif words and (numbers.rows > words.rows or numbers.distinct > words.distinct):
             both = quoted([numbers.example, words.example])
             self.notes.append(f"Column {name!r} mixes numbers and text ({both}), so it was read as categories.")
 
-    def _require(self, name: str, survey: Survey, kind: Kind, chosen: bool) -> None:
-        kinds.require_kind(survey, kind, chosen=chosen)
-        if markers := survey[Form.MARKER]:
-            self.notes.append(
-                f"In {name!r}, {markers.example!r} or the like was read as blank in {counted(markers.rows)}."
-            )
 
-    def _orders_elsewhere(self) -> set[str]:
-        shown = (kinds.orders_shown(survey) for survey in self._sampled("date"))
-        return {order for orders in shown if len(orders) == 1 for order in orders}
-
-    def _sampled(self, kind: Kind) -> Iterable[Survey]:
-        return (survey for survey in self._sample if not survey[Form.WORD] and kinds.kind_shown(survey) == kind)
-
-    @cached_property
-    def _sample(self) -> Sequence[Survey]:
-        """The first rows of every text column, which show the table's conventions."""
-        names = [field.name for field in self._stack.schema if native_kind(field.type) is None]
-        first = next(self._stack.scan(names), None) if names else None
-        surveys = [Survey() for _ in names]
-        for survey, column in zip(surveys, first.columns if first else (), strict=False):
-            survey.add(as_text(column[:_SAMPLE_ROWS]))
-        return [survey.finish() for survey in surveys]
-
-
-def _native_numbers(cells: pa.Array) -> Any:
+def _numbers(cells: pa.Array) -> Any:
     if pa.types.is_boolean(cells.type):
-        return pd.arrays.BooleanArray(
-            cells.fill_null(False).to_numpy(zero_copy_only=False), cells.is_null().to_numpy(zero_copy_only=False)
-        )
+        values, blanks = cells.fill_null(False), cells.is_null()
+        return pd.arrays.BooleanArray(values.to_numpy(zero_copy_only=False), blanks.to_numpy(zero_copy_only=False))
     if pa.types.is_duration(cells.type):
         return cells.to_numpy(zero_copy_only=False) / _DAY
     if pa.types.is_decimal(cells.type):
@@ -172,20 +139,8 @@ def _native_numbers(cells: pa.Array) -> Any:
     return cells.to_numpy(zero_copy_only=False)
 
 
-def parse_numbers(text: pa.Array, mark: str) -> pa.Array:
-    if mark == "." and (numbers := plain_numbers(text)) is not None:
-        return numbers
-
-    def convert(values: pa.Array) -> pa.Array:
-        truths = pa.array(map(float, TRUTHS.values())).take(pc.index_in(pc.utf8_lower(values), pa.array(list(TRUTHS))))
-        return pc.coalesce(Numerals.split(values).values(mark), truths)
-
-    return per_distinct(text, convert)
-
-
-def _parse_dates(text: pa.Array, order: str) -> pa.Array:
-    moments = iso_moments(text)
-    return per_distinct(text, lambda values: Datings.split(values).values(order)) if moments is None else moments
+def _moments(cells: pa.Array) -> Any:
+    return cells.cast(MOMENT, safe=False).to_numpy(zero_copy_only=False)
 
 
 def _exact_labels(cells: pa.Array) -> pd.Categorical:

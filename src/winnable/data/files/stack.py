@@ -8,15 +8,17 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from winnable.data.columns import spelling_key
-from winnable.data.files.cells import as_text
+from winnable.data.files.cells import as_text, is_text
 from winnable.data.files.delimited import DelimitedPart
 from winnable.data.files.options import ReadOptions
 from winnable.data.files.parquet import ParquetPart
 from winnable.data.files.part import Part
 from winnable.data.files.workbook import WorkbookPart
 from winnable.errors import InputError, quoted
+from winnable.limits import MAX_CELL_CHARACTERS
 from winnable.threads import stop_if_abandoned
 
 _TABLE_NAME = re.compile(r"(?i).*\.(?:(?:csv|tsv|tab|txt)(?:\.gz)?|parquet|pq|xls[xmb]?|ods)")
@@ -66,6 +68,7 @@ class Stack:
                     if column.type != kind:
                         column = as_text(column) if kind == pa.string() else column.cast(kind, safe=False)
                     columns[name] = column
+                    _refuse_long_cells(column, name, part)
                 if len(table):
                     yield pa.table(columns)
 
@@ -91,16 +94,16 @@ def _find_files(root: Path) -> list[Path]:
     if root.is_file():
         return [root]
     if root.is_dir():
-        return _tables_in(root) or _refuse(f"The folder {root} holds no CSV, Parquet or Excel file.")
+        if not (files := _tables_in(root)):
+            raise InputError(f"The folder {root} holds no CSV, Parquet or Excel file. Name a file, or another folder.")
+        return files
     if root.exists():
-        return _refuse(f"{root} is a pipe or a device, which can be read only once. Save it to a file first.")
+        raise InputError(f"{root} is a pipe or a device, which can be read only once. Save it to a file first.")
     found = map(Path, glob.glob(str(root), recursive=True))  # noqa: PTH207 (the pattern may be absolute)
     files = sorted((file for file in found if file.is_file() and not file.name.startswith(_NOT_DATA)), key=_natural)
-    return files or _refuse(f"There is no file {root}. Check its name and its folder.")
-
-
-def _refuse(message: str) -> list[Path]:
-    raise InputError(message)
+    if not files:
+        raise InputError(f"There is no file {root}. Check its name and its folder.")
+    return files
 
 
 def _tables_in(folder: Path) -> list[Path]:
@@ -137,6 +140,19 @@ def _open(path: Path, options: ReadOptions, scratch: Path) -> Part:
         return DelimitedPart(path, options, scratch)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _refuse_long_cells(column: pa.ChunkedArray, name: str, part: Part) -> None:
+    if is_text(column.type):
+        text = as_text(column)
+        # Bytes are quicker to count than characters, and never fewer.
+        for length in (pc.binary_length, pc.utf8_length):
+            if (longest := pc.max(length(text)).as_py() or 0) <= MAX_CELL_CHARACTERS:
+                return
+        raise InputError(
+            f"Column {name!r} of {part.path.name} has a cell of {longest:,} characters, over the limit of "
+            f"{MAX_CELL_CHARACTERS:,}. Shorten it, or delete the column."
+        )
 
 
 def _common_type(kinds: list[pa.DataType]) -> pa.DataType:

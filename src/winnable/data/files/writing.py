@@ -76,9 +76,9 @@ def _write(path: Path, extension: str, batches: Iterator[Batch], verbatim: bool)
     tables = (_joined(rows, added, typed_format) for rows, added in chain([first], batches))
     if typed_format:
         return (_write_parquet if extension == ".parquet" else write_xlsx)(path, tables), 0
-    delimiter, decimal, bom = first[0].source.text_style if isinstance(first[0], Rows) else (",", ".", False)
+    delimiter, decimal, bom = first[0].conventions.csv_style if isinstance(first[0], Rows) else (",", ".", False)
     delimiter = "\t" if extension == ".tsv" else delimiter
-    style = CsvStyle(delimiter, "." if delimiter == "," else decimal, bom, verbatim)
+    style = CsvStyle(delimiter, decimal, bom, verbatim)
     return write_csv(path, tables, style, compressed=extension == ".csv.gz")
 
 
@@ -99,7 +99,7 @@ def _refuse_taken_names(columns: Iterable[str], added: Iterable[str]) -> None:
 
 def _joined(rows: Rows | pd.DataFrame, added: Added, typed_format: bool) -> pa.Table:
     if isinstance(rows, Rows):
-        table = rows.source.with_numbers(rows.cells) if typed_format else rows.cells
+        table = rows.conventions.with_numbers(rows.cells) if typed_format else rows.cells
     else:
         table = pa.table({str(name): _column(values) for name, values in rows.items()})
     _refuse_taken_names(table.column_names, map(str, added))
