@@ -54,7 +54,7 @@ def best_climb(step: Step, starts: Sequence[Floats], stopping: Stopping, screen:
 
 
 def climb(step: Step, start: Floats, stopping: Stopping) -> Climb:
-    """Each cycle takes two EM steps, leaps along their path, and keeps the leap only if the objective has not fallen."""
+    """Each cycle takes two EM steps, leaps along their path, and keeps the leap unless the objective has fallen."""
     point = start
     value, proposal = step(point)
     trace = [value]

@@ -1,36 +1,18 @@
 """From fitted equations to money: the scale, the split of variance, and the level."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import nnls
 
-from winnable.arrays import Floats
 from winnable.errors import InputError
 from winnable.wallet.formula import Customers, LogWallets, Split
 from winnable.wallet.level import Anchor, Level, best_ordering, level_for_total
-from winnable.wallet.money import log_of_positive
 from winnable.wallet.starts import IDENTIFYING_ROWS
 
 # How far known wallets may pull the split from its assumed value: the standard deviation of a prior.
 _SPLIT_SPREAD = 0.25
 # An average share is seldom known to better than this factor.
 SHARE_DOUBT = 1.25
-
-
-def view_weights(logs: Sequence[Floats], total: Floats) -> Floats:
-    """How the log of total spend is made up of the views' logs, as weights that add up to 1.
-
-    The model says that total spend grows in proportion to the wallet, so the loadings, weighted thus, average 1.
-    """
-    table = np.column_stack([*logs, log_of_positive(total)])
-    table = table[~np.isnan(table).any(axis=1)]
-    weights = np.zeros(len(logs))
-    if len(table) >= IDENTIFYING_ROWS:
-        table -= table.mean(axis=0)
-        weights = nnls(table[:, :-1], table[:, -1])[0]
-    return weights / weights.sum() if weights.sum() > 0 else np.full(len(logs), 1 / len(logs))
 
 
 def split_from_known_wallets(split: Split, customers: Customers) -> Split | None:

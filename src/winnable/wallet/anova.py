@@ -152,7 +152,7 @@ def _of_view(sample: Sample, view: int, name: str, terms: Booleans, seed: int) -
 
 
 def _pairs(basis: Basis, direct: Booleans, indirect: Booleans) -> tuple[Integers, Integers]:
-    """The pairs of terms from different predictors, within a group and between the groups. Splines enter by their line."""
+    """Pairs of terms from different predictors, within a group and between groups. A spline enters as its line."""
     linear = 1 + np.flatnonzero((direct | indirect)[1 : 1 + len(basis.design)])
     pairs = linear[np.column_stack(np.triu_indices(len(linear), k=1))]
     pairs = pairs[basis.owner[pairs[:, 0]] != basis.owner[pairs[:, 1]]]

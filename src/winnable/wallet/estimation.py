@@ -1,27 +1,26 @@
 """The stages of fitting a wallet model, and the record that they leave."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from winnable.arrays import Floats
-from winnable.errors import InputError, counted, quoted
+from winnable.errors import InputError, counted
 from winnable.storage.registry import require, storable
-from winnable.wallet.anchoring import Anchors, split_from_known_wallets, view_weights
+from winnable.wallet.anchoring import Anchors, split_from_known_wallets
 from winnable.wallet.anova import Anova, anova
 from winnable.wallet.assumptions import Assumption, Sensitivity
-from winnable.wallet.fitting import LatentFit, fit_sample
+from winnable.wallet.fitting import LatentFit, fitter_for
 from winnable.wallet.formula import Customers, Split, wallets
 from winnable.wallet.level import Level
 from winnable.wallet.money import SpendCounts, amounts, log_of_positive, total_of
 from winnable.wallet.sample import Sample, absent, sampled_rows
+from winnable.wallet.spend_equations import fit_equations, view_weights
 from winnable.wallet.starts import Options
 from winnable.wallet.summary import Totals
 from winnable.wallet.views import Roles
 
-# Spend of one kind grows roughly in proportion to the wallet. This prior matters only where the data say little.
-LOADING_SPREAD = 0.25
 _SAMPLED_ROWS = 50_000
 
 
@@ -91,14 +90,17 @@ def fit_wallets(frame: pd.DataFrame, plan: Plan) -> WalletFit:
     sample = Sample.learn(frame, plan.roles, log_spends(frame, plan.roles), plan.splines)
     customers = plan.columns.customers(frame, sample)
     some = _some_of(customers, plan.options.seed)
-    latent, split, treatments = _fit_equations(sample, some, plan)
+    weights = view_weights(some.sample.responses[1:], some.spend)
+    equations = fit_equations(fitter_for(sample, plan.roles), plan.roles, plan.options, weights)
+    latent = equations.latent
+    split = Split(latent.parameters, max(plan.shared_noise, equations.shared_noise), equations.doubt)
     measured = split_from_known_wallets(split, customers)
     split = measured or split
     logs = split.log_wallets(sample)
     level = plan.anchors.level(logs, customers)
     fitted = wallets(logs, level, customers)
     sensitivity = Sensitivity(split, level, plan.anchors, some)
-    notes = [*latent.notes, *treatments, *_notes_on_spend(counts), *_notes_on_anchors(frame, plan, customers)]
+    notes = [*latent.notes, *equations.notes, *_notes_on_spend(counts), *_notes_on_anchors(frame, plan, customers)]
     return WalletFit(
         latent,
         plan.columns,
@@ -125,40 +127,6 @@ def _some_of(customers: Customers, seed: int) -> Customers:
     kinds = ~np.isnan(customers.known), (customers.spend > 0) & (customers.bound >= customers.spend)
     few = [np.flatnonzero(kind)[:200] for kind in kinds]
     return customers.take(np.union1d(sampled_rows(customers.sample.n_rows, _SAMPLED_ROWS, seed), np.concatenate(few)))
-
-
-def _fit_equations(sample: Sample, some: Customers, plan: Plan) -> tuple[LatentFit, Split, list[str]]:
-    """The equations, scaled so that total spend is in proportion to the wallet, and what was done about a collapse."""
-    roles, options, notes = plan.roles, plan.options, []
-    if len(roles.views) == 1:
-        latent = fit_sample(sample, roles, options)
-        return latent, Split(latent.parameters), notes
-    weights = view_weights(some.sample.responses[1:], some.spend)
-    main = int(np.argmax(weights))
-    views = tuple(replace(view, loading=1.0 if at == main else None) for at, view in enumerate(roles.views))
-    latent = fit_sample(sample, replace(roles, views=views), options)
-    part = f"{options.variance_split:.0%}"
-    if 0 in latent.collapsed:
-        latent = fit_sample(sample, latent.roles, replace(options, assume_split=True))
-        notes.append(
-            f"The wallet's variance collapsed to zero: beyond the predictors, {quoted(roles.responses)} have nothing "
-            "in common."
-        )
-    if latent.assumed_split is not None:
-        notes.append(
-            f"The views cannot identify the wallet's variance, so it is assumed to be {part} of the unexplained "
-            f"variance of {roles.responses[main]!r}."
-        )
-    shared_noise = plan.shared_noise
-    if latent.collapsed:
-        shared_noise = max(shared_noise, 1 - options.variance_split)
-        notes.append(f"After that collapse, at most {part} of what the views have in common is taken as wallet.")
-    loadings = latent.parameters.loading[1:]
-    if opposed := [name for name, loading in zip(roles.responses, loadings, strict=True) if loading <= 0]:
-        notes.append(f"{quoted(opposed)} falls as the other spend rises. Check that it is spend of the same wallet.")
-    else:
-        latent = latent.stretched(float(weights @ loadings))
-    return latent, Split(latent.parameters, shared_noise), notes
 
 
 def _totals(fitted: Floats, spend: Floats) -> Totals:

@@ -1,7 +1,8 @@
 """From a checked sample to fitted equations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ from winnable.wallet.sample import CrossProducts, Sample, sampled_rows, sums_by_
 from winnable.wallet.selection import select_terms
 from winnable.wallet.starts import Coverage, Options, build_structure, random_start, regression_start
 from winnable.wallet.structure import Parameters, Structure
-from winnable.wallet.terms import usable_terms, with_constant
+from winnable.wallet.terms import usable_terms, with_constant, with_own_slopes
 from winnable.wallet.views import Roles
 
 # With more patterns of missing views than this, a pass over the rows is cheaper than one over their cross-products.
@@ -74,8 +75,8 @@ class LatentFit:
 
     def coefficients(self, level: float = 0.95, target: str = "target") -> pd.DataFrame:
         """A row a fitted slope, in its column's own units. Only Gaussian models have standard errors."""
-        equations, columns = np.nonzero(self.terms[:, 1:])
-        columns = columns + 1
+        named = [self.basis.columns_of(self.roles.predictors_of(equation)) for equation in range(len(self.terms))]
+        equations, columns = np.nonzero(self.terms & named)
         estimate, error = (
             (values / self.basis.scale)[equations, columns] for values in (self.parameters.coef, self.standard_errors)
         )
@@ -85,10 +86,18 @@ class LatentFit:
         return table
 
 
-def fit_sample(sample: Sample, roles: Roles, options: Options) -> LatentFit:
+Fitter = Callable[[Roles, Options], LatentFit]
+
+
+def fitter_for(sample: Sample, roles: Roles) -> Fitter:
+    """Fits the sample under any loadings and options. A Gaussian model's rows are read here, once for all its fits."""
+    if set(roles.families) == {"gaussian"} and len(pd.unique(sample.patterns())) <= _MAX_PATTERNS:
+        return partial(fit_cross_products, CrossProducts.of(sample), sample.basis, sample.centers)
+    return partial(fit_rows, sample)
+
+
+def fit_rows(sample: Sample, roles: Roles, options: Options) -> LatentFit:
     patterns = sample.patterns()
-    if set(roles.families) == {"gaussian"} and len(pd.unique(patterns)) <= _MAX_PATTERNS:
-        return fit_cross_products(CrossProducts.of(sample), sample.basis, sample.centers, roles, options)
     sums, target = sums_by_equation(sample), len(sample.basis)
     overlapping = int(np.sum(np.bitwise_count(patterns >> 1) > 1))
     coverage = Coverage(int(np.sum(patterns & 1)), overlapping, sums[0, target, target])
@@ -136,6 +145,8 @@ class _Problem:
             ViewRegression.of(basis, sums[view], terms[0] | terms[view], view, response)
             for view, response in enumerate(roles.responses, start=1)
         ]
+        if options.own_slopes:
+            terms = with_own_slopes(basis, roles.reference, sums, terms)
         terms[:, 0] = basis.has_intercept
         self.structure = build_structure(roles, terms, regressions, coverage, options)
         self.start = regression_start(self.structure, regressions, sums[0, : len(basis), : len(basis)])
@@ -154,7 +165,8 @@ class _Problem:
         rng = np.random.default_rng(self.options.seed)
         starts = [random_start(self.structure, self.start, rng) for _ in range(self.options.n_starts)]
         if self.options.solver == "auto":
-            starts[0] = self.start
+            flat = replace(self.start, coef=self.start.coef * (np.arange(len(self.start.coef)) > 0)[:, None])
+            starts = [self.start, flat, *starts][: len(starts)]
         return best_climb(step, [self.structure.pack(start) for start in starts], stopping, screen)
 
     def finish(self, found: Climb, centers: Floats, standard_errors: Floats) -> LatentFit:
@@ -193,7 +205,7 @@ class _Problem:
         if noiseless := [responses[view - 1] for view in collapsed if view]:
             doubts.append(
                 f"The noise variance of {quoted(noiseless)} collapsed to zero. It may share its noise with another "
-                "view, as a total does with its parts, or a loading may be wrongly fixed. Use views that do not overlap."
+                "view, as a total does with its parts, or a loading may be wrongly fixed. Use separate views."
             )
         if self._loading_is_unidentified():
             doubts.append(

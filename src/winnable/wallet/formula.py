@@ -3,7 +3,7 @@
 With z the row of the basis, a = coef[0].z, and r_k = log s_k - lam_k a - coef[k].z for each positive spend s_k:
 
     precision = 1 / var_w + sum lam_k^2 / d_k          surprise = (sum lam_k r_k / d_k) / precision
-    m = a + kept surprise                              v = kept (1 - kept) var_w + kept^2 / precision
+    m = a + kept surprise                              v = kept (1 - kept) var_w + kept^2 / precision + doubt
     wallet = max(exp(level + m + v / 2), spend)
 
 kept is 1 - shared_noise: the part of what the views have in common that is wallet, and not our share of it.
@@ -52,13 +52,17 @@ class LogWallets:
 @storable
 @dataclass(frozen=True, eq=False)
 class Split:
-    """The equations, and how much of the views' common variation is taken to be noise that they share."""
+    """The equations, and how much of the views' common variation is taken to be noise that they share.
+
+    `doubt` is added to every posterior variance, where the data contradict the equations.
+    """
 
     parameters: Parameters
     shared_noise: float = 0.0
+    doubt: float = 0.0
 
     def __post_init__(self) -> None:
-        require(self.parameters.is_sound() and 0 <= self.shared_noise < 1, "the variances are not usable")
+        require(self.parameters.is_sound() and 0 <= self.shared_noise < 1 and self.doubt >= 0, "a variance is unsound")
 
     @property
     def has_one_view(self) -> bool:
@@ -84,7 +88,7 @@ class Split:
             prior, _, views = read_block(self.parameters, sample.take(rows).matrix())
             posterior = NormalPosterior(prior, common, views)
             priors[rows], means[rows] = prior, prior + kept * (posterior.mean - prior)
-            variances[rows] = kept * (1 - kept) * common + kept**2 * posterior.variance
+            variances[rows] = kept * (1 - kept) * common + kept**2 * posterior.variance + self.doubt
         return LogWallets(priors, means, variances)
 
 

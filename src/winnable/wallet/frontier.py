@@ -25,6 +25,11 @@ class Shortfall(ABC):
     def before_cut(self, e: Floats, sd: Floats, scale: Floats) -> tuple[Floats, Floats]:
         """That normal distribution's mean and standard deviation."""
 
+    def expected_log_ratio(self, e: Floats, sd: Floats, scale: Floats) -> Floats:
+        """E[u | e] (Jondrow, Lovell, Materov and Schmidt)."""
+        mu, t = self.before_cut(e, sd, scale)
+        return mu + t * np.exp(-((mu / t) ** 2) / 2 - log_ndtr(mu / t)) / np.sqrt(2 * np.pi)
+
     def expected_ratio(self, e: Floats, sd: Floats, scale: Floats) -> Floats:
         """E[exp(u) | e], which is attainable over actual spend."""
         mu, t = self.before_cut(e, sd, scale)

@@ -17,12 +17,12 @@ from winnable.threads import row_blocks
 from winnable.wallet.anova import Anova, anova
 from winnable.wallet.base import TableEstimator, fitting_frame, new_sample
 from winnable.wallet.families import FAMILIES
-from winnable.wallet.fitting import LatentFit, fit_sample
+from winnable.wallet.fitting import LatentFit, fitter_for
 from winnable.wallet.least_squares import LeastSquares
 from winnable.wallet.posterior import Posterior, posterior_of, read_block
 from winnable.wallet.sample import Sample, absent
 from winnable.wallet.selection import SELECTORS
-from winnable.wallet.starts import Options
+from winnable.wallet.starts import Options, checked_split
 from winnable.wallet.views import Roles, View, column_names
 
 
@@ -52,8 +52,8 @@ class LatentTargetModel(TableEstimator):
     ridge : float
         The penalty on standardized coefficients that keeps binary equations finite. Gaussian models have none.
     solver : {"auto", "em"}
-        "auto" solves one Gaussian view by least squares, and otherwise makes that EM's first start. "em" runs EM
-        from random starts only.
+        "auto" solves one Gaussian view by least squares, and otherwise starts EM from the views' regressions,
+        from a flat target, and at random. "em" always runs EM, from random starts only.
     n_starts, max_iter : int
         The number of starts, and the most accelerated EM iterations.
     random_state : int, optional
@@ -103,7 +103,7 @@ class LatentTargetModel(TableEstimator):
         frame = fitting_frame(table, y, needed)
         splines = column_names(self.splines, "splines")
         sample = Sample.learn(frame, roles, _responses(frame, roles), splines, intercept=bool(self.fit_intercept))
-        self.fit_ = fit_sample(sample, roles, options)
+        self.fit_ = fitter_for(sample, roles)(roles, options)
         for note in self.fit_.notes:
             warn(note)
         return self
@@ -118,7 +118,7 @@ class LatentTargetModel(TableEstimator):
         check_choice("select", self.select, [None, *SELECTORS])
         check_choice("solver", self.solver, ["auto", "em"])
         return Options(
-            variance_split=check_number("variance_split", self.variance_split, 0.001, 0.999),
+            variance_split=checked_split(self.variance_split),
             ridge=check_number("ridge", self.ridge, 0),
             select=self.select,
             solver=self.solver,
@@ -228,8 +228,8 @@ class LatentTargetModel(TableEstimator):
         """What the estimates rest on that the data could not decide."""
         fit, assumptions = self.fit_, []
         if fit.roles.target == "gaussian" and fit.basis.has_intercept and not fit.terms[0, 0]:
-            first = next((view for view in fit.roles.views if view.loading is not None), fit.roles.views[0])
-            assumptions.append(f"The level: {first.response!r} is taken to have no intercept of its own.")
+            reference = fit.roles.responses[fit.roles.reference - 1]
+            assumptions.append(f"The level: {reference!r} is taken to have no intercept of its own.")
         if fit.assumed_split is not None:
             assumptions.append(f"The split: {fit.assumed_split:.0%} of the unexplained variance is the target's.")
         return assumptions

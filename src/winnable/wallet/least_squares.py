@@ -32,9 +32,10 @@ class ViewRegression:
         if spread <= 1e-12 * sums[column, column]:
             raise InputError(f"Column {response!r} has the same value on every usable row. Use another view.")
         if rss <= 1e-11 * sums[column, column]:
+            causes = basis.features_of(gram.spanning(sums, columns, column))
             raise InputError(
-                f"Column {response!r} is an exact function of {quoted(basis.features_of(gram.spanning(sums, columns, column)))}"
-                ", so its variance collapses to zero. Leave out the predictors that restate it."
+                f"Column {response!r} is an exact function of {quoted(causes)}, so its variance collapses to zero. "
+                "Leave out the predictors that restate it."
             )
         return cls(coef, rss / n_rows, spread / n_rows)
 

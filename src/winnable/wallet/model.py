@@ -17,11 +17,11 @@ from winnable.storage.registry import require, storable
 from winnable.wallet.anchoring import Anchors
 from winnable.wallet.anova import Anova
 from winnable.wallet.base import TableEstimator, fitting_frame, new_sample
-from winnable.wallet.estimation import LOADING_SPREAD, MoneyColumns, Plan, WalletFit, fit_wallets, log_spends
+from winnable.wallet.estimation import MoneyColumns, Plan, WalletFit, fit_wallets, log_spends
 from winnable.wallet.formula import Customers, wallet_interval, wallets
 from winnable.wallet.level import Anchor
 from winnable.wallet.selection import SELECTORS
-from winnable.wallet.starts import Options
+from winnable.wallet.starts import Options, checked_split
 from winnable.wallet.summary import WalletSummary
 from winnable.wallet.views import Roles, View, column_names
 
@@ -120,15 +120,14 @@ class WalletModel(TableEstimator):
             raise InputError(f"{quoted(both)} is both a predictor and spend or wallet. Leave it out of the predictors.")
         check_choice("[[select|--select]]", self.select, [None, *SELECTORS])
         options = Options(
-            variance_split=check_number("[[variance_split|--variance-split]]", self.variance_split, 0.001, 0.999),
-            loading_spread=LOADING_SPREAD,
+            variance_split=checked_split(self.variance_split),
             select=self.select,
             seed=resolve_seed(self.random_state),
         )
         shared_noise = check_number("[[shared_noise|--shared-noise]]", self.shared_noise, 0, 1, closed="left")
         if shared_noise and len(views) == 1:
             raise InputError(
-                "[[shared_noise|--shared-noise]] needs several views. With one, set [[variance_split|--variance-split]]."
+                "[[shared_noise|--shared-noise]] needs two views. With one, set [[variance_split|--variance-split]]."
             )
         share = self.average_share
         if share is not None:

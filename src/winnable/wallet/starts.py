@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from winnable.arrays import Booleans, Floats
+from winnable.parameters import check_number
 from winnable.wallet.families import FAMILIES
 from winnable.wallet.least_squares import ViewRegression
 from winnable.wallet.structure import Parameters, Structure
@@ -19,17 +20,26 @@ _UNIT_LOADING_PULL = 4.0
 
 @dataclass(frozen=True)
 class Options:
-    """`loading_spread` is the standard deviation of a prior that holds Gaussian loadings near 1."""
+    """`loading_spread` is the standard deviation of a prior that holds Gaussian loadings near 1.
+
+    With `own_slopes`, the direct predictors may also act on each view but the reference, other than through the target.
+    """
 
     variance_split: float = 0.5
     assume_split: bool = False
     loading_spread: float | None = None
+    own_slopes: bool = False
     ridge: float = 1.0
     select: str | None = None
     solver: str = "auto"
     n_starts: int = 4
     max_iter: int = 500
     seed: int = 0
+
+
+def checked_split(split: float) -> float:
+    """At 0 or 1 one variance would be zero, so those stand a rounding error inside."""
+    return float(np.clip(check_number("[[variance_split|--variance-split]]", split, 0, 1), 1e-10, 1 - 1e-10))
 
 
 @dataclass(frozen=True)
@@ -47,8 +57,7 @@ def build_structure(
     """`free` marks each equation's terms, with the constant wherever the model has intercepts."""
     is_gaussian = np.array([family == "gaussian" for family in roles.families])
     loading = np.array([1.0, *(np.nan if view.loading is None else view.loading for view in roles.views)])
-    fixed = np.flatnonzero(~np.isnan(loading[1:])) + 1
-    reference = int(fixed[0]) if len(fixed) else 1
+    reference = roles.reference
     unit = np.where(is_gaussian, np.sqrt([1.0, *(regression.variance for regression in regressions)]), 1.0)
     free, split = free.copy(), None
     if is_gaussian[0]:
@@ -96,8 +105,10 @@ def regression_start(structure: Structure, regressions: Sequence[ViewRegression]
     loading = np.where(structure.free_loading, guess, structure.fixed_loading)
     coef = slopes * structure.free
     coef[0] = direct[structure.reference] / loading[structure.reference]
-    split = 0.5 if structure.split is None else structure.split
-    variance = np.where(structure.is_gaussian, structure.unit**2 * np.r_[split, [1 - split] * len(links)], 1.0)
+    coef[1:] -= np.outer(loading[1:], coef[0]) * structure.free[1:]
+    variance = structure.unit**2 / 2
+    if structure.split is not None:
+        variance[[0, structure.reference]] *= 2 * np.array([structure.split, 1 - structure.split])
     if FAMILIES[structure.families[0]].support:
         # The logistic function's slope at its middle is 1/4, and the target is 1 about half the time.
         coef[0] *= 4

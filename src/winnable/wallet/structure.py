@@ -76,6 +76,15 @@ class Structure:
     def is_gaussian(self) -> Booleans:
         return np.array([family == "gaussian" for family in self.families])
 
+    @cached_property
+    def is_assumed(self) -> Booleans:
+        """The variances that `split` ties together. Only their sum is fitted, so neither can collapse."""
+        return np.isin(np.arange(len(self.families)), [] if self.split is None else [0, self.reference])
+
+    @cached_property
+    def _lowest_log_variance(self) -> Floats:
+        return np.where(self.is_assumed, -50.0, np.log(VARIANCE_FLOOR))[self.is_gaussian]
+
     def pack(self, parameters: Parameters) -> Floats:
         coef = (parameters.coef / self.unit[:, None])[self.free]
         loading = (parameters.loading * self.unit[0] / self.unit)[self.free_loading]
@@ -86,7 +95,7 @@ class Structure:
         coef, loading, variance = np.zeros(self.free.shape), self.fixed_loading.copy(), np.ones(len(self.unit))
         coef[self.free] = coefs
         loading[self.free_loading] = loadings * self.unit[self.free_loading] / self.unit[0]
-        relative = np.exp(np.clip(log_variances, np.log(VARIANCE_FLOOR), 25))
+        relative = np.exp(np.clip(log_variances, self._lowest_log_variance, 25))
         variance[self.is_gaussian] = relative * self.unit[self.is_gaussian] ** 2
         return Parameters(self.families, coef * self.unit[:, None], loading, variance)
 
@@ -109,7 +118,5 @@ class Structure:
 
     def collapsed(self, parameters: Parameters) -> list[int]:
         """The equations whose fitted variance has all but vanished."""
-        small = self.is_gaussian & (parameters.variance < COLLAPSED * self.unit**2)
-        if self.split is not None:
-            small[[0, self.reference]] = False
-        return np.flatnonzero(small).tolist()
+        small = parameters.variance < COLLAPSED * self.unit**2
+        return np.flatnonzero(small & self.is_gaussian & ~self.is_assumed).tolist()

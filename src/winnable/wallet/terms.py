@@ -31,6 +31,16 @@ def usable_terms(basis: Basis, roles: Roles, sums: Floats) -> tuple[Booleans, li
     return usable, notes
 
 
+def with_own_slopes(basis: Basis, reference: int, sums: Floats, usable: Booleans) -> Booleans:
+    """Each other view also gets the direct terms that both it and the reference view can measure."""
+    widened = usable.copy()
+    measured = gram.independent(sums[reference], with_constant(basis, usable[0]))
+    for view in range(1, len(sums)):
+        if view != reference:
+            widened[view, gram.independent(sums[view], measured)] = True
+    return widened
+
+
 def with_constant(basis: Basis, terms: Booleans) -> Integers:
     """The positions of `terms`, after the constant if the model has one."""
     positions = np.flatnonzero(terms)

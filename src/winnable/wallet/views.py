@@ -95,5 +95,10 @@ class Roles:
     def families(self) -> tuple[str, ...]:
         return (self.target, *(view.family for view in self.views))
 
+    @property
+    def reference(self) -> int:
+        """The equation of the view that sets the target's scale: the first with a fixed loading, or else the first."""
+        return next((at for at, view in enumerate(self.views, start=1) if view.loading is not None), 1)
+
     def predictors_of(self, equation: int) -> Sequence[str]:
         return self.views[equation - 1].indirect if equation else self.direct
