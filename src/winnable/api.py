@@ -32,6 +32,7 @@ from winnable.uplift.meta.s_learner import SLearner
 from winnable.uplift.meta.two_model import TwoModel
 from winnable.uplift.meta.x_learner import XLearner
 from winnable.uplift.svm.estimator import UpliftSVM
+from winnable.uplift.tree.estimator import UpliftTree
 from winnable.wallet.attainable import AttainableSpend
 from winnable.wallet.latent import LatentTargetModel
 from winnable.wallet.model import WalletModel
@@ -55,6 +56,7 @@ __all__ = [
     "UpliftBoosting",
     "UpliftForest",
     "UpliftSVM",
+    "UpliftTree",
     "View",
     "WalletModel",
     "WinnableWarning",
