@@ -23,6 +23,7 @@ from winnable.evaluation.metrics import (
 from winnable.storage.model_file import load
 from winnable.survival.curves import survival_curves
 from winnable.survival.outcome import survival_outcome
+from winnable.uplift.auto.estimator import AutoUplift
 from winnable.uplift.boosting import UpliftBoosting
 from winnable.uplift.forest import UpliftForest
 from winnable.uplift.meta.class_transformation import ClassTransformation
@@ -42,6 +43,7 @@ __all__ = [
     "Allocation",
     "AssignmentError",
     "AttainableSpend",
+    "AutoUplift",
     "ClassTransformation",
     "DRLearner",
     "ExperimentPlan",
