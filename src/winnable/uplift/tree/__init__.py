@@ -1,0 +1,1 @@
+"""One uplift tree that people can read."""

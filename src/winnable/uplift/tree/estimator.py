@@ -1,0 +1,212 @@
+"""The uplift tree of Rzepakowski and Jaroszewicz."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from winnable.arrays import Floats, Label
+from winnable.data.experiment import Experiment
+from winnable.engine.binning import FIRST_CATEGORY_BIN, MAX_BINS, Binned
+from winnable.engine.rules import DIVERGENCES, UPLIFT_CRITERIA, Rules
+from winnable.errors import InputError, quoted, warn
+from winnable.parameters import RandomState, check_choice, check_integer, resolve_seed
+from winnable.storage.registry import require, storable
+from winnable.uplift.tree.classical import check_one_group
+from winnable.uplift.tree.drawing import draw_tree
+from winnable.uplift.tree.figures import NodeFigures, importance_by_feature
+from winnable.uplift.tree.growing import TreeJob
+from winnable.uplift.tree.pruning import PRUNING_RULES
+from winnable.uplift.tree.reading import TreeView
+from winnable.uplift.tree_based import ClassUpliftTrees
+from winnable.uplift.tree_inputs import TreeInputs, criterion_rules
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@storable
+class UpliftTree(ClassUpliftTrees):
+    """One tree, whose splits set apart rows on which the treatment has different effects.
+
+    A leaf's value is its treated rows' mean outcome minus its control rows'. `control`, `positive`, `assignment`,
+    `vouch` and `random_state` are as for every estimator.
+
+    Parameters
+    ----------
+    criterion : {"auto", "kl", "euclidean", "chi2", "ddp", "significance", "variance"}
+        "auto" is "euclidean" for classes and "variance" for an amount.
+    gain_ratio : bool
+    smoothing : float
+        For "kl", "euclidean" and "chi2": choose by the gain over its normalizer; the rows added to each class.
+    multiway : bool
+        Give each category that can fill a leaf a branch of its own. The others share one.
+    prune : {"squared_error", "sign", None}
+        What a subtree must do better than its root, on rows that did not choose it: estimate the uplift, or
+        get its sign right.
+    max_depth : int or None
+    min_samples_leaf, min_samples_arm : int or "auto"
+        The fewest rows, in all and from each arm, that a leaf may have among those that choose the splits.
+    honest : bool
+        Half of the units shape the tree, and the other half give its figures, which are then evidence.
+    classical : bool
+        Grow an ordinary classification tree on one group, with no control. It predicts chances, not uplift.
+    n_jobs : int, optional
+        Threads. The default is every core that the process may use.
+    """
+
+    figures_: NodeFigures
+
+    def __init__(
+        self,
+        criterion: str = "auto",
+        *,
+        gain_ratio: bool = False,
+        smoothing: float = 1.0,
+        multiway: bool = False,
+        prune: str | None = "squared_error",
+        max_depth: int | None = 6,
+        min_samples_leaf: int | str = "auto",
+        min_samples_arm: int | str = "auto",
+        honest: bool = True,
+        classical: bool = False,
+        n_jobs: int | None = None,
+        control: Label | None = None,
+        positive: Label | None = None,
+        assignment: str = "check",
+        vouch: Sequence[str] = (),
+        random_state: RandomState = None,
+    ) -> None:
+        self.criterion = criterion
+        self.gain_ratio = gain_ratio
+        self.smoothing = smoothing
+        self.multiway = multiway
+        self.prune = prune
+        self.max_depth = max_depth
+        self.min_samples_leaf = min_samples_leaf
+        self.min_samples_arm = min_samples_arm
+        self.honest = honest
+        self.classical = classical
+        self.n_jobs = n_jobs
+        self.control = control
+        self.positive = positive
+        self.assignment = assignment
+        self.vouch = vouch
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        treatment: Any = None,
+        sample_weight: Any = None,
+        propensity: Any = None,
+        unit: Any = None,
+    ) -> Self:
+        """As for every estimator. Only a classical tree can do without `treatment`."""
+        roles = {"treatment": treatment, "sample_weight": sample_weight, "propensity": propensity, "unit": unit}
+        check_choice("classical", self.classical, (True, False))
+        if not self.classical:
+            return super().fit(X, y, **roles)
+        # With one group there is no assignment to settle.
+        return self.fit_experiment(check_one_group(X, y, self.positive, roles), resolve_seed(self.random_state))
+
+    def nodes(self) -> pd.DataFrame:
+        """A row a node, root first: its place, its condition, its split's gain and ratio, and its figures.
+
+        `is_evidence` marks figures that have an interval, from rows that chose neither the splits nor the pruning.
+        """
+        return self._view().table()
+
+    def rules(self) -> str:
+        """Each leaf's conditions, uplift, interval and arm sizes, as text."""
+        return self._view().rules()
+
+    def plot(self, ax: "Axes | None" = None, *, max_depth: int | None = None) -> "Axes":
+        """Draw the tree, by default as deep as stays legible."""
+        return draw_tree(self._view(), ax, None if max_depth is None else check_integer("max_depth", max_depth, 0))
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each feature's share of the variance in predicted uplift. All are 0 if the tree is only a root."""
+        trees = self.model_.trees
+        return importance_by_feature(self._view().shape, trees.value, trees.cover, len(self.schema_))
+
+    @available_if(lambda self: self.classical)
+    def predict_proba(self, X: Any) -> Floats:
+        """A classical tree's chance of each class, in the order of `classes_`."""
+        chances = self._predict_by_class(self._encode(X))[:, :, 0]
+        if self.outcome_.kind == "classes":
+            return chances
+        return np.where([label == self.outcome_.positive for label in self.outcome_.labels], chances, 1 - chances)
+
+    def predict_class_uplift(self, X: Any) -> Floats:
+        """The change in each class's chance, in the order of `classes_`: (n, classes), or (n, treatments, classes)."""
+        if not self._view().figures.has_control:
+            raise InputError("A classical tree has no control, and so no uplift. Use predict_proba.")
+        return super().predict_class_uplift(X)
+
+    def _fit(self, experiment: Experiment, seed: int) -> None:
+        check_choice("criterion", self.criterion, ("auto", *UPLIFT_CRITERIA))
+        check_choice("prune", self.prune, (*PRUNING_RULES, None))
+        check_choice("honest", self.honest, (True, False))
+        check_choice("multiway", self.multiway, (True, False))
+        automatic = "euclidean" if experiment.outcome.is_rate else "variance"
+        criterion = automatic if self.criterion == "auto" else self.criterion
+        rules = self._rules(experiment, criterion)
+        if self.multiway:
+            _warn_of_pooled_categories(experiment)
+        inputs = TreeInputs.of(experiment, criterion)
+        job = TreeJob(
+            experiment,
+            Binned.learn(experiment.features, n_jobs=self.n_jobs),
+            inputs,
+            rules._replace(n_classes=inputs.split_classes).typed(),
+            None if self.prune is None else PRUNING_RULES[self.prune],
+            self.honest,
+        )
+        self.model_, self.figures_ = job.run(seed)
+
+    def _rules(self, experiment: Experiment, criterion: str) -> Rules:
+        sizes = np.bincount(experiment.arm)
+        has_control = bool(sizes[0])
+        if not has_control and criterion not in DIVERGENCES:
+            raise InputError(f"The criterion {criterion!r} needs a control. Use one of {quoted(DIVERGENCES)}.")
+        rules = criterion_rules(
+            experiment, criterion, gain_ratio=self.gain_ratio, smoothing=self.smoothing, max_depth=self.max_depth
+        )
+        smallest_arm = sizes[sizes > 0].min() / experiment.n_rows
+        choosing_rows = experiment.n_rows / (2 if self.honest else 1)
+        # The smallest arm sets a leaf's noise, so the rarer it is, the larger a leaf has to be.
+        rows_leaf = _or_auto("min_samples_leaf", self.min_samples_leaf, math.sqrt(2 * choosing_rows / smallest_arm))
+        rows_arm = _or_auto("min_samples_arm", self.min_samples_arm, rows_leaf * smallest_arm / 2)
+        return rules._replace(
+            min_rows_leaf=rows_leaf, min_rows_arm=rows_arm, multiway=self.multiway, needs_control=has_control
+        )
+
+    def _view(self) -> TreeView:
+        check_is_fitted(self, "schema_")
+        return TreeView(self.model_, self.figures_, self.schema_, self.arms_, self.outcome_)
+
+    def _check_learned(self) -> None:
+        super()._check_learned()
+        require(isinstance(self.figures_, NodeFigures) and len(self.model_.trees) == 1, "its tree is malformed")
+        self.figures_.check(self.model_.trees.left, len(self.arms_), len(self.model_.intercept))
+
+
+def _or_auto(name: str, value: int | str, automatic: float) -> int:
+    return max(int(automatic), 1) if isinstance(value, str) and value == "auto" else check_integer(name, value, 1)
+
+
+def _warn_of_pooled_categories(experiment: Experiment) -> None:
+    most = MAX_BINS - FIRST_CATEGORY_BIN
+    if crowded := [feature.name for feature in experiment.features.schema.features if len(feature.categories) > most]:
+        warn(
+            f"There are over {most} categories in {quoted(crowded)}. In a multiway split, all but the {most} "
+            "commonest count as one, and those that are too small to fill a leaf share a branch."
+        )

@@ -1,0 +1,79 @@
+"""Growing, pruning and filling one tree, each on the rows that it is allowed."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from winnable.arrays import Integers
+from winnable.data.experiment import Experiment
+from winnable.data.folds import assign_folds
+from winnable.engine.binning import Binned
+from winnable.engine.growing import Grower, GrownTree
+from winnable.engine.histogram import COUNT, WEIGHT
+from winnable.engine.leaves import sum_by_node
+from winnable.engine.rules import Rules
+from winnable.engine.trees import TreeModel, Trees, ValuedTree
+from winnable.parameters import child_seeds
+from winnable.uplift.tree.figures import NodeFigures, intervals_by_node, uplift_by_node
+from winnable.uplift.tree.gains import with_ratios
+from winnable.uplift.tree.pruning import Pruner, Rule
+from winnable.uplift.tree.shape import Shape, cut
+from winnable.uplift.tree_inputs import TreeInputs
+
+
+@dataclass(frozen=True, eq=False)
+class TreeJob:
+    experiment: Experiment
+    binned: Binned
+    inputs: TreeInputs
+    rules: Rules
+    pruning: Rule | None
+    honest: bool
+
+    def run(self, seed: int) -> tuple[TreeModel, NodeFigures]:
+        halving_seed, folding_seed = child_seeds(seed, 2)
+        choosing = filling = np.arange(self.binned.n_rows, dtype=np.uint32)
+        if self.honest:
+            fills = _halve(self.experiment, halving_seed) == 1
+            choosing, filling = choosing[~fills], filling[fills]
+        grown = Grower(self.binned, self.rules).grow(self.inputs.splitting.entries(choosing), 0)
+        grown = with_ratios(grown, self.binned, self.inputs.splitting, choosing, self.rules)
+        if self.pruning is not None:
+            fold = self._folds(choosing, folding_seed)
+            pruner = Pruner(self.binned, self.inputs.splitting, self.rules, self.pruning, fold, self.experiment.unit)
+            grown = cut(grown, pruner.splits_to_keep(grown, choosing))
+        return self._fill(grown, filling)
+
+    def _folds(self, rows: Integers, seed: int) -> Integers:
+        # Few rows cannot spare a large fold, and many rows need not pay for many folds.
+        n_folds = 10 if len(rows) < 2_000 else 5 if len(rows) < 50_000 else 3
+        without_features = replace(self.experiment, features=replace(self.experiment.features, columns=()))
+        fold = np.zeros(self.binned.n_rows, dtype=np.uint8)
+        fold[rows] = assign_folds(without_features.take(rows), n_folds, seed)
+        return fold
+
+    def _fill(self, grown: GrownTree, rows: Integers) -> tuple[TreeModel, NodeFigures]:
+        shape, X_binned, n_arms = Shape.of(grown), self.binned.X_binned, self.rules.n_arms
+        sums = sum_by_node(grown, X_binned, rows, self.inputs.estimating, (self.inputs.leaf_classes, n_arms))
+        uplift = uplift_by_node(sums, shape, np.zeros(1), None if self.rules.needs_control else 0.0)
+        value = uplift.reshape(len(uplift), -1) * self.inputs.scale
+        tree = ValuedTree.of(grown, value, grown.sums[:, :n_arms, WEIGHT].sum(axis=1))
+        model = TreeModel(self.binned.binner, Trees.gather([tree], value.shape[1]), np.zeros(value.shape[1]))
+        interval = np.full((*value.shape, 2), np.nan)
+        if self.honest:
+            interval = intervals_by_node(shape, X_binned, rows, self.experiment)
+        sizes = sums[:, 0, :, COUNT].astype(np.int64)
+        return model, NodeFigures(
+            grown.is_link, grown.gain, grown.merit, sizes, interval, self.honest, self.rules.needs_control
+        )
+
+
+def _halve(experiment: Experiment, seed: int) -> Integers:
+    """Each row's half. Units stay whole, and single rows are dealt so that the halves share each arm's successes.
+
+    Neither half is then short of a rare outcome, and the root has very nearly the whole experiment's effect.
+    """
+    if experiment.unit is None:
+        level = experiment.y > experiment.y.mean() if experiment.y_class is None else experiment.y_class
+        experiment = replace(experiment, arm=level.astype(np.uint16) * experiment.n_arms + experiment.arm)
+    return assign_folds(experiment, 2, seed)
