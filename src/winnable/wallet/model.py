@@ -94,7 +94,7 @@ class WalletModel(TableEstimator):
 
     def fit(self, table: Any, y: None = None) -> Self:
         """Learn from a pandas, polars or Arrow table with a row a customer."""
-        plan = self._plan()
+        plan = self.plan()
         needed = {
             "the predictors": plan.roles.predictors,
             "the spend": (*plan.roles.responses, *plan.columns.spend),
@@ -106,7 +106,8 @@ class WalletModel(TableEstimator):
             warn(note)
         return self
 
-    def _plan(self) -> Plan:
+    def plan(self) -> Plan:
+        """The settings, checked."""
         spend = self.spend if isinstance(self.spend, Mapping) else dict.fromkeys(column_names(self.spend, "spend"), ())
         if not spend:
             raise InputError("No spend column is named. Give [[spend={'column': [indirect, ...]}|--spend COLUMN]].")
