@@ -5,6 +5,7 @@ import glob
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,8 @@ _SETTINGS: dict[str, Any] = {
     "autoload_known_extensions": False,
 }
 _DIALECT: dict[str, Any] = {
-    "header": True,
+    # The names are read as a row, because DuckDB skips a header leniently: a stray quote there loses rows.
+    "header": False,
     "quotechar": '"',
     "escapechar": '"',
     "strict_mode": True,
@@ -114,7 +116,7 @@ class DelimitedPart(Part):
 
     def _raw_batches(self) -> Iterator[pa.Table]:
         try:
-            with duckdb.connect(config=_SETTINGS) as connection:
+            with _database().cursor() as connection:
                 connection.execute("SET enable_progress_bar = false")
                 relation = connection.read_csv(
                     glob.escape(str((self._copy or self.path).resolve())),
@@ -123,8 +125,8 @@ class DelimitedPart(Part):
                     compression="gzip" if self._text.compressed and not self._copy else "none",
                     **_DIALECT,
                 )
-                for batch in relation.to_arrow_reader(self.batch_rows):
-                    yield pa.Table.from_batches([batch])
+                for index, batch in enumerate(relation.to_arrow_reader(self.batch_rows)):
+                    yield pa.Table.from_batches([batch[1:] if index == 0 else batch])
         except (duckdb.Error, OSError, pa.ArrowInvalid) as error:
             self._refuse_faulty_line()
             reason = str(error).splitlines()[0]
@@ -173,6 +175,12 @@ class DelimitedPart(Part):
 
     def _place(self, row: int) -> str:
         return f"line {next(islice(self._data_lines(strict=False), row, None)).number}"
+
+
+@cache
+def _database() -> duckdb.DuckDBPyConnection:
+    """Starting a database takes longer than reading a small file, so scans share an empty one."""
+    return duckdb.connect(config=_SETTINGS)
 
 
 def _regularity(head: list[str], delimiter: str) -> tuple[bool, int]:

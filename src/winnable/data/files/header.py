@@ -50,7 +50,12 @@ def find_header(head: Sequence[Line], file: str, given: int | None) -> Header:
         raise InputError(f"{file} is empty. Give a file with a row of column names and rows of data.")
     if given is None:
         start = _first_full_row(lines)
-        _refuse_data_as_names(lines[start], file)
+        if _looks_like_data(lines, start):
+            raise InputError(
+                f"Line {lines[start].number} of {file} looks like data, not column names: "
+                f"{quoted(lines[start].cells, most=4)}. Put a name for each column above it, or give the number of "
+                "the line that has the names with [[header_row=|--header-row]]."
+            )
     elif (start := next((index for index, line in enumerate(lines) if line.number == given), -1)) < 0:
         raise InputError(f"Line {given} of {file} is empty, so it cannot be the [[header_row|--header-row]].")
     names = trimmed(pa.array(lines[start].cells, pa.string())).to_pylist()
@@ -67,22 +72,26 @@ def _first_full_row(lines: Sequence[Line]) -> int:
     """Titles fill few cells. Only a row that is plainly names lets a fuller row above it be passed over."""
     usual = median_high(len(line.filled) for line in lines[len(lines) // 2 :])
     start = next(index for index, line in enumerate(lines) if len(line.filled) > usual / 2)
-    for index, (line, below) in enumerate(pairwise(lines[start:]), start):
-        if len(line.filled) >= usual:
-            return index if below.numbers and not line.numbers else start
+    data = next((index for index, line in enumerate(lines) if line.numbers and len(line.filled) >= usual), 0)
+    if data > start + 1:
+        *above, names = lines[:data]
+        fullest = all(len(line.filled) < len(names.filled) for line in above)
+        if fullest and not names.numbers and len(names.filled) <= len(lines[data].cells):
+            return data - 1
     return start
 
 
-def _refuse_data_as_names(line: Line, file: str) -> None:
-    numbers = line.numbers
-    counting = all(map(str.isdecimal, numbers)) and all(int(b) - int(a) == 1 for a, b in pairwise(numbers))
-    if numbers and (len(numbers) > len(line.filled) / 2 or not all(map(str.isdecimal, numbers))):
-        if counting and len(numbers) > 2:
-            return
-        raise InputError(
-            f"Line {line.number} of {file} looks like data, not column names: {quoted(line.cells, most=4)}. Add a "
-            f"row of names above it or, if these are the names, set [[header_row|--header-row]] to {line.number}."
-        )
+def _looks_like_data(lines: Sequence[Line], start: int) -> bool:
+    line, numbers = lines[start], lines[start].numbers
+    if not all(map(str.isdecimal, numbers)):
+        return True
+    if len(numbers) > 2 and all(int(after) - int(before) == 1 for before, after in pairwise(numbers)):
+        return False  # years, or the 0, 1, 2 of an array
+    if start == 0:
+        return len(numbers) > len(line.filled) / 2
+    # What was taken for a title may be the names, so the doubt must be smaller.
+    others = [other.cells for other in lines[start + 1 :] if other.cells != line.cells]
+    return bool(numbers) or any(a == b != "" for cells in others for a, b in zip(line.cells, cells, strict=False))
 
 
 def refuse_too_wide(n_columns: int, file: str) -> None:

@@ -68,12 +68,12 @@ class WorkbookPart(Part):
             raise InputError(
                 f"{self.path.name} has no sheet {wanted!r}. Set [[sheet|--sheet]] to one of {quoted(book.sheet_names)}."
             )
-        return book.get_sheet_by_name(names[spelling_key(wanted)])
+        return book.get_sheet_by_name(names[spelling_key(wanted)], load_merged_cells=False)
 
     def _fullest_sheet(self, book: CalamineWorkbook) -> CalamineSheet:
         """The only sheet that holds a table. Notes and summaries beside it are far smaller."""
         sheets = [
-            book.get_sheet_by_name(about.name)
+            book.get_sheet_by_name(about.name, load_merged_cells=False)
             for about in book.sheets_metadata
             if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible
         ]
