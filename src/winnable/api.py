@@ -1,5 +1,6 @@
 """Every public name. Importing this module also registers every type that a model file may hold."""
 
+from winnable.data.datasets import load_hillstrom
 from winnable.data.files import read_table
 from winnable.decisions.allocation import Allocation, allocate
 from winnable.decisions.planning import ExperimentPlan, plan_experiment
@@ -73,6 +74,7 @@ __all__ = [
     "heterogeneity_test",
     "joint_uplift_curve",
     "load",
+    "load_hillstrom",
     "plan_experiment",
     "policy_value",
     "qini_curve",
