@@ -25,11 +25,14 @@ def main():
         "budget, costs by row": lambda: run(by_row),
         "budget and a cap on contacts": lambda: run(by_arm, max_contacts=ROWS // 5),
     }
-    sorting, _ = timed(lambda: np.argsort(uplift, axis=None), repeats=2)
-    rows = [{"job": "np.argsort", "seconds": sorting, "ratio": 1.0}]
+    sorts = {
+        "to argsort of all": timed(lambda: np.argsort(uplift, axis=None), repeats=2)[0],
+        "to argsort of each row": timed(lambda: np.argsort(uplift, axis=1), repeats=2)[0],
+    }
+    rows = []
     for name, call in cases.items():
-        seconds, _ = timed(call)
-        rows.append({"job": name, "seconds": seconds, "ratio": seconds / sorting})
+        seconds, _ = timed(call, repeats=2)
+        rows.append({"job": name, "seconds": seconds, **{sort: seconds / time for sort, time in sorts.items()}})
     print_table(f"Allocation, {ROWS:,} rows and 3 treatments", rows)
 
 

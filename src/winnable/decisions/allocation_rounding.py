@@ -28,6 +28,13 @@ class Plan:
     def spend(self) -> float:
         return float(self.cost.sum())
 
+    @property
+    def contacts(self) -> int:
+        return int(np.count_nonzero(self.choice >= 0))
+
+    def take(self, rows: Integers) -> "Plan":
+        return Plan(self.choice[rows], self.gain[rows], self.cost[rows])
+
     def changed(self, rows: Integers, choice: Integers, gain: Floats, cost: Floats) -> "Plan":
         plan = Plan(self.choice.copy(), self.gain.copy(), self.cost.copy(), self.contact_price)
         plan.choice[rows], plan.gain[rows], plan.cost[rows] = choice, gain, cost
@@ -55,7 +62,7 @@ def blend(under: Plan, over: Plan, budget: float) -> Plan:
 def fill(plan: Plan, gain: Floats, cost: Floats, budget: float, cap: int) -> Plan:
     """Spend what is left on the upgrades that still fit, best return first."""
     while True:
-        left, places = budget - plan.spend, cap - np.count_nonzero(plan.choice >= 0)
+        left, places = budget - plan.spend, cap - plan.contacts
         fits = (gain > plan.gain[:, None]) & (cost <= (plan.cost + left)[:, None])
         if places <= 0:
             fits &= (plan.choice >= 0)[:, None]
@@ -87,7 +94,7 @@ def search_margin(plan: Plan, gain: Floats, cost: Floats, budget: float, cap: in
         kept = _promising(totals, prices)
         totals = totals[kept]
         history.append((kept // len(arms), arms[kept % len(arms)]))
-    fits = (totals[:, 1] <= max(budget - plan.spend, 0)) & (totals[:, 2] <= cap - np.count_nonzero(plan.choice >= 0))
+    fits = (totals[:, 1] <= max(budget - plan.spend, 0)) & (totals[:, 2] <= cap - plan.contacts)
     state, choice = np.argmax(np.where(fits, totals[:, 0], -np.inf)), np.empty(len(rows), dtype=np.intp)
     for position, (parents, arms) in reversed(list(enumerate(history))):
         state, choice[position] = parents[state], arms[state]

@@ -19,8 +19,19 @@ from winnable.threads import stop_if_abandoned
 _ROUNDING = 1e-12
 _SETTLED = 1e-10
 _MOST_PRICES = 200
+_FEW_ROWS = 500
 _CLOSE_ENOUGH = 1e-5
 _CAPPED_PATH_POINTS = 65
+
+
+@dataclass(frozen=True, eq=False)
+class _Bracket:
+    """Two plans, within the budget and beyond it, that are both best at these prices."""
+
+    under: Plan
+    over: Plan
+    price: float
+    contact_price: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +57,7 @@ class Knapsack:
         n_rows = len(self.gain)
         plan = Plan(np.empty(n_rows, dtype=np.int32), np.empty(n_rows), np.empty(n_rows))
         _choose(self.gain, self.cost, price, dearest, plan.choice, plan.gain, plan.cost)
-        if self.cap >= n_rows or np.count_nonzero(plan.choice >= 0) <= self.cap:
+        if self.cap >= n_rows or plan.contacts <= self.cap:
             return plan
         surplus = plan.gain - price * plan.cost
         bar = float(np.partition(surplus, n_rows - self.cap - 1)[n_rows - self.cap - 1])
@@ -59,21 +70,35 @@ class Knapsack:
         if over.spend <= budget:
             return over
         under = Plan(np.full_like(over.choice, -1), np.zeros_like(over.gain), np.zeros_like(over.cost))
+        bracket = self._narrow(under, over, budget, dearest=budget)
+        start = replace(blend(bracket.under, bracket.over, budget), contact_price=bracket.contact_price)
+        plan = fill(start, self.gain, self.cost, budget, self.cap)
+        if bracket.price * (budget - start.spend) <= _CLOSE_ENOUGH * start.profit:
+            return plan
+        searched = search_margin(start, self.gain, self.cost, budget, self.cap, bracket.price)
+        return max(plan, fill(searched, self.gain, self.cost, budget, self.cap), key=lambda rival: rival.profit)
+
+    def _narrow(self, under: Plan, over: Plan, budget: float, dearest: float) -> _Bracket:
         for _ in range(_MOST_PRICES):
             # The price at which the two plans are equally good. If no plan beats them there, it is the one.
             price = max((over.profit - under.profit) / (over.spend - under.spend), 0.0)
-            best = self.at_price(price, budget)
-            advantage = best.profit - over.profit - price * (best.spend - over.spend)
-            if advantage <= _SETTLED * over.profit:
+            best = self.at_price(price, dearest)
+            if best.profit - over.profit - price * (best.spend - over.spend) <= _SETTLED * over.profit:
                 break
             over, under = (best, under) if best.spend > budget else (over, best)
-        bound = best.profit + price * (budget - best.spend)
-        start = replace(blend(under, over, budget), contact_price=best.contact_price)
-        plan = fill(start, self.gain, self.cost, budget, self.cap)
-        if bound - plan.profit <= _CLOSE_ENOUGH * bound:
-            return plan
-        searched = search_margin(start, self.gain, self.cost, budget, self.cap, price)
-        return max(plan, fill(searched, self.gain, self.cost, budget, self.cap), key=lambda rival: rival.profit)
+            if self.cap >= len(self.gain) > _FEW_ROWS:
+                undecided = under.choice != over.choice
+                if np.count_nonzero(undecided) < len(undecided) / 3:
+                    return self._narrow_rows(np.flatnonzero(undecided), under, over, budget, dearest)
+        return _Bracket(under, over, price, best.contact_price)
+
+    def _narrow_rows(self, rows: Integers, under: Plan, over: Plan, budget: float, dearest: float) -> _Bracket:
+        """Without a cap, a row that chooses alike at two prices does so at every price between them."""
+        low, high = under.take(rows), over.take(rows)
+        rest = Knapsack(self.gain.take(rows, axis=0), _take_rows(self.cost, rows), len(rows))
+        inner = rest._narrow(low, high, low.spend + (budget - under.spend), dearest)
+        under, over = (under.changed(rows, plan.choice, plan.gain, plan.cost) for plan in (inner.under, inner.over))
+        return replace(inner, under=under, over=over)
 
     @cached_property
     def path(self) -> tuple[Floats, Floats]:
@@ -112,6 +137,10 @@ class Knapsack:
         return spend, profit
 
 
+def _take_rows(cost: Floats, rows: Integers) -> Floats:
+    return cost.take(rows, axis=0) if cost.strides[0] else cost[: len(rows)]
+
+
 @kernel
 def _choose(
     gain: Floats, cost: Floats, price: float, dearest: float, choice: Integers, gained: Floats, paid: Floats
@@ -122,8 +151,12 @@ def _choose(
             arm_gain, arm_cost = gain[row, arm], cost[row, arm]
             surplus = arm_gain - price * arm_cost
             better = (surplus > best_surplus) | ((surplus == best_surplus) & (arm_cost < best_cost))
-            if better & (arm_cost <= dearest):
-                best, best_surplus, best_gain, best_cost = arm, surplus, arm_gain, arm_cost
+            better &= arm_cost <= dearest
+            # Selections, because a branch here would be mispredicted half the time.
+            best = arm if better else best
+            best_surplus = surplus if better else best_surplus
+            best_gain = arm_gain if better else best_gain
+            best_cost = arm_cost if better else best_cost
         choice[row], gained[row], paid[row] = best, best_gain, best_cost
 
 

@@ -173,7 +173,7 @@ def _always(arm: int) -> Policy:
     return lambda code: float(code == arm)
 
 
-def _likeliest_buyers(predictions: Floats, weight: Floats, shares: Floats) -> Policy:
+def _likeliest_buyers(predictions: Floats, weight: Floats, shares: Array) -> Policy:
     """Rows that tie at the cut-off each have the same chance of treatment, so their order plays no part."""
     treated = shares[1:].sum()
     if not treated:

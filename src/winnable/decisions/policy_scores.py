@@ -103,11 +103,12 @@ class ArmScores:
         influence += self.weight * (expected - mean)
         noise = sum(part.second_moment for part in parts)
         dof = pooled_dof([part.dof for part in parts], [part.second_moment / noise if noise else 1 for part in parts])
+        errors = influence if unit is None else np.bincount(unit, influence)
         if unit is not None:
-            influence, dof = np.bincount(unit, influence), min(dof, np.count_nonzero(np.bincount(unit)) - 1)
+            dof = min(dof, int(np.count_nonzero(np.bincount(unit))) - 1)
         return estimate_from(
             mean + sum(part.mean for part in parts),
-            influence @ influence + sum(part.unmatched for part in parts),
+            float(errors @ errors) + sum(part.unmatched for part in parts),
             dof,
             floor=sum(part.floor for part in parts),
             lean=_LEAN_SHARE * self._skew * sum(part.third_moment for part in parts) / noise if noise else 0.0,

@@ -120,7 +120,7 @@ def _fit_categories(codes: Integers, target: Array) -> _Fit:
 def _fit_split(values: Floats, event: Booleans) -> _Fit:
     """The best of one threshold, with blanks apart, and of being 0 or not."""
     order = np.argsort(values)
-    ordered, n_known = values[order], len(values) - np.count_nonzero(np.isnan(values))
+    ordered, n_known = values[order], len(values) - int(np.isnan(values).sum())
     if not n_known or event.all() or not event.any():
         return _Fit(0.0, 1, values)
     totals = np.cumsum(event[order[:n_known]] - event.mean())
