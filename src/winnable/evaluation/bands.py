@@ -22,7 +22,7 @@ _DENSE_ENTRIES = 2_000_000
 
 @dataclass(frozen=True, eq=False)
 class Band:
-    """A curve's errors on the grid. `floor`, `lean`, `dof` and `limit` (for the whole population) are as in an `Estimate`."""
+    """A curve's errors on the grid. The last four fields are as in an `Estimate`; `limit` is at the end."""
 
     covariance: Floats
     floor: Floats
@@ -100,7 +100,7 @@ def cut_into_cells(line: Line) -> tuple[Integers, Floats]:
     edges = np.unique(np.concatenate([[0, len(line.share) - 1], cut, cut + 1]))
     start, width = line.share[edges[:-1], None], np.diff(line.share[edges])[:, None]
     inside = np.clip((GRID - start) / np.maximum(width, 1e-300), 0, 1)
-    return np.repeat(np.arange(len(edges) - 1), np.diff(edges)), inside
+    return np.repeat(np.arange(len(edges) - 1, dtype=np.int16), np.diff(edges)), inside
 
 
 def line_sensitivity(ranked: RankedSide) -> Sensitivity:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from winnable.arrays import Floats, Integers
 from winnable.evaluation import plots
-from winnable.evaluation.contrast import CONTROL, RANKING_FLOOR_SHARE, TREATED, Contrast, Fold, split_folds
+from winnable.evaluation.contrast import CONTROL, TEST_FLOOR_SHARE, TREATED, Contrast, Fold, split_folds
 from winnable.evaluation.effects import GroupEffects, group_effects_of
 from winnable.evaluation.estimate import Estimate, no_estimate, weighted_sum
 from winnable.evaluation.ranking import midpoints, rank_blocks, running_total
@@ -129,6 +129,7 @@ def _slope(contrast: Contrast, standardized: Floats, level: float) -> Estimate:
         residual = side.value - side.weight @ side.value
         own_slope = float(pull @ residual)
         residual -= own_slope * centred
-        influence[side.rows] = side.sign * pull * residual * side.inflation(centred)
+        # A few extreme scores can carry a slope, so their pull is corrected for twice, as the jackknife does.
+        influence[side.rows] = side.sign * pull * residual * side.inflation(centred) ** 2 / side.inflation()
         slope += side.sign * own_slope
-    return contrast.estimate(slope, influence, level, RANKING_FLOOR_SHARE)
+    return contrast.estimate(slope, influence, level, TEST_FLOOR_SHARE)

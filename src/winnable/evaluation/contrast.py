@@ -18,10 +18,13 @@ from winnable.evaluation.estimate import Estimate, estimate_from
 CONTROL, TREATED, OTHER = 0, 1, 2
 # With no success in either arm, this makes the interval reach about as far as an exact binomial one.
 _UNSEEN_OUTCOMES = 2.0
-# Outcomes push an area or a slope either way, so a lower floor keeps their tests at the stated rate.
-RANKING_FLOOR_SHARE = 0.25
+# Tests of whether rows differ pool many outcomes, and hold their stated rate with a lower floor.
+TEST_FLOOR_SHARE = 0.25
 # The part of the lean that cancels the skew of a t statistic near the 5% points (from its Edgeworth expansion).
 _LEAN_SHARE = 0.8
+# Long sums are off by about this share, which must not pass for evidence when the outcome is constant.
+_ROUNDING = 1e-9
+_LEAST_REMAINDER = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +42,16 @@ class Side:
 
         The fit is a mean, or a straight line in a `centred` regressor.
         """
-        leverage = self.weight
+        share = self._by_unit(self.weight)
+        remainder = 1 - share
         if centred is not None and (spread := self.weight @ centred**2) > 0:
-            leverage = leverage * (1 + centred**2 / spread)
-        if self.unit is not None:
-            leverage = np.bincount(self.unit, leverage)[self.unit]
-        return np.asarray(1 / np.sqrt(np.maximum(1 - leverage, 0.05)))
+            remainder *= 1 - self._by_unit(self.weight * centred) ** 2 / (share * spread)
+        np.maximum(remainder, _LEAST_REMAINDER, out=remainder)
+        return np.asarray(np.reciprocal(np.sqrt(remainder, out=remainder), out=remainder))
+
+    def _by_unit(self, values: Floats) -> Floats:
+        """For each row, the total of its unit."""
+        return values if self.unit is None else np.bincount(self.unit, values)[self.unit]
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +136,7 @@ class Contrast:
 
     def _side(self, sign: float, members: Booleans, weight: Floats | None) -> Side:
         rows = np.flatnonzero(members)
-        share = np.full(len(rows), 1 / len(rows)) if weight is None else weight[rows] / weight[rows].sum()
+        share = np.broadcast_to(1 / len(rows), len(rows)) if weight is None else weight[rows] / weight[rows].sum()
         return Side(sign, rows, self.value[rows], share, None if self.unit is None else self.unit[rows])
 
     @cached_property
@@ -151,7 +158,8 @@ class Contrast:
     def floor(self) -> float:
         """The variance that the effect would have with just a few large outcomes in each arm."""
         counts = [self._effective_count(self.role == role, None) for role in (CONTROL, TREATED)]
-        return _UNSEEN_OUTCOMES * sum((self.jump / count) ** 2 for count in counts)
+        rounding = _ROUNDING * max(self.value.max(), -self.value.min())
+        return float(max(_UNSEEN_OUTCOMES * sum((self.jump / count) ** 2 for count in counts), rounding**2))
 
     def _effective_count(self, members: Booleans, unit: Integers | None) -> float:
         weight = None if self.balanced_weight is None else self.balanced_weight[members]

@@ -10,7 +10,7 @@ from scipy import sparse, special
 
 from winnable.arrays import Floats, Integers, Label
 from winnable.evaluation import plots
-from winnable.evaluation.contrast import Contrast
+from winnable.evaluation.contrast import TEST_FLOOR_SHARE, Contrast
 from winnable.evaluation.estimate import Estimate, no_estimate
 
 if TYPE_CHECKING:
@@ -96,8 +96,7 @@ def _p_that_effects_differ(effects: Sequence[Estimate], covariance: Floats, over
     if len(known) < 2:
         return 1.0
     values = np.array([effects[index].value for index in known])
-    covariance = covariance[np.ix_(known, known)]
-    np.fill_diagonal(covariance, [effects[index].variance for index in known])
+    covariance = _covariance_if_equal([effects[index] for index in known], covariance[np.ix_(known, known)])
     against_first = np.column_stack([-np.ones(len(known) - 1), np.eye(len(known) - 1)])
     gaps, gap_covariance = against_first @ values, against_first @ covariance @ against_first.T
     wald = gaps @ np.linalg.pinv(gap_covariance, hermitian=True) @ gaps
@@ -108,3 +107,13 @@ def _p_that_effects_differ(effects: Sequence[Estimate], covariance: Floats, over
     if dof < n_gaps:
         return 1.0
     return float(special.fdtrc(n_gaps, dof - n_gaps + 1, max(wald, 0.0) * (dof - n_gaps + 1) / (dof * n_gaps)))
+
+
+def _covariance_if_equal(effects: Sequence[Estimate], observed: Floats) -> Floats:
+    """Each effect takes the variance that it would have at the common effect. No correlation grows."""
+    common = float(np.average([effect.value for effect in effects], weights=[effect.dof for effect in effects]))
+    variance = np.array([replace(each, floor=TEST_FLOOR_SHARE * each.floor).variance_if(common) for each in effects])
+    shrink = np.sqrt(variance / np.maximum(np.maximum(np.diag(observed), variance), np.finfo(float).tiny))
+    covariance = observed * np.outer(shrink, shrink)
+    np.fill_diagonal(covariance, variance)
+    return np.asarray(covariance)

@@ -60,8 +60,11 @@ class Estimate:
     def _tail(self, value: float) -> float:
         if not (self.dof > 0 and self.variance > 0):
             return 1.0
-        variance_if_zero = max(self.variance - self.lean * self.value, _LEAST_VARIANCE * self.variance)
-        return float(special.stdtr(self.dof, -value / math.sqrt(variance_if_zero)))
+        return float(special.stdtr(self.dof, -value / math.sqrt(self.variance_if(0.0))))
+
+    def variance_if(self, truth: float) -> float:
+        """The variance that the estimate would have if this were the true value."""
+        return max(self.variance + self.lean * (truth - self.value), _LEAST_VARIANCE * self.variance)
 
     def scaled(self, factor: float) -> "Estimate":
         return replace(

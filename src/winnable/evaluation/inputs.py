@@ -94,23 +94,20 @@ class Trial:
         return fold.astype(np.int16)
 
     def groups(self, values: Any) -> tuple[Integers, list[Label]]:
-        """Each row's position among the labels, which are sorted unless they are ordered categories."""
+        """Each row's position among the labels, which are sorted unless a categorical gives their order."""
         column = as_series(values, "group").iloc[self.kept]
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            column = column.cat.remove_unused_categories()
-            codes, labels = column.cat.codes.to_numpy(), to_labels(pd.Series(column.cat.categories))[1]
-        else:
-            codes, found = to_labels(column)
-            labels = sorted_labels(found)
-            position = {label: index for index, label in enumerate(labels)}
-            codes = np.array([*(position[label] for label in found), -1])[codes]
+        codes, found = to_labels(column)
         refuse_blanks(int(np.sum(codes < 0)), column, "group")
-        if len(labels) > MAX_GROUPS:
+        if len(found) > MAX_GROUPS:
             raise InputError(
-                f"The group ({column.name!r}) has {len(labels):,} different values, over the limit of "
+                f"The group ({column.name!r}) has {len(found):,} different values, over the limit of "
                 f"{MAX_GROUPS:,}. Merge small groups, or cut a number into ranges."
             )
-        return codes, labels
+        labels = sorted_labels(found)
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            labels = to_labels(pd.Series(column.cat.remove_unused_categories().cat.categories))[1]
+        position = {label: index for index, label in enumerate(labels)}
+        return np.array([position[label] for label in found])[codes], labels
 
 
 def check_trial(y: Any, treatment: Any, options: Options, **vectors: Any) -> Trial:

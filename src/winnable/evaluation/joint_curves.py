@@ -71,7 +71,7 @@ def _fold_curve(contrast: Contrast, score: Floats, level: float, qini: bool) -> 
         parts.append(Sensitivity(side, cell[block[side.rows]], by_b * (inside - b) - by_a * a, by_a * inside))
     covariance = grid_covariance(parts)
     # The floor and the lean are those of the separately ranked area, which weighs each outcome alike.
-    auuc = replace(area_of(contrast, score, level), value=line.area_above_random())
+    auuc = replace(area_of(contrast, score, level), value=line.area_above_random)
     if auuc.dof > 0 and auuc.variance > 0:
         auuc = replace(auuc, standard_error=float(np.sqrt(max(_AREA_WEIGHTS @ covariance @ _AREA_WEIGHTS, 0))))
     return Curve(

@@ -1,6 +1,7 @@
 """One side ranked by score: its line of outcome so far against share so far, and that line's errors."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class Line:
         """For each block, the height of its middle above the straight line to the end."""
         return midpoints(self.total - self.mean * self.share)
 
+    @cached_property
     def area_above_random(self) -> float:
         return float(np.diff(self.share) @ self.lift())
 
@@ -64,16 +66,16 @@ class RankedSide:
         weight = side.weight / side.weight.max()
         return cls(side, block, Line.from_blocks(np.bincount(block, weight), np.bincount(block, weight * side.value)))
 
-    def area_influence(self) -> Floats:
-        """Each row's part in the error of the area above random.
+    def area_influence(self, rank: Floats) -> Floats:
+        """Each row's part in the error of the area above random, given its `centred_rank`.
 
         A row counts through its own value times its rank, and through the rows that it pushes down the ranking.
         """
         line, side = self.line, self.side
-        rank = self.centred_rank()
-        influence = rank * (side.value - line.mean)
-        influence += (line.lift() - 2 * line.area_above_random())[self.block]
-        influence *= side.sign * side.weight * side.inflation(rank)
+        influence = (line.lift() - 2 * line.area_above_random)[self.block]
+        influence += rank * (side.value - line.mean)
+        influence *= side.inflation(rank)
+        influence *= side.sign * side.weight
         return influence
 
     def centred_rank(self) -> Floats:
@@ -85,8 +87,8 @@ def rank_blocks(score: Floats) -> Integers:
     """For each row, how many distinct scores are higher than its own."""
     order = np.argsort(score)[::-1]
     ordered = score[order]
-    block = np.zeros(len(score), dtype=np.intp)
-    block[order[1:]] = np.cumsum(ordered[1:] != ordered[:-1])
+    block = np.zeros(len(score), dtype=np.min_scalar_type(-len(score) - 1))
+    block[order[1:]] = np.cumsum(ordered[1:] != ordered[:-1], dtype=block.dtype)
     return block
 
 

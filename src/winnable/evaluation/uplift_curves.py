@@ -8,7 +8,7 @@ import pandas as pd
 
 from winnable.arrays import Floats, Integers
 from winnable.evaluation.bands import Band, grid_covariance, line_sensitivity
-from winnable.evaluation.contrast import CONTROL, RANKING_FLOOR_SHARE, TREATED, Contrast, split_folds
+from winnable.evaluation.contrast import CONTROL, TEST_FLOOR_SHARE, TREATED, Contrast, split_folds
 from winnable.evaluation.curve import Curve, add_lines, join_folds
 from winnable.evaluation.effects import effect_of
 from winnable.evaluation.estimate import Estimate, weighted_sum
@@ -95,8 +95,8 @@ class _Area:
     def of(cls, contrast: Contrast, sides: Sequence[RankedSide]) -> "_Area":
         influence, rank = np.zeros(len(contrast)), np.zeros(len(contrast), dtype=np.float32)
         for ranked in sides:
-            influence[ranked.side.rows] = ranked.area_influence()
-            rank[ranked.side.rows] = ranked.centred_rank()
+            rank[ranked.side.rows] = own_rank = ranked.centred_rank()
+            influence[ranked.side.rows] = ranked.area_influence(own_rank)
         return cls(_area(sides), influence, rank)
 
     def __sub__(self, other: "_Area") -> "_Area":
@@ -106,7 +106,7 @@ class _Area:
         rank_variance = float(np.average(self.rank**2, weights=contrast.population_weight()))
         # Where no row is ranked above another there is no error, though rounding leaves a trace.
         influence = self.influence if rank_variance else np.zeros(len(contrast))
-        return contrast.estimate(self.value, influence, level, RANKING_FLOOR_SHARE * rank_variance)
+        return contrast.estimate(self.value, influence, level, TEST_FLOOR_SHARE * rank_variance)
 
 
 def _rank(contrast: Contrast, score: Floats) -> list[RankedSide]:
@@ -114,14 +114,16 @@ def _rank(contrast: Contrast, score: Floats) -> list[RankedSide]:
 
 
 def _area(sides: Sequence[RankedSide]) -> float:
-    return sum(ranked.side.sign * ranked.line.area_above_random() for ranked in sides)
+    return sum(ranked.side.sign * ranked.line.area_above_random for ranked in sides)
 
 
 def _fold_curve(contrast: Contrast, score: Floats, level: float) -> Curve:
+    effect, one_arm_until = effect_of(contrast), one_arm_share(contrast, score)
     sides = _rank(contrast, score)
     auuc = _Area.of(contrast, sides).estimate(contrast, level)
     covariance = grid_covariance([line_sensitivity(ranked) for ranked in sides])
     lines, signs = [ranked.line for ranked in sides], [ranked.side.sign for ranked in sides]
+    del sides  # the rows are no longer needed, and may be millions
     fraction, gain = add_lines([line.share for line in lines], [line.total for line in lines], signs)
     return Curve(
         name="uplift curve",
@@ -130,6 +132,6 @@ def _fold_curve(contrast: Contrast, score: Floats, level: float) -> Curve:
         fraction=fraction,
         gain=gain,
         auuc=auuc,
-        band=Band.of(covariance, effect_of(contrast), first_corner=fraction[1]),
-        one_arm_until=one_arm_share(contrast, score),
+        band=Band.of(covariance, effect, first_corner=fraction[1]),
+        one_arm_until=one_arm_until,
     )
