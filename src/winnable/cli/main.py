@@ -8,12 +8,17 @@ import typer
 
 from winnable._version import __version__
 from winnable.cli import terminal
+from winnable.cli.demo import demo
+from winnable.cli.evaluate import evaluate
+from winnable.cli.fit import fit
 from winnable.cli.options import with_option_groups
+from winnable.cli.score import score
 from winnable.cli.signals import stop_signals
+from winnable.cli.wallet import wallet
 from winnable.errors import InputError
 
 MISTAKE = 2
-COMMANDS: tuple[Callable[..., None], ...] = ()
+COMMANDS: tuple[Callable[..., None], ...] = (demo, fit, score, evaluate, wallet)
 
 # Typer exports no name for the parent of all usage errors, whose module differs between its releases.
 _UsageError: Any = typer.BadParameter.__base__

@@ -1,11 +1,14 @@
 """All that a command shows: results on standard output; notes, errors and progress on standard error."""
 
 import re
+import shutil
 import sys
+import textwrap
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TextIO
 
 from winnable import progress
@@ -13,6 +16,7 @@ from winnable.errors import WinnableWarning
 
 # Control characters move the cursor or recolour the screen, and direction marks reorder what is read.
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_WIDEST = 110
 _COMPILING = "Compiling for this machine: about 20 s, on the first run only."
 
 
@@ -26,6 +30,15 @@ def note(text: str) -> None:
 
 def error(text: str) -> None:
     note(f"Error: {text}")
+
+
+def deliver(result: str, paths: Iterable[Path]) -> None:
+    """The end of a command: what it found, wrapped to the terminal, and the files that it wrote."""
+    width = min(shutil.get_terminal_size().columns, _WIDEST) if sys.stdout.isatty() else sys.maxsize
+    for line in result.splitlines():
+        indent = " " * (len(line) - len(line.lstrip(" ")))
+        say(textwrap.fill(line, width, subsequent_indent=indent, break_on_hyphens=False))
+    say(f"\nWrote {', '.join(map(str, paths))}")
 
 
 def plain(text: str) -> str:

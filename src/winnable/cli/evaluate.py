@@ -1,0 +1,32 @@
+"""`winnable evaluate`."""
+
+from typing import Annotated
+
+from winnable.cli import terminal
+from winnable.cli.experiment_options import ExperimentOptions
+from winnable.cli.options import DEFAULT_SEED, Data, Jobs, OutFolder, Reading, Seed, option
+
+
+def evaluate(
+    *,
+    data: Data,
+    out: OutFolder,
+    score: Annotated[list[str], option("COL", "Predicted uplift, or any ranking. Repeat it to compare scores.")],
+    experiment: ExperimentOptions,
+    features: Annotated[list[str] | None, option("A,B", "Columns to adjust for, which narrows the bands.")] = None,
+    seed: Seed = DEFAULT_SEED,
+    jobs: Jobs = None,
+    reading: Reading,
+) -> None:
+    """Test scores against an experiment, and against each other.
+
+    The scores' model must not have seen these rows. Writes report.html and summary.json.
+    """
+    from winnable.report.analysis import Analysis
+    from winnable.workflows.evaluating import evaluate_table
+    from winnable.workflows.results import check_folder
+
+    check_folder(out)
+    with reading.open(data) as table:
+        analysis = Analysis(evaluate_table(table, experiment.roles(table, scores=score, features=features), seed, jobs))
+    terminal.deliver(repr(analysis), analysis.save(out))

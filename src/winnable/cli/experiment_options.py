@@ -1,0 +1,51 @@
+"""The options that describe an experiment, which `fit` and `evaluate` share."""
+
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from winnable.cli.options import flag, option, split_names
+
+if TYPE_CHECKING:
+    from winnable.data.files import TableSource
+    from winnable.workflows.roles import Roles
+
+_DESIGN = "How rows came by their arms"
+_CENSORED = "A censored outcome, in place of --outcome"
+
+
+@dataclass(frozen=True)
+class ExperimentOptions:
+    treatment: Annotated[str, option("COL", "The column with each row's arm.")]
+    control: Annotated[str | None, option("LABEL", "The control arm. Not needed for 0/1 arms.")] = None
+    outcome: Annotated[str | None, option("COL", "What the treatment should change: yes/no, or an amount.")] = None
+    positive: Annotated[str | None, option("LABEL", "The outcome that is counted, if not 1 or yes.")] = None
+    minimize: Annotated[bool, flag("--minimize", "The outcome is a harm, such as churn or relapse.")] = False
+    vouch: Annotated[list[str] | None, option("A,B", "Columns close to the outcome, but known beforehand.")] = None
+
+    assignment: Annotated[
+        str, option("HOW", "random: trust the design. observational: correct for it. By default it is tested.", _DESIGN)
+    ] = "check"
+    propensity: Annotated[list[str] | None, option("COL", "The chance of treatment, or a column an arm.", _DESIGN)] = (
+        None
+    )
+    unit: Annotated[str | None, option("COL", "The group that was randomized, such as a school.", _DESIGN)] = None
+    independent_rows: Annotated[
+        bool, flag("--independent-rows", "Rows that share an id were still randomized one by one.", _DESIGN)
+    ] = False
+    weight: Annotated[str | None, option("COL", "Sampling weights.", _DESIGN)] = None
+
+    time: Annotated[str | None, option("COL", "The time to the event or the last contact.", _CENSORED)] = None
+    event: Annotated[str | None, option("COL", "1 for the event, 0 if censored.", _CENSORED)] = None
+    horizon: Annotated[float | None, option("T", "The time at which survival is judged.", _CENSORED)] = None
+    measure: Annotated[str, option("NAME", "survival (the default), or rmst: restricted mean.", _CENSORED)] = "survival"
+    event_label: Annotated[str | None, option("LABEL", "The value that means the event, if not 1.", _CENSORED)] = None
+
+    def roles(self, table: "TableSource", **column_lists: list[str] | None) -> "Roles":
+        """`column_lists` are the command's own options that name columns."""
+        from winnable.workflows.roles import Roles
+
+        lists = {"vouch": self.vouch, "propensity": self.propensity, **column_lists}
+        settings: dict[str, Any] = asdict(self) | {
+            role: split_names(names, table.columns) for role, names in lists.items()
+        }
+        return Roles(**settings)

@@ -1,0 +1,35 @@
+"""`winnable fit`."""
+
+from typing import Annotated
+
+from winnable.cli import terminal
+from winnable.cli.experiment_options import ExperimentOptions
+from winnable.cli.options import DEFAULT_SEED, Data, Jobs, OutFolder, Reading, Seed, option
+from winnable.workflows.models import MODELS
+
+
+def fit(
+    *,
+    data: Data,
+    out: OutFolder,
+    experiment: ExperimentOptions,
+    features: Annotated[list[str] | None, option("A,B", "The columns to use. By default, all the others.")] = None,
+    ignore: Annotated[list[str] | None, option("A,B", "Columns not to use: any measured after treatment.")] = None,
+    model: Annotated[str, option("NAME", f"One of {', '.join(MODELS)}. The default is auto.")] = "auto",
+    seed: Seed = DEFAULT_SEED,
+    jobs: Jobs = None,
+    reading: Reading,
+) -> None:
+    """Learn from an experiment whom the treatment changes.
+
+    Writes model.winnable, report.html and summary.json.
+    """
+    from winnable.report.analysis import Analysis
+    from winnable.workflows.fitting import fit_table
+    from winnable.workflows.results import check_folder
+
+    check_folder(out)
+    with reading.open(data) as table:
+        roles = experiment.roles(table, features=features, ignore=ignore)
+        analysis = Analysis(fit_table(table, roles, model, seed, jobs))
+    terminal.deliver(repr(analysis), analysis.save(out))

@@ -1,0 +1,20 @@
+"""`winnable score`."""
+
+from winnable.cli import terminal
+from winnable.cli.options import Data, ModelFile, OutFile, Reading, Trust, Verbatim
+from winnable.errors import counted, quoted, warn
+
+
+def score(
+    *, model: ModelFile, data: Data, out: OutFile, verbatim: Verbatim = False, trust: Trust = None, reading: Reading
+) -> None:
+    """Add a model's uplift or wallets to a table, keeping its rows, order and columns."""
+    from winnable import load
+    from winnable.workflows.scoring import score_table
+
+    fitted = load(model, trusted=trust or ())
+    with reading.open(data) as table:
+        written, added = score_table(fitted, table, out, verbatim)
+    for note in written.notes:
+        warn(note)
+    terminal.deliver(f"Added {quoted(added)} to {counted(written.n_rows)}.", [written.path])

@@ -1,0 +1,138 @@
+"""The plain answers with which a report opens, and which a command prints."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from winnable.arrays import Label
+from winnable.report.numbers import p_value, percent
+from winnable.report.scale import Scale
+from winnable.workflows.evidence import Effect, Ranking
+from winnable.workflows.findings import Findings
+
+# Above this p-value a finding is worded as likely, and not as settled.
+_CONVINCING = 0.01
+_TOP_SHARE = 0.3
+_MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Answer:
+    question: str
+    verdict: str
+    detail: str
+    tone: Literal["yes", "no", "unsure"] = "unsure"
+
+
+def lead(findings: Findings) -> tuple[str, str]:
+    """The first thing to know, and what follows from it."""
+    treatments = findings.data.arms.treatments
+    proven = [label for label in treatments if any(one.beats_random for one in findings.rankings_of(label))]
+    if not findings.rankings:
+        return (
+            "There is no evidence that people differ in how they respond: there are too few rows to test it.",
+            "Do not choose whom to treat by this model's scores.",
+        )
+    if not proven:
+        scores = "the model's scores" if findings.model is not None else "these scores"
+        return (
+            "There is no evidence that people differ in how they respond"
+            + ("." if findings.model is not None else ", in any way that these scores pick up."),
+            f"Choosing by {scores} did no better than chance allows. Decide on the overall effect, and claim no "
+            "subgroup. Differences may exist that these data are too few to show.",
+        )
+    is_convincing = min(ranking.p_value for ranking in findings.rankings) < _CONVINCING
+    headline = f"People {'differ' if is_convincing else 'seem to differ'} in how they respond to {_named(proven)}."
+    advice = (
+        "Treating the best-scored first does better than choosing at random."
+        if is_convincing
+        else "The evidence is modest: confirm it in a new experiment before relying on it."
+    )
+    if others := [label for label in treatments if label not in proven]:
+        advice += f" For {_named(others)} there is no evidence that people differ."
+    return headline, advice
+
+
+def answers(findings: Findings, effect: Effect) -> list[Answer]:
+    scale, ranking = Scale.of(findings.data), findings.best_ranking(effect.treatment)
+    return [
+        _did_it_work(findings, effect, scale),
+        _does_targeting_help(findings, effect, ranking, scale),
+        _what_share(findings, effect, ranking, scale),
+    ]
+
+
+def _did_it_work(findings: Findings, effect: Effect, scale: Scale) -> Answer:
+    data, estimate = findings.data, effect.estimate
+    is_trial = scale.minimize or data.survival is not None
+    question = f"Did the {'treatment' if is_trial or data.estimated_propensity else 'campaign'} work?"
+    subject = scale.subject[0].upper() + scale.subject[1:]
+    if data.overlap:
+        detail = f"Corrected for who was treated, {scale.subject} changed by {scale.stated(estimate)}"
+    else:
+        means = data.by_arm["mean"].iloc[[data.arms.labels.index(effect.treatment), 0]].map(scale.level).tolist()
+        detail = f"{subject} was {means[0]} against {means[1]} in the control: {scale.stated(estimate)}"
+    detail += f", {p_value(effect.p_value)}."
+    if not effect.is_shown:
+        return Answer(question, "No clear effect", detail)
+    hedge = effect.p_value >= _CONVINCING
+    if (estimate.value < 0) != scale.minimize:
+        return Answer(question, "No: it probably did harm" if hedge else "No: it did harm", detail, "no")
+    if scale.minimize:
+        detail += f" That is {scale.change(-estimate.value).lstrip('+')} of harm avoided."
+    verdict = "Probably" if hedge else "Yes"
+    return Answer(question, f"{verdict}: {scale.change(estimate.value)}", detail, "yes")
+
+
+def _does_targeting_help(findings: Findings, effect: Effect, ranking: Ranking | None, scale: Scale) -> Answer:
+    question = "Does targeting beat random?"
+    if ranking is None:
+        if findings.model is None:
+            return Answer(question, "Not tested", "No score was given for this treatment.")
+        return Answer(question, "Too few rows to tell", "No rows could be held out to test the model.")
+    several = len(findings.rankings_of(effect.treatment)) > 1
+    if not ranking.beats_random:
+        area = f"{'At best, the' if several else 'The'} area above random is {scale.stated(ranking.curve.auuc)}"
+        return Answer(question, "No evidence", f"{area}, {p_value(ranking.p_value)}. Chance could give that.")
+    top, everyone = ranking.curve.uplift_at(_TOP_SHARE), ranking.curve.uplift_at(1)
+    detail = (
+        f"Among the best-scored {percent(_TOP_SHARE)}{f' by {ranking.score}' * several}, the {scale.uplift} was "
+        f"{scale.stated(top)}, against {scale.number(everyone.value)} for a random choice. "
+        f"Over the whole ranking, {p_value(ranking.p_value)}."
+    )
+    return Answer(question, "Yes" if ranking.p_value < _CONVINCING else "Probably", detail, "yes")
+
+
+def _what_share(findings: Findings, effect: Effect, ranking: Ranking | None, scale: Scale) -> Answer:
+    question, share = "What share is worth treating?", findings.share_to_treat(effect)
+    if share is None:
+        return Answer(question, "Cannot tell", "Neither an overall effect nor a group that benefits has been shown.")
+    if ranking is None or not ranking.beats_random:
+        if share:
+            detail = "It helps on average, and nobody has been shown to benefit less. This leaves out its cost."
+            return Answer(question, "Everyone", detail, "yes")
+        return Answer(question, "Nobody", "It does harm on average, and no group has been shown to benefit.", "no")
+    cutoff = ranking.cutoff
+    if not share:
+        return Answer(question, "Nobody", "People differ, but not even the best-scored were seen to benefit.", "no")
+    verdict = "Everyone" if share == 1 else f"The best {percent(share)}"
+    detail = f"That is where the {scale.gain} peaks, if treating costs nothing."
+    if cutoff.lower < cutoff.upper:
+        detail += f" Any share from {percent(cutoff.lower)} to {percent(cutoff.upper)} may be as good."
+    if cutoff.gain.lower <= 0:
+        return Answer(question, f"Perhaps {verdict.lower()}", f"{detail} It is not shown to beat treating nobody.")
+    if cutoff.gain_over_all.lower > 0:
+        detail += f" Stopping there beat treating everyone by {scale.stated(cutoff.gain_over_all)} a head."
+    elif cutoff.upper == 1 and share < 1:
+        verdict = f"{percent(cutoff.lower)} to everyone"
+        detail = (
+            f"If treating costs nothing, any share in that range may be as good; the {scale.gain} peaks at "
+            f"{percent(share)}. The more it costs, the fewer are worth treating."
+        )
+    return Answer(question, verdict, detail, "yes")
+
+
+def _named(labels: list[Label]) -> str:
+    if len(labels) > _MOST_NAMED:
+        return f"{len(labels)} of the treatments"
+    names = [f"“{label}”" for label in labels]
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"

@@ -1,0 +1,111 @@
+"""The uplift report's figures. Labels, which may be long, are left to the page, where they can wrap."""
+
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from winnable import plotting
+from winnable.report.numbers import amount
+from winnable.report.page import figure
+from winnable.report.scale import Scale
+from winnable.workflows.evidence import Ranking
+from winnable.workflows.findings import Description
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_DASHES = ("-", "--", "-.", ":")
+_LONGEST_LABEL = 26
+
+
+def curve_chart(ranking: Ranking, scale: Scale) -> str:
+    def draw(ax: "Axes") -> None:
+        ranking.curve.plot(ax, label="Best scores first", color=plotting.BLUE)
+        ax.axhline(0, color=plotting.GREY, linewidth=0.8)
+        if ranking.beats_random and 0 < (share := ranking.cutoff.share) < 1:
+            ax.plot(share, ranking.curve.gain_at(share).value, "D", color=plotting.VERMILION, label="Peak")
+        ax.set(xlabel="Share treated", ylabel=scale.axis(f"{scale.gain} a head"))
+        _in_units(ax.yaxis, scale)
+        _legend_above(ax, columns=3)
+
+    return figure(draw)
+
+
+def decile_chart(ranking: Ranking, scale: Scale) -> str:
+    def draw(ax: "Axes") -> None:
+        ranking.calibration.bins.plot(ax)
+        ax.axhline(ranking.curve.gain[-1], color=plotting.GREY, linestyle="--", linewidth=1, label="Everyone")
+        ax.set(xlabel="Tenth of the rows, best scores first", ylabel=scale.axis(scale.uplift))
+        _in_units(ax.yaxis, scale)
+        _legend_above(ax)
+
+    return figure(draw)
+
+
+def calibration_chart(ranking: Ranking, scale: Scale) -> str:
+    def draw(ax: "Axes") -> None:
+        ranking.calibration.plot(ax)
+        ax.set(xlabel=scale.axis(f"predicted {scale.uplift}"), ylabel=scale.axis("observed"))
+        ax.locator_params(axis="x", nbins=5)
+        _in_units(ax.xaxis, scale)
+        _in_units(ax.yaxis, scale)
+        _legend_above(ax)
+
+    return figure(draw)
+
+
+def overlap_chart(shares: pd.DataFrame) -> str:
+    def draw(ax: "Axes") -> None:
+        plotting.prepare_axes(ax, xlabel="Chance of this treatment rather than the control", ylabel="Share of the arm")
+        edges = [*shares["from"], 1.0]
+        ax.stairs(shares["treated"], edges, fill=True, color=plotting.BLUE, alpha=0.45, label="Treated")
+        ax.stairs(shares["control"], edges, color=plotting.VERMILION, linewidth=2, label="Control")
+        ax.set_xlim(0, 1)
+        plotting.show_percent(ax.xaxis)
+        plotting.show_percent(ax.yaxis)
+        _legend_above(ax)
+
+    return figure(draw)
+
+
+def survival_chart(data: Description) -> str | None:
+    if (curves := data.survival) is None:
+        return None
+
+    def draw(ax: "Axes") -> None:
+        curves.plot(ax, horizon=data.roles.horizon, xlabel=_shortened(str(data.roles.time)))
+        for index, line in enumerate(ax.lines[: len(data.arms)]):
+            line.set(linestyle=_DASHES[index % len(_DASHES)], label=_shortened(str(line.get_label())))
+        _legend_above(ax)
+
+    return figure(draw, (4.8, 3.6 + 0.1 * len(data.arms)))
+
+
+def tree_chart(tree: Any) -> tuple[str, float]:
+    """The drawing, and its width in inches: a tree is scrolled, because shrunk it could not be read."""
+    nodes = tree.nodes()
+    leaves, lines = int(nodes["is_leaf"].sum()), 3 + 1.5 * len(tree.treatments_)
+    inches = (max(6.6, 4.6 + 2.2 * int(nodes["depth"].max())), 1.1 + 0.16 * lines * min(leaves, 64))
+    return figure(tree.plot, inches), inches[0]
+
+
+def _in_units(axis: Any, scale: Scale) -> None:
+    # Rounding hides the 1e-17 that stands for 0 among ticks.
+    step = abs(axis.get_view_interval()[1] - axis.get_view_interval()[0]) * 1e-9
+
+    def label(value: float, _place: int) -> str:
+        text = amount(0 if abs(value) < step else value * scale.factor, 5)
+        return text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
+
+    axis.set_major_formatter(label)
+
+
+def _legend_above(ax: "Axes", columns: int = 2) -> None:
+    place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.2, "borderpad": 0}
+    plotting.add_legend(ax, ncols=columns, fontsize=9, columnspacing=1.0, handlelength=1.6, handletextpad=0.5, **place)
+
+
+def _shortened(label: str) -> str:
+    """Long labels tend to differ at their ends."""
+    half = _LONGEST_LABEL // 2
+    return label if len(label) <= _LONGEST_LABEL else f"{label[:half]}…{label[1 - half :]}"

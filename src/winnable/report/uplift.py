@@ -1,0 +1,50 @@
+"""The report of `winnable fit` and `winnable evaluate`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from winnable.report import charts
+from winnable.report.answers import answers, lead
+from winnable.report.intervals import lay_out
+from winnable.report.page import render
+from winnable.report.scale import Scale
+from winnable.workflows.findings import Findings
+
+_MOST_BALANCE_ROWS = 8
+
+
+def uplift_report(findings: Findings) -> str:
+    data = findings.data
+    return render(
+        "uplift.html",
+        findings=findings,
+        data=data,
+        scale=Scale.of(data),
+        is_fit=findings.model is not None,
+        lead=lead(findings),
+        answers={effect.treatment: answers(findings, effect) for effect in findings.effects},
+        worst_balance=_worst_balance(data.balance),
+        model=_about(findings.model),
+        charts=charts,
+        lay_out=lay_out,
+    )
+
+
+def _worst_balance(balance: pd.DataFrame | None) -> list[dict[Any, Any]]:
+    """Each feature's largest gap between arms, the largest first."""
+    if balance is None:
+        return []
+    known = balance.dropna(subset="difference").sort_values("difference", key=np.abs, ascending=False, kind="stable")
+    return list(known.drop_duplicates("feature").head(_MOST_BALANCE_ROWS).to_dict("records"))
+
+
+def _about(model: Any) -> dict[str, Any]:
+    """What a model can say of itself: a tree is drawn, and a blend lists what it chose."""
+    about: dict[str, Any] = {"name": type(model).__name__, "tree": None, "candidates": None}
+    if hasattr(model, "nodes"):
+        about |= {"tree": charts.tree_chart(model), "rules": model.rules()}
+    if hasattr(model, "candidates_"):
+        about |= {"candidates": model.candidates_.to_dict("records"), "choice": model.describe().splitlines()}
+    return about

@@ -1,0 +1,59 @@
+"""The whole job of `winnable evaluate`: judge scores that came from elsewhere, and compare them in pairs."""
+
+from itertools import combinations
+from typing import Any
+
+from winnable import progress
+from winnable.arrays import Label
+from winnable.data.columns import find_label
+from winnable.errors import InputError
+from winnable.evaluation.inputs import warn_if_score_predicts_arm
+from winnable.evaluation.uplift_curves import comparison_of
+from winnable.parameters import resolve_seed
+from winnable.uplift.nuisance import cross_fit_outcomes
+from winnable.workflows.evidence import Scored, allow_for_several, holm, judge_ranking, measure_effects
+from winnable.workflows.findings import Description, Findings, Rivalry
+from winnable.workflows.holdout import benefit_contrast, benefit_sign
+from winnable.workflows.notes import keeping_notes
+from winnable.workflows.roles import Roles
+from winnable.workflows.study import Study, prepare_study
+
+MAX_SCORES = 20
+
+
+def evaluate_table(table: Any, roles: Roles, seed: int, n_jobs: int | None) -> Findings:
+    """Scores are read as uplift: the highest are treated first or, for an outcome to minimize, the lowest."""
+    if not 1 <= len(roles.scores) <= MAX_SCORES:
+        raise InputError(f"Name from 1 to {MAX_SCORES} columns to evaluate with [[scores=|--score]].")
+    with keeping_notes() as notes:
+        study = prepare_study(table, roles, resolve_seed(seed), n_jobs)
+        experiment, rankings, pairs = study.experiment, [], []
+        with progress.task("Weighing the evidence"):
+            outcomes = cross_fit_outcomes(experiment, seed, n_jobs) if roles.features else None
+            for code, label in enumerate(experiment.arms.treatments, start=1):
+                contrast = benefit_contrast(experiment, code, outcomes)
+                scores = {name: benefit_sign(experiment) * study.scores[name] for name in _scores_for(label, study)}
+                for name, score in scores.items():
+                    warn_if_score_predicts_arm(contrast, score)
+                    rankings.append(judge_ranking(name, [Scored(contrast, score)]))
+                for first, second in combinations(scores, 2):
+                    pairs.append((label, first, second, comparison_of(contrast, scores[first], scores[second])))
+            p_values = holm([comparison.p_value for *_, comparison in pairs])
+            return Findings(
+                data=Description.of(study),
+                effects=measure_effects(experiment, outcomes),
+                rankings=allow_for_several(rankings),
+                seed=seed,
+                notes=notes,
+                rivalries=[Rivalry(*pair, p) for pair, p in zip(pairs, p_values, strict=True)],
+            )
+
+
+def _scores_for(treatment: Label, study: Study) -> list[str]:
+    """A column called `uplift_<label>`, as `winnable score` writes them, is judged for that treatment alone."""
+    treatments = study.experiment.arms.treatments
+
+    def owner(name: str) -> Label | None:
+        return find_label(name.removeprefix("uplift_"), treatments) if name.startswith("uplift_") else None
+
+    return [name for name in study.scores if owner(name) in (None, treatment)]

@@ -1,0 +1,101 @@
+"""What the data show of each treatment: its effect, and whether a ranking of the rows beats random targeting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from winnable.arrays import Floats, Integers, Label
+from winnable.data.experiment import Experiment
+from winnable.evaluation.calibration import Calibration, calibration_of
+from winnable.evaluation.contrast import Contrast
+from winnable.evaluation.curve import Curve
+from winnable.evaluation.cutoff import Cutoff, combine_cutoffs, cutoff_of
+from winnable.evaluation.effects import effect_of
+from winnable.evaluation.estimate import Estimate
+from winnable.evaluation.repeats import combine_calibrations
+
+SIGNIFICANCE = 0.05
+# Averaging over splits takes out the variance between them. What is left is skewed, so only part is credited.
+_CREDITED_SHARE, _LEAST_VARIANCE_LEFT = 0.5, 0.6
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Treated minus control on all rows. `p_value` is two-sided, and allows for there being several treatments."""
+
+    treatment: Label
+    estimate: Estimate
+    p_value: float
+
+    @property
+    def is_shown(self) -> bool:
+        return self.p_value < SIGNIFICANCE
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """One score for one treatment, signed so that more is better. `p_value` allows for all the rankings tested."""
+
+    treatment: Label
+    score: str
+    cutoff: Cutoff
+    calibration: Calibration
+    p_value: float
+
+    @property
+    def curve(self) -> Curve:
+        return self.cutoff.curve
+
+    @property
+    def beats_random(self) -> bool:
+        return self.p_value < SIGNIFICANCE
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """A score and the contrast on which to judge it."""
+
+    contrast: Contrast
+    score: Floats
+    fold: Integers | None = None
+
+
+def measure_effects(experiment: Experiment, outcomes: Floats | None) -> list[Effect]:
+    """The plain difference in means or, where chances differed, doubly robust from cross-fitted `outcomes`."""
+    baseline = None if experiment.propensity is None else outcomes
+    estimates = [effect_of(Contrast.of(experiment, code, baseline)) for code in range(1, experiment.n_arms)]
+    p_values = holm([estimate.p_value for estimate in estimates])
+    return [Effect(*parts) for parts in zip(experiment.arms.treatments, estimates, p_values, strict=True)]
+
+
+def judge_ranking(name: str, splits: Sequence[Scored]) -> Ranking:
+    cutoffs = [cutoff_of(split.contrast, split.score, fold=split.fold) for split in splits]
+    calibrations = [calibration_of(split.contrast, split.score, fold=split.fold) for split in splits]
+    cutoff, calibration = cutoffs[0], calibrations[0]
+    if len(splits) > 1:
+        cutoff, calibration = combine_cutoffs(cutoffs), combine_calibrations(calibrations)
+        auuc = _steadied(cutoff.curve.auuc, [one.curve.auuc.value for one in cutoffs])
+        cutoff = replace(cutoff, curve=replace(cutoff.curve, auuc=auuc))
+    return Ranking(splits[0].contrast.treatment, name, cutoff, calibration, cutoff.curve.p_value)
+
+
+def allow_for_several(rankings: Sequence[Ranking]) -> list[Ranking]:
+    p_values = holm([ranking.curve.p_value for ranking in rankings])
+    return [replace(ranking, p_value=p) for ranking, p in zip(rankings, p_values, strict=True)]
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's adjusted p-values: the chance of any false claim among them is at most the level used."""
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.asarray(p_values, float)[order] * np.arange(len(order), 0, -1))
+    return [min(1.0, float(p)) for p in adjusted]
+
+
+def _steadied(mean: Estimate, values: Sequence[float]) -> Estimate:
+    """`mean` comes with the error of a single split, under which its test would almost never reject."""
+    if not 0 < mean.variance < np.inf:
+        return mean
+    left = max(1 - _CREDITED_SHARE * float(np.var(values)) / mean.variance, _LEAST_VARIANCE_LEFT)
+    return replace(mean, standard_error=mean.standard_error * left**0.5, floor=mean.floor * left)

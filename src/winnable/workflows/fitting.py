@@ -1,0 +1,89 @@
+"""The whole job of `winnable fit`: check a table, fit a model, and test it on rows that it did not see."""
+
+from typing import Any
+
+import numpy as np
+
+from winnable import progress
+from winnable.data.experiment import Experiment
+from winnable.errors import warn
+from winnable.parameters import child_seeds
+from winnable.threads import thread_count
+from winnable.uplift.base import UpliftEstimator
+from winnable.uplift.nuisance import cross_fit_outcomes
+from winnable.workflows.drivers import find_drivers, importance
+from winnable.workflows.evidence import Ranking, Scored, allow_for_several, judge_ranking, measure_effects
+from winnable.workflows.findings import Description, Findings, Holdout
+from winnable.workflows.holdout import FEWEST_TO_HOLD_OUT, HeldOut, benefit_contrast, benefit_sign, hold_out
+from winnable.workflows.models import make_model
+from winnable.workflows.notes import keeping_notes
+from winnable.workflows.roles import Roles
+from winnable.workflows.study import Study, prepare_study
+
+
+def fit_table(table: Any, roles: Roles, model: Any, seed: int, n_jobs: int | None) -> Findings:
+    """`model` is a name or an estimator, which is left as it is."""
+    thread_count(n_jobs)
+    estimator = make_model(model, random_state=seed, n_jobs=n_jobs)
+    with keeping_notes() as notes:
+        study = prepare_study(table, roles, seed, n_jobs)
+        experiment = study.experiment
+        holdout_seed, outcomes_seed, importance_seed = child_seeds(seed, 3)
+        fitted = _fit_on_all_rows(study, estimator, seed)
+        splits = hold_out(study, estimator, holdout_seed, n_jobs)
+        if not splits:
+            warn(
+                f"An arm has fewer than {FEWEST_TO_HOLD_OUT} {'units' if roles.unit else 'rows'}, too few to hold "
+                "any out. The model was saved, but it is untested."
+            )
+        with progress.task("Weighing the evidence"):
+            rankings = judge_model(experiment, splits)
+            proven = [code for code, ranking in enumerate(rankings, start=1) if ranking.beats_random]
+            drivers = find_drivers(splits[0], proven, importance_seed) if splits else {}
+            outcomes = None if experiment.propensity is None else cross_fit_outcomes(experiment, outcomes_seed, n_jobs)
+            return Findings(
+                data=Description.of(study),
+                effects=measure_effects(experiment, outcomes),
+                rankings=rankings,
+                seed=seed,
+                notes=notes,
+                model=fitted,
+                holdout=_describe(splits),
+                importance=importance(fitted, experiment.features, importance_seed),
+                drivers={experiment.arms.labels[code]: found for code, found in drivers.items()},
+            )
+
+
+def judge_model(experiment: Experiment, splits: list[HeldOut]) -> list[Ranking]:
+    """A ranking for each treatment, or none at all if no rows were held out."""
+
+    def scored(split: HeldOut, code: int) -> Scored:
+        benefit = benefit_sign(experiment) * split.uplift[:, code - 1]
+        return Scored(benefit_contrast(split.experiment, code, split.outcomes), benefit, split.fold)
+
+    codes = range(1, experiment.n_arms) if splits else ()
+    return allow_for_several([judge_ranking("model", [scored(split, code) for split in splits]) for code in codes])
+
+
+def _fit_on_all_rows(study: Study, estimator: UpliftEstimator, seed: int) -> UpliftEstimator:
+    """The saved model carries the settings and the column names with which `fit` would give it again."""
+    roles = study.roles
+    settings = {name: getattr(roles, name) for name in ("control", "positive", "assignment", "vouch")}
+    with progress.task("Fitting on all rows"):
+        fitted = make_model(estimator, **settings).fit_experiment(study.experiment, seed)
+    columns = {
+        "treatment": roles.treatment,
+        "sample_weight": roles.weight,
+        "propensity": list(roles.propensity),
+        "unit": roles.unit,
+    }
+    fitted.role_columns_ = {role: names for role, names in columns.items() if names}
+    # The machine that scores need not be the one that fitted.
+    return fitted.set_params(n_jobs=None) if "n_jobs" in fitted.get_params(deep=False) else fitted
+
+
+def _describe(splits: list[HeldOut]) -> Holdout | None:
+    if not splits:
+        return None
+    fold = splits[0].fold
+    return Holdout(len(splits), int(fold.max()) + 2, int(np.count_nonzero(fold >= 0)))

@@ -1,0 +1,75 @@
+"""Ids are no features, and an id that repeats may mean that rows are not independent."""
+
+import pandas as pd
+
+from winnable.data.files import ColumnFacts, TableSource
+from winnable.errors import InputError, counted, quoted, warn
+from winnable.evaluation.identifiers import Repeat, find_identifiers
+from winnable.workflows.roles import Roles
+
+_FEWEST_IDS = 20
+
+
+def read_with_possible_ids(table: TableSource, features: list[str], roles: Roles) -> pd.DataFrame:
+    """The columns in use, and any other that could be a repeated id: ignoring one does not undo its repeats.
+
+    Those others are read as typed, so that a messy column which nobody asked for never stops the job.
+    """
+    used = {*roles.design_columns, *features, *roles.scores}
+    unused = [] if roles.independent_rows else [name for name in table.columns if name not in used]
+    facts = table.facts([*used, *unused])
+    suspects = [name for name in unused if _could_repeat(facts[name], table.n_rows)]
+    frame = table.read(
+        [*features, *filter(None, [roles.outcome, roles.time, roles.event])],
+        labels=[roles.treatment],
+        ids=[*suspects, *filter(None, [roles.unit])],
+        numbers=[*roles.propensity, *roles.scores, *filter(None, [roles.weight])],
+    )
+    for name in suspects:
+        if facts[name].kind == "number" and not pd.api.types.is_numeric_dtype(frame[name]):
+            frame[name] = pd.to_numeric(frame[name].astype(object), errors="coerce")
+    return frame
+
+
+def _could_repeat(facts: ColumnFacts, n_rows: int) -> bool:
+    return (
+        facts.kind == "category" or facts.whole_numbers
+    ) and _FEWEST_IDS <= facts.n_distinct < n_rows - facts.n_blank
+
+
+def leave_out_ids(frame: pd.DataFrame, features: list[str], roles: Roles) -> tuple[list[str], list[str]]:
+    """The features that remain, and the ids among those offered. A column named as a feature always remains."""
+    found = find_identifiers(frame, roles.treatment, skip=[*roles.design_columns, *roles.scores])
+    if roles.unit is not None:
+        n_units = frame[roles.unit].nunique()
+        _note_coarser_groups([one for one in found.repeats if one.name in found.names and one.n_values < n_units])
+    elif not roles.independent_rows:
+        _settle_repeats(found.repeats)
+    ids = [] if roles.features else [name for name in features if name in found.names and name not in roles.vouch]
+    if ids:
+        what = "an id" if len(ids) == 1 else "ids"
+        warn(f"Left out {quoted(ids)} as {what}. To use such a column, list it in [[features=|--features]].")
+    return [name for name in features if name not in ids], ids
+
+
+def _settle_repeats(repeats: tuple[Repeat, ...]) -> None:
+    for repeat in repeats:
+        found = (
+            f"Column {repeat.name!r} repeats: {counted(repeat.repeated_rows)} share a value with another row, "
+            f"among {counted(repeat.n_values, 'different value')}"
+        )
+        if repeat.arm_constant:
+            raise InputError(
+                f"{found}, and rows with one value are always in the same arm. Counted as independent, they would "
+                f"make every result look surer than it is. Name the column that was randomized with [[unit=|--unit]]"
+                ", or use [[independent_rows=True|--independent-rows]] if each row really was randomized on its own."
+            )
+        warn(f"{found}. Rows were taken as independent. If they are not, name that column with [[unit=|--unit]].")
+
+
+def _note_coarser_groups(repeats: list[Repeat]) -> None:
+    if names := [repeat.name for repeat in repeats if repeat.arm_constant]:
+        warn(
+            f"Rows that share a value of {quoted(names)} are always in the same arm, and those groups are larger than "
+            "the unit. If they are what was randomized, name them with [[unit=|--unit]], or errors are too small."
+        )

@@ -1,0 +1,96 @@
+"""What the user says about a table: which column plays which part, and how rows came by their arms."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from winnable.arrays import Label
+from winnable.errors import InputError, quoted
+
+_ONE_COLUMN = ("treatment", "outcome", "time", "event", "weight", "unit")
+_MANY_COLUMNS = ("features", "ignore", "vouch", "propensity", "scores")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """`winnable.analyze` describes each field. `scores` are columns to evaluate."""
+
+    treatment: str
+    outcome: str | None = None
+    control: Label | None = None
+    positive: Label | None = None
+    minimize: bool = False
+    features: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    vouch: Sequence[str] = ()
+    scores: Sequence[str] = ()
+    assignment: str = "check"
+    propensity: Sequence[str] = ()
+    weight: str | None = None
+    unit: str | None = None
+    independent_rows: bool = False
+    time: str | None = None
+    event: str | None = None
+    event_label: Label | None = None
+    horizon: float | None = None
+    measure: str = "survival"
+
+    def __post_init__(self) -> None:
+        for role in _ONE_COLUMN:
+            if not isinstance(getattr(self, role), str | None):
+                raise InputError(f"{role} must be the name of a column. Add its values to the table, and name it.")
+        for role in _MANY_COLUMNS:
+            names = getattr(self, role)
+            names = () if names is None else [names] if isinstance(names, str) else names
+            object.__setattr__(self, role, tuple(dict.fromkeys(map(str, names))))
+        self._check_outcome()
+        if self.features and self.ignore:
+            raise InputError("Give [[features=|--features]] or [[ignore=|--ignore]], not both.")
+        if self.unit and self.independent_rows:
+            raise InputError("Give [[unit=|--unit]] or [[independent_rows=True|--independent-rows]], not both.")
+        used = [*self.design_columns, *self.features]
+        if twice := [name for name in self.design_columns if used.count(name) > 1]:
+            raise InputError(f"Column {quoted(twice[:1])} is given two roles. Name a different column for each.")
+        if clash := [name for name in self.scores if name in (self.treatment, *self.outcome_columns)]:
+            raise InputError(f"Column {quoted(clash)} is the arm or the outcome, so it is no score. Name another.")
+
+    def _check_outcome(self) -> None:
+        censored = "[[time=, event= and horizon=|--time, --event and --horizon]]"
+        given = [value is not None for value in (self.time, self.event, self.horizon)]
+        if self.outcome is None and not all(given):
+            raise InputError(f"Name the outcome with [[outcome=|--outcome]] or, if it is censored, all of {censored}.")
+        if self.outcome is not None and (any(given) or self.event_label is not None or self.measure != "survival"):
+            raise InputError(
+                f"Give either [[outcome=|--outcome]], or {censored} for a censored outcome. "
+                "[[measure= and event_label=|--measure and --event-label]] go only with those three."
+            )
+        if self.outcome is None and self.positive is not None:
+            raise InputError("A censored outcome has no success label. Use [[event_label=|--event-label]].")
+
+    @property
+    def outcome_columns(self) -> list[str]:
+        return [name for name in (self.outcome, self.time, self.event) if name is not None]
+
+    @property
+    def design_columns(self) -> list[str]:
+        """The columns that describe the experiment, and so are never features."""
+        names = (self.treatment, *self.outcome_columns, self.weight, self.unit, *self.propensity)
+        return [name for name in names if name is not None]
+
+    def candidates(self, columns: Sequence[str]) -> list[str]:
+        """The columns offered as features. Where scores are evaluated, only those that were named."""
+        if self.features or self.scores:
+            return list(self.features)
+        taken = {*self.design_columns, *self.ignore}
+        return [name for name in columns if name not in taken]
+
+    def resolved(self, resolve: Callable[[str, str], str]) -> "Roles":
+        """With each column as the table spells it. `resolve(name, purpose)` refuses one that is missing."""
+        changes: dict[str, Any] = {}
+        for role in _ONE_COLUMN:
+            if (name := getattr(self, role)) is not None:
+                changes[role] = resolve(name, f"[[{role}=|--{role}]]")
+        for role in _MANY_COLUMNS:
+            purpose = "[[scores=|--score]]" if role == "scores" else f"[[{role}=|--{role}]]"
+            changes[role] = [resolve(name, purpose) for name in getattr(self, role)]
+        return replace(self, **changes)

@@ -1,0 +1,152 @@
+"""From a table and its roles to a checked experiment, with a record of what was left out."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from winnable import progress
+from winnable.arrays import Floats, Integers
+from winnable.data.columns import kind_of, label_text, to_complete_numbers, to_labels
+from winnable.data.experiment import Experiment, check_experiment
+from winnable.data.files import TableSource
+from winnable.data.frames import as_frame, require_columns
+from winnable.errors import InputError, counted, quoted, warn
+from winnable.evaluation.inputs import weighted_rows
+from winnable.uplift.assignment import settle_assignment
+from winnable.workflows.censoring import Censoring
+from winnable.workflows.identifiers import leave_out_ids, read_with_possible_ids
+from winnable.workflows.ordering import canonical_order
+from winnable.workflows.roles import Roles
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """The experiment's rows are in an order that owes nothing to the table's, and `scores` line up with them."""
+
+    experiment: Experiment
+    roles: Roles
+    source: str
+    scores: dict[str, Floats]
+    censoring: Censoring | None
+    id_columns: list[str]
+    blank_outcomes: dict[str, int]  # rows left out, by arm
+    blank_arms: int
+
+    @property
+    def estimated_propensity(self) -> bool:
+        return self.roles.assignment == "observational" and not self.roles.propensity
+
+    def within_folds(self, fold: Integers) -> Experiment:
+        """The experiment, with outcomes that owe nothing to other folds, as those corrected for censoring do."""
+        if self.censoring is None:
+            return self.experiment
+        return replace(self.experiment, y=self.censoring.outcome(self.experiment.arm, self.experiment.weight, fold))
+
+
+def prepare_study(table: Any, roles: Roles, seed: int, n_jobs: int | None) -> Study:
+    """`table` is an open file or a table in memory. Stops on anything that would make the answer wrong."""
+    study = _in_canonical_order(_check(table, roles))
+    with progress.task("Checking the experiment"):
+        experiment = settle_assignment(study.experiment, roles.assignment, study.roles.vouch, seed, n_jobs)
+    return replace(study, experiment=experiment)
+
+
+def _check(table: Any, roles: Roles) -> Study:
+    frame, roles, features = _read(table, roles)
+    if roles.scores and roles.assignment == "observational" and not (features or roles.propensity):
+        raise InputError(
+            "To correct observational data, name the columns that steered treatment with [[features=|--features]], "
+            "or give [[propensity=|--propensity]]."
+        )
+    features, id_columns = leave_out_ids(frame, features, roles)
+    frame = frame[list(dict.fromkeys([*roles.design_columns, *features, *roles.scores]))]
+    frame, blank_outcomes, blank_arms = _leave_out_blanks(frame, roles)
+    weight = None if roles.weight is None else frame[roles.weight]
+    censoring = None if roles.outcome else Censoring.check(frame, roles)
+    outcome = frame[roles.outcome] if censoring is None else censoring.column(frame[roles.treatment], weight)
+    experiment = check_experiment(
+        frame[[*features, *roles.propensity]],
+        outcome,
+        treatment=frame[roles.treatment],
+        control=roles.control,
+        positive=roles.positive,
+        sample_weight=weight,
+        propensity=list(roles.propensity) or None,
+        unit=None if roles.unit is None else frame[roles.unit],
+        for_fitting=not roles.scores,
+    )
+    kept = weighted_rows(weight)
+    return Study(
+        experiment=replace(experiment, outcome=replace(experiment.outcome, minimize=bool(roles.minimize))),
+        roles=roles,
+        source=table.name if isinstance(table, TableSource) else "",
+        scores={name: to_complete_numbers(frame[name].iloc[kept], "score") for name in roles.scores},
+        censoring=None if censoring is None else censoring.take(kept),
+        id_columns=id_columns,
+        blank_outcomes=blank_outcomes,
+        blank_arms=blank_arms,
+    )
+
+
+def _read(table: Any, roles: Roles) -> tuple[pd.DataFrame, Roles, list[str]]:
+    """The frame, the roles in its own spelling, and the columns offered as features."""
+    if isinstance(table, TableSource):
+        roles = roles.resolved(table.resolve)
+        features = roles.candidates(table.columns)
+        frame = read_with_possible_ids(table, features, roles)
+        for note in table.notes:
+            warn(note)
+        return frame, roles, features
+    frame = as_frame(table)
+
+    def require(name: str, purpose: str) -> str:
+        require_columns(frame.columns, [name], purpose)
+        return name
+
+    return frame.reset_index(drop=True), roles.resolved(require), roles.candidates(list(frame.columns))
+
+
+def _leave_out_blanks(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, dict[str, int], int]:
+    arm, labels = to_labels(frame[roles.treatment])
+    no_arm = arm < 0
+    no_outcome = np.any([_is_blank(frame[name]) for name in roles.outcome_columns], axis=0) & ~no_arm
+    if not (blank := no_arm | no_outcome).any():
+        return frame, {}, 0
+    if blank.all():
+        raise InputError(
+            f"No row has both an arm ({roles.treatment!r}) and an outcome ({quoted(roles.outcome_columns)}). "
+            "Check that these are the right columns."
+        )
+    counts, sizes = (np.bincount(arm[rows], minlength=len(labels)).tolist() for rows in (no_outcome, ~no_arm))
+    by_arm = sorted(zip(map(label_text, labels), counts, sizes, strict=True))
+    if no_arm.any():
+        warn(f"Left out {counted(int(no_arm.sum()))} with a blank arm ({roles.treatment!r}).")
+    if no_outcome.any():
+        listed = ", ".join(f"{count:,} of {size:,} in {label!r}" for label, count, size in by_arm)
+        warn(
+            f"Left out {counted(sum(counts))} with a blank outcome ({quoted(roles.outcome_columns)}): {listed}. "
+            "If a blank means that nothing happened, fill in 0: leaving such rows out biases the result."
+        )
+    return frame[~blank].reset_index(drop=True), {label: count for label, count, _ in by_arm}, int(no_arm.sum())
+
+
+def _is_blank(column: pd.Series) -> Any:
+    return to_labels(column)[0] < 0 if kind_of(column) == "category" else column.isna().to_numpy()
+
+
+def _in_canonical_order(study: Study) -> Study:
+    experiment, censoring = study.experiment, study.censoring
+    # Values corrected for censoring are sums, whose rounding depends on the order of the rows.
+    outcome = [experiment.y] if censoring is None else [censoring.time, censoring.event]
+    columns = [experiment.arm, *outcome, experiment.weight, experiment.unit, *study.scores.values()]
+    columns += [*experiment.features.columns, *([] if experiment.propensity is None else experiment.propensity.T)]
+    order = canonical_order([column for column in columns if column is not None])
+    ordered = replace(
+        study,
+        experiment=experiment.take(order),
+        scores={name: score[order] for name, score in study.scores.items()},
+        censoring=None if censoring is None else censoring.take(order),
+    )
+    return ordered if censoring is None else replace(ordered, experiment=ordered.within_folds(np.zeros_like(order)))

@@ -1,0 +1,82 @@
+"""The findings as plain values, for summary.json."""
+
+from typing import Any
+
+from winnable._version import __version__
+from winnable.workflows.evidence import Effect, Ranking
+from winnable.workflows.findings import Findings, Rivalry
+from winnable.workflows.results import plain_values
+
+_UNTESTED = {"auuc": None, "auuc_p_value": None, "beats_random": False}
+
+
+def summarize(findings: Findings) -> dict[str, Any]:
+    data = findings.data
+    summary = {
+        "rows": data.n_rows,
+        "features": data.features,
+        "treatment": data.arms.name,
+        "control": data.arms.control,
+        "outcome": data.outcome.name,
+        "positive": data.outcome.positive,
+        "minimize": data.outcome.minimize,
+        "assignment": "propensity" if data.roles.propensity else data.roles.assignment,
+        "unit": data.roles.unit,
+        "units": data.n_units,
+        "control_rows": data.by_arm["rows"].iloc[0],
+        "control_mean": data.by_arm["mean"].iloc[0],
+        "arms": {effect.treatment: _arm(findings, code, effect) for code, effect in enumerate(findings.effects, 1)},
+        "rows_without_overlap": data.rows_without_overlap,
+        "left_out": {"ids": data.id_columns, "blank_outcome": data.blank_outcomes, "blank_arm": data.blank_arms},
+    }
+    if findings.model is not None:
+        summary["model"] = type(findings.model).__name__
+        summary["holdout"] = findings.holdout and vars(findings.holdout)
+    return dict(plain_values(summary | {"notes": findings.notes, "seed": findings.seed, "version": __version__}))
+
+
+def _arm(findings: Findings, code: int, effect: Effect) -> dict[str, Any]:
+    estimate, rankings = effect.estimate, findings.rankings_of(effect.treatment)
+    arm = {
+        "rows": findings.data.by_arm["rows"].iloc[code],
+        "mean": findings.data.by_arm["mean"].iloc[code],
+        "effect": estimate.value,
+        "effect_se": estimate.standard_error,
+        "effect_lower": estimate.lower,
+        "effect_upper": estimate.upper,
+        "effect_p_value": estimate.p_value,
+        **(_ranking(rankings[0]) if rankings else _UNTESTED),
+        "share_to_treat": findings.share_to_treat(effect),
+    }
+    if findings.importance is not None:
+        arm["importance"] = findings.importance.iloc[:, code - 1].sort_values(ascending=False).to_dict()
+    if findings.model is None:
+        arm["scores"] = {ranking.score: _ranking(ranking) for ranking in rankings}
+        arm["comparisons"] = [_rivalry(one) for one in findings.rivalries if one.treatment == effect.treatment]
+    return arm
+
+
+def _ranking(ranking: Ranking) -> dict[str, Any]:
+    auuc = ranking.curve.auuc
+    return {
+        "auuc": auuc.value,
+        "auuc_se": auuc.standard_error,
+        "auuc_lower": auuc.lower,
+        "auuc_upper": auuc.upper,
+        "auuc_p_value": ranking.curve.p_value,
+        "auuc_p_value_adjusted": ranking.p_value,
+        "beats_random": ranking.beats_random,
+    }
+
+
+def _rivalry(rivalry: Rivalry) -> dict[str, Any]:
+    difference = rivalry.comparison.difference
+    return {
+        "first": rivalry.first,
+        "second": rivalry.second,
+        "difference": difference.value,
+        "lower": difference.lower,
+        "upper": difference.upper,
+        "p_value": difference.p_value,
+        "p_value_adjusted": rivalry.p_value,
+    }
