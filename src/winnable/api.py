@@ -21,6 +21,7 @@ from winnable.evaluation.metrics import (
     uplift_calibration,
     uplift_curve,
 )
+from winnable.report.analysis import Analysis, analyze
 from winnable.storage.model_file import load
 from winnable.survival.curves import survival_curves
 from winnable.survival.outcome import survival_outcome
@@ -42,6 +43,7 @@ from winnable.wallet.views import View
 
 __all__ = [
     "Allocation",
+    "Analysis",
     "AssignmentError",
     "AttainableSpend",
     "AutoUplift",
@@ -65,6 +67,7 @@ __all__ = [
     "WinnableWarning",
     "XLearner",
     "allocate",
+    "analyze",
     "auuc_score",
     "average_effect",
     "balance",
