@@ -2,6 +2,7 @@
 
 from winnable.data.datasets import load_hillstrom
 from winnable.data.files import read_table
+from winnable.data.simulate import simulate_campaign
 from winnable.decisions.allocation import Allocation, allocate
 from winnable.decisions.planning import ExperimentPlan, plan_experiment
 from winnable.decisions.policy import PolicyValue, policy_value
@@ -82,6 +83,7 @@ __all__ = [
     "policy_value",
     "qini_curve",
     "read_table",
+    "simulate_campaign",
     "survival_curves",
     "survival_outcome",
     "uplift_at",
