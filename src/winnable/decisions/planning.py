@@ -120,15 +120,15 @@ class ExperimentPlan:
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         ax, curve = prepare_axes(ax, xlabel="Rows in the experiment", ylabel="Power"), self.power_curve()
         for column, needed, label, color in (
-            ("power", self.rows_for_effect, "The effect", BLUE),
-            ("segment_power", self.rows_for_segments, "A difference between segments", ORANGE),
+            ("power", self.rows_for_effect, "Effect", BLUE),
+            ("segment_power", self.rows_for_segments, "Segments", ORANGE),
         ):
             ax.plot(curve["rows"], curve[column], color=color, label=f"{label}: {counted(needed)}")
             ax.plot([needed], [np.interp(needed, curve["rows"], curve[column])], "o", color=color)
         ax.axhline(self.target_power, color=GREY, linestyle="--", linewidth=1)
         ax.set(xscale="log", ylim=(0, 1.02))
         show_percent(ax.yaxis)
-        add_legend(ax)
+        add_legend(ax, loc="lower right")
         return ax
 
     def __repr__(self) -> str:
