@@ -51,7 +51,7 @@ class Side:
 
     def _by_unit(self, values: Floats) -> Floats:
         """For each row, the total of its unit."""
-        return values if self.unit is None else np.bincount(self.unit, values)[self.unit]
+        return values if self.unit is None else np.asarray(np.bincount(self.unit, values)[self.unit], dtype=float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,7 +173,7 @@ class Contrast:
         """An estimate, from each row's part in its error. A unit's rows err together."""
         totals = influence if self.unit is None else np.bincount(self.unit, influence)
         floor, lean = floor_share * self.floor, self._lean(influence)
-        return estimate_from(value, totals @ totals, self.dof, floor=floor, lean=lean, level=level)
+        return estimate_from(value, float(totals @ totals), self.dof, floor=floor, lean=lean, level=level)
 
     def _lean(self, influence: Floats) -> float:
         """The error's third cumulant over its second, if the arms' outcomes have one shape.

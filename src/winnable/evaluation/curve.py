@@ -88,7 +88,8 @@ class Curve:
 
     def plot(self, ax: "Axes | None" = None, *, label: str | None = None, color: Any = None) -> "Axes":
         """Draw the curve, its band and random targeting. Curves drawn on the same axes take different colours."""
-        return plots.draw_curve(self.to_frame(501), ax, self.measure, label or str(self.treatment), color)
+        label = label or plots.treatment_name(self.treatment)
+        return plots.draw_curve(self.to_frame(501), ax, self.measure, label, color)
 
     def __repr__(self) -> str:
         return (

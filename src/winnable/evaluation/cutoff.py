@@ -49,7 +49,7 @@ class Cutoff:
         peak, net = _peak(self.curve, self.cost), _net_gain(self.curve, self.cost)
         # The peak is the best of many rivals. Neighbours move together, so they count as about ten.
         level = 1 - (1 - self.curve.level) / 5
-        gaps = [self.curve.band.between(point, peak, net[point] - net[peak], level) for point in _WHOLE_PERCENTS]
+        gaps = [self.curve.band.between(int(point), peak, net[point] - net[peak], level) for point in _WHOLE_PERCENTS]
         return GRID[_WHOLE_PERCENTS[[gap.upper >= 0 for gap in gaps]]]
 
     def __repr__(self) -> str:

@@ -36,7 +36,9 @@ class GroupEffects:
         return pd.concat([self.details, effects.rename(columns={"value": "effect"})], axis="columns")
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        return plots.draw_groups(self.to_frame(), ax, f"Effect of {self.treatment} on {self.outcome}")
+        return plots.draw_groups(
+            self.to_frame(), ax, f"{plots.treatment_name(self.treatment)}: effect on {self.outcome}"
+        )
 
     def __repr__(self) -> str:
         table = self.to_frame().to_string(index=False, float_format="{:.4g}".format, max_rows=40)
@@ -72,7 +74,7 @@ def group_effects_of(
 
 def rows_by_group(group: Integers, n_groups: int) -> list[Integers]:
     order = np.argsort(group.astype(np.int16), kind="stable")
-    return np.split(order, np.searchsorted(group[order], np.arange(n_groups)))[1:]
+    return list(np.split(order, np.searchsorted(group[order], np.arange(n_groups)))[1:])
 
 
 def _effect_with_influence(contrast: Contrast, level: float) -> tuple[Estimate, Floats]:

@@ -5,12 +5,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from winnable.arrays import Label
 from winnable.plotting import BAND_OPACITY, BLUE, GREY, add_legend, colour, prepare_axes, show_percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _CURVE = "winnable-curve"
+
+
+def treatment_name(label: Label) -> str:
+    """A bare 1 or True would mean nothing in a legend."""
+    return "Treatment" if label is True else label if isinstance(label, str) else f"Treatment {label}"
 
 
 def draw_curve(table: pd.DataFrame, ax: "Axes | None", measure: str, label: str, color: Any) -> "Axes":
@@ -44,7 +50,7 @@ def draw_calibration(table: pd.DataFrame, ax: "Axes | None") -> "Axes":
     ends = [table["predicted"].min(), table["predicted"].max()]
     ax.plot(ends, ends, color=GREY, linestyle="--", linewidth=1, label="Observed equals predicted")
     _draw_intervals(ax, table["predicted"].to_numpy(), table["observed"], table)
-    add_legend(ax)
+    add_legend(ax, loc="upper left")
     return ax
 
 

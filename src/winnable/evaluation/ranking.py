@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from winnable.arrays import Floats, Integers
+from winnable.arrays import Array, Floats, Integers
 from winnable.evaluation.contrast import Side
 
 
@@ -17,7 +17,7 @@ class Line:
     total: Floats
 
     @classmethod
-    def from_blocks(cls, weight: Floats, weighted_value: Floats) -> "Line":
+    def from_blocks(cls, weight: Array, weighted_value: Array) -> "Line":
         share, total = running_total(weight), running_total(weighted_value)
         total /= share[-1]
         share /= share[-1]
@@ -92,7 +92,7 @@ def rank_blocks(score: Floats) -> Integers:
     return block
 
 
-def running_total(values: Floats) -> Floats:
+def running_total(values: Array) -> Floats:
     total = np.zeros(len(values) + 1)
     np.cumsum(values, out=total[1:])
     return total
