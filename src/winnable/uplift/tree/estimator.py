@@ -39,7 +39,8 @@ class UpliftTree(ClassUpliftTrees):
     Parameters
     ----------
     criterion : {"auto", "kl", "euclidean", "chi2", "ddp", "significance", "variance"}
-        "auto" is "euclidean" for classes and "variance" for an amount.
+        "auto" is "variance", which weighs a difference in uplift against its noise. It is "kl" where another
+        setting calls for a divergence: `gain_ratio`, `classical`, or a `smoothing` other than 1.
     gain_ratio : bool
     smoothing : float
         For "kl", "euclidean" and "chi2": choose by the gain over its normalizer; the rows added to each class.
@@ -156,7 +157,8 @@ class UpliftTree(ClassUpliftTrees):
         check_choice("prune", self.prune, (*PRUNING_RULES, None))
         check_choice("honest", self.honest, (True, False))
         check_choice("multiway", self.multiway, (True, False))
-        automatic = "euclidean" if experiment.outcome.is_rate else "variance"
+        asks_for_divergence = self.classical or self.gain_ratio or self.smoothing != 1
+        automatic = "kl" if asks_for_divergence and experiment.outcome.is_rate else "variance"
         criterion = automatic if self.criterion == "auto" else self.criterion
         rules = self._rules(experiment, criterion)
         if self.multiway:

@@ -21,8 +21,8 @@ from winnable.threads import stop_if_abandoned
 from winnable.uplift.tree.figures import uplift_by_node
 from winnable.uplift.tree.shape import Shape
 
-# Nothing is looked for below this many splits in a row that did worse than no split.
-_MOST_FAILURES = 3
+# Nothing is looked for below this many splits in a row that did no better than no split.
+_MOST_FAILURES = 4
 
 # From training uplift u, as (nodes, classes, treatments), the slope and cost in: score = slope * v - cost.
 Rule = Callable[[Floats], tuple[Floats, Floats]]
@@ -61,27 +61,28 @@ class Pruner:
 
     def splits_to_keep(self, grown: GrownTree, rows: Integers) -> Booleans:
         shape = Shape.of(grown)
-        advantage, variance = self._validate_splits(shape, rows)
+        advantage, variance = self._validate_splits(shape, self._uplift(grown.sums, shape), rows)
         keep, parent = np.zeros(len(grown.left), dtype=bool), shape.parents()
-        for node in np.flatnonzero(variance)[::-1]:
+        for node in np.flatnonzero(~grown.is_leaf & ~grown.is_link)[::-1]:
             keep[node] = advantage[node] > np.sqrt(variance[node])
             if keep[node] and node:
                 advantage[parent[node]] += advantage[node]
                 variance[parent[node]] += variance[node]
         return keep
 
-    def _validate_splits(self, shape: Shape, rows: Integers) -> tuple[Floats, Floats]:
+    def _validate_splits(self, shape: Shape, trained: Floats, rows: Integers) -> tuple[Floats, Floats]:
         advantage, variance = np.zeros((2, len(shape.left)))
         grower = Grower(self.binned, self.rules._replace(max_depth=1))
-        waiting = [(0, rows, 0)]
+        slope, waiting = self.rule(trained)[0], [(0, rows, 0)]
         while waiting:
             node, rows, failures = waiting.pop()
             if shape.is_leaf(node) or failures == _MOST_FAILURES:
                 continue
             stop_if_abandoned()
-            advantage[node], noise = self._cross_validate(grower, rows)
-            variance[node] = max(noise, np.finfo(float).tiny)
-            failures = failures + 1 if advantage[node] < 0 else 0
+            # Branches that say what their parent says, as with one sign throughout, tie with it on any rows.
+            if np.any(slope[list(shape.branches(node))] != slope[node]):
+                advantage[node], variance[node] = self._cross_validate(grower, rows)
+            failures = failures + 1 if advantage[node] <= 0 else 0
             waiting += [(child, part, failures) for child, part in shape.divide(node, self.binned.X_binned, rows)]
         return advantage, variance
 
@@ -101,15 +102,18 @@ class Pruner:
         cells = (self.rules.n_classes, self.rules.n_arms)
         training = stump.sums.reshape(-1, *cells, 4)
         validation = sum_by_node(stump, self.binned.X_binned, rows, self.responses, cells)
-        # An empty control group counts as having every class equally often.
-        stand_in = None if self.rules.needs_control else 1 / max(self.rules.n_classes, 2)
-        shape = Shape.of(stump)
-        trained = uplift_by_node(training, shape, np.zeros(1), stand_in)
-        validated = uplift_by_node(validation, shape, trained[0], stand_in)
+        trained = self._uplift(training, Shape.of(stump))
+        validated = self._uplift(validation, Shape.of(stump), trained[0])
         weight = validation[:, 0, :, WEIGHT].sum(axis=1) * stump.is_leaf
         split, unsplit = (score_leaves(self.rule, u, validated, weight) for u in (trained, trained[:1]))
         slope = (self.rule(trained)[0] - self.rule(trained[:1])[0]) * weight[:, None, None]
         return split - unsplit, self._variance(stump, rows, slope, training, validation)
+
+    def _uplift(self, sums: Floats, shape: Shape, fallback: Floats | float = 0.0) -> Floats:
+        # An empty control group counts as having every class equally often.
+        control_mean = None if self.rules.needs_control else 1 / max(self.rules.n_classes, 2)
+        by_cell = sums.reshape(-1, self.rules.n_classes, self.rules.n_arms, 4)
+        return uplift_by_node(by_cell, shape, np.asarray(fallback), control_mean)
 
     def _variance(self, stump: GrownTree, rows: Integers, slope: Floats, training: Floats, validation: Floats) -> float:
         """Of the sum of slope * validation uplift, clustered by unit.

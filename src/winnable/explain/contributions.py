@@ -1,0 +1,101 @@
+"""What each feature adds to each row's predicted uplift, and how much each matters overall."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from winnable.arrays import Floats, Label
+from winnable.data.arms import Arms
+from winnable.data.schema import Features
+from winnable.errors import counted
+from winnable.explain.attribution import Explainer
+from winnable.explain.inputs import read_features, sample_positions, treatment_position
+from winnable.parameters import check_integer
+from winnable.plotting import BLUE, GREY, VERMILION, prepare_axes
+from winnable.uplift.base import UpliftEstimator
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_ROWS_FOR_IMPORTANCE = 5_000
+_MOST_BARS = 12
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Contributions:
+    """A row's uplift is the treatment's `baseline` plus the row's `values`, which are (rows, treatments, features)."""
+
+    baseline: Floats
+    values: Floats
+    features: tuple[str, ...]
+    arms: Arms
+    index: pd.Index
+
+    def to_frame(self, arm: Label | None = None) -> pd.DataFrame:
+        """One treatment's baseline and contributions. Each row adds up to its uplift."""
+        position = treatment_position(self.arms, arm)
+        table = pd.DataFrame(self.values[:, position], index=self.index, columns=list(self.features))
+        name = "baseline"
+        while name in self.features:
+            name = f"({name})"
+        table.insert(0, name, self.baseline[position])
+        return table
+
+    def importance(self) -> pd.DataFrame:
+        """Each feature's share of the absolute contributions, largest first, with a column a treatment."""
+        sizes = np.abs(self.values).sum(axis=0).T
+        shares = np.divide(sizes, sizes.sum(axis=0), out=np.zeros_like(sizes), where=sizes > 0)
+        columns = pd.Index(self.arms.treatments, dtype=object, name="treatment")
+        table = pd.DataFrame(shares, index=pd.Index(self.features, name="feature"), columns=columns)
+        return table.iloc[np.argsort(-shares.sum(axis=1), kind="stable")]
+
+    def plot(self, ax: "Axes | None" = None, *, row: int | None = None, arm: Label | None = None) -> "Axes":
+        """The contributions to the row at position `row`, or else their mean size over all rows."""
+        position = treatment_position(self.arms, arm)
+        values = self.values[:, position]
+        if row is None:
+            lengths, xlabel, title = np.abs(values).mean(axis=0), "Mean size of contribution to uplift", ""
+        else:
+            lengths, baseline = values[check_integer("row", row, 0, len(values) - 1)], self.baseline[position]
+            xlabel, title = "Contribution", f"From a baseline of {baseline:.3g} to {baseline + lengths.sum():.3g}"
+        order = np.argsort(-np.abs(lengths), kind="stable")
+        bars = [(self.features[index], lengths[index]) for index in order[:_MOST_BARS]]
+        if len(rest := order[_MOST_BARS:]):
+            bars.append((counted(len(rest), "other feature"), lengths[rest].sum()))
+        names, widths = zip(*bars, strict=True)
+        ax, places = prepare_axes(ax, xlabel=xlabel, title=title), -np.arange(len(bars))
+        ax.barh(places, widths, color=[BLUE if width >= 0 else VERMILION for width in widths])
+        ax.axvline(0, color=GREY, linewidth=1)
+        ax.set_yticks(places, names, parse_math=False)
+        return ax
+
+    def __repr__(self) -> str:
+        shares = self.importance().head(_MOST_BARS).to_string(float_format="{:.1%}".format)
+        return f"Contributions to the uplift of {counted(len(self.index))}. Their shares:\n{shares}"
+
+
+def uplift_contributions(model: UpliftEstimator, table: Any, *, n_jobs: int | None = None) -> Contributions:
+    """Divide each row's predicted uplift among the features. They explain the model, and are no causes."""
+    features = read_features(model, table)
+    return contributions_of(model, features, table.index if isinstance(table, pd.DataFrame) else None, n_jobs)
+
+
+def uplift_importance(model: UpliftEstimator, table: Any, *, n_jobs: int | None = None) -> pd.DataFrame:
+    """Each feature's share of the absolute contributions on up to 5,000 rows, with a column a treatment."""
+    return importance_of(model, read_features(model, table), n_jobs)
+
+
+def contributions_of(
+    model: UpliftEstimator, features: Features, index: pd.Index | None = None, n_jobs: int | None = None
+) -> Contributions:
+    explainer = Explainer(model.formula())
+    values = explainer.contributions(features, n_jobs)
+    index = pd.RangeIndex(features.n_rows) if index is None else index
+    return Contributions(explainer.baseline, values, tuple(features.schema.names), model.arms_, index)
+
+
+def importance_of(model: UpliftEstimator, features: Features, n_jobs: int | None = None) -> pd.DataFrame:
+    sample = features.take(sample_positions(features.n_rows, _ROWS_FOR_IMPORTANCE))
+    return contributions_of(model, sample, n_jobs=n_jobs).importance()

@@ -1,0 +1,113 @@
+"""The boundary of explanations: a fitted model and a user's table become checked rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any, TypedDict
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
+
+from winnable.arrays import Floats, Integers, Label
+from winnable.data.arms import Arms
+from winnable.data.columns import find_label
+from winnable.data.experiment import Experiment, require_fittable, resolve_columns
+from winnable.data.folds import assign_folds
+from winnable.data.schema import Features, warn_of_novelties
+from winnable.errors import InputError, quoted
+from winnable.evaluation.inputs import weighted_rows
+from winnable.parameters import RandomState, check_choice, child_seeds, resolve_seed
+from winnable.uplift.assignment import settle_assignment
+from winnable.uplift.base import UpliftEstimator
+from winnable.uplift.nuisance import cross_fit_outcomes
+from winnable.uplift.scoring import _as_the_model_reads_it
+
+_ROLES = ("treatment", "sample_weight", "propensity", "unit")
+
+
+class Options(TypedDict, total=False):
+    """What the functions that measure on outcomes take. `policy_tree` describes each."""
+
+    treatment: Any
+    sample_weight: Any
+    propensity: Any
+    unit: Any
+    held_out: bool
+    minimize: bool
+    random_state: RandomState
+
+
+@dataclass(frozen=True, eq=False)
+class UnseenRows:
+    """Rows of an experiment, with the predictions of a model that was not fitted on them."""
+
+    experiment: Experiment
+    uplift: Floats  # (rows, treatments)
+    outcomes: Floats  # (rows, arms), cross-fitted
+    positions: Integers  # in the user's table
+    n_given: int
+
+
+def read_features(model: UpliftEstimator, table: Any) -> Features:
+    require_uplift_model(model)
+    features = model.schema_.encode(table)
+    if not features.n_rows:
+        raise InputError("The table has no rows. Pass the rows to explain.")
+    warn_of_novelties(features.count_novelties())
+    return features
+
+
+def require_uplift_model(model: Any) -> None:
+    if not isinstance(model, UpliftEstimator):
+        raise InputError(f"A {type(model).__name__} is not one of winnable's uplift models. Pass one that is fitted.")
+    check_is_fitted(model, "schema_")
+
+
+def sample_positions(n_rows: int, most: int) -> Integers:
+    """Every row, or a sample that depends on their number alone."""
+    return np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, most), replace=False))
+
+
+def treatment_position(arms: Arms, arm: Label | None) -> int:
+    if arm is None and len(arms.treatments) == 1:
+        return 0
+    label = None if arm is None else find_label(arm, arms.treatments)
+    if label is None:
+        raise InputError(f"arm is {arm!r}. Name one of the treatments {quoted(arms.treatments)} with arm=.")
+    return arms.treatments.index(label)
+
+
+def is_harm(model: UpliftEstimator, options: Options) -> bool:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(
+            f"Unexpected argument {quoted(sorted(unknown))}. The options are {quoted(Options.__annotations__)}."
+        )
+    minimize = options.get("minimize", model.outcome_.minimize)
+    check_choice("minimize", minimize, (True, False))
+    return minimize
+
+
+def read_unseen_rows(model: UpliftEstimator, table: Any, y: Any, options: Options) -> UnseenRows:
+    """Unless the user says that the rows are held out, a copy of the model learns from half, and the rest are used."""
+    require_uplift_model(model)
+    minimize, held_out = is_harm(model, options), options.get("held_out", False)
+    check_choice("held_out", held_out, (True, False))
+    roles = {role: model.role_columns_.get(role) if (given := options.get(role)) is None else given for role in _ROLES}
+    if y is None or roles["treatment"] is None:
+        raise InputError("This needs each row's outcome and arm. Pass y and treatment=, as values or column names.")
+    settle_seed, half_seed, fit_seed, outcome_seed = child_seeds(resolve_seed(options.get("random_state", 0)), 4)
+    experiment, n_jobs = _as_the_model_reads_it(model, table, y, roles), getattr(model, "n_jobs", None)
+    # Of several classes, only the success and the rest matter here.
+    kind = "binary" if experiment.outcome.is_rate else "numeric"
+    experiment = replace(experiment, outcome=replace(experiment.outcome, kind=kind, minimize=minimize))
+    warn_of_novelties(experiment.features.count_novelties())
+    experiment = settle_assignment(experiment, model.assignment, model.vouch, settle_seed, n_jobs)
+    frame, _, values = resolve_columns(table, {"y": y, **roles})
+    positions = np.arange(len(frame))[weighted_rows(values["sample_weight"])]
+    if not held_out:
+        learns = assign_folds(experiment, 2, half_seed) == 0
+        require_fittable(learning := experiment.take(learns))
+        model = clone(model).fit_experiment(learning, fit_seed)
+        experiment, positions = experiment.take(~learns), positions[~learns]
+    require_fittable(experiment)
+    outcomes = cross_fit_outcomes(experiment, outcome_seed, n_jobs)
+    return UnseenRows(experiment, model.predict_features(experiment.features), outcomes, positions, len(frame))

@@ -1,0 +1,160 @@
+"""A model's advice as a few rules that people can read, with what they are worth on held-out rows."""
+
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from winnable.arrays import Array, Floats, Integers
+from winnable.data.arms import Arms
+from winnable.data.experiment import Experiment
+from winnable.data.frames import as_frame, check_aligned, require_columns
+from winnable.data.schema import Features, Schema, warn_of_novelties
+from winnable.decisions.policy import PolicyValue, policy_value_of
+from winnable.decisions.prices import Prices, pandas_by_row
+from winnable.engine.binning import Binned, Binner
+from winnable.errors import InputError
+from winnable.explain.conditions import COARSE_BINS
+from winnable.explain.inputs import Options, read_unseen_rows, require_uplift_model, sample_positions
+from winnable.explain.policy_search import PolicyRule, PolicySearch
+from winnable.parameters import check_integer, check_number
+from winnable.uplift.base import UpliftEstimator
+from winnable.uplift.tree.conditions import describe_path
+
+MAX_POLICY_DEPTH = 4
+_SEARCHED_ROWS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class PolicyRules:
+    """Every row matches exactly one rule."""
+
+    schema: Schema
+    binner: Binner
+    rules: tuple[PolicyRule, ...]
+
+    @classmethod
+    def learn(cls, features: Features, gain: Floats, weight: Floats, depth: int, min_share: float) -> "PolicyRules":
+        """From each treatment's predicted gain over the control. No outcome is looked at."""
+        rows = sample_positions(features.n_rows, _SEARCHED_ROWS)
+        binned = Binned.learn(features.take(rows), COARSE_BINS)
+        rules = PolicySearch(binned, gain[rows], weight[rows], min_share).rules(depth)
+        return cls(features.schema, binned.binner, tuple(rules))
+
+    def rule_of(self, features: Features) -> Integers:
+        binned, matched = Binned(self.binner, self.binner.transform(features)), np.zeros(features.n_rows, np.uint8)
+        for position, rule in enumerate(self.rules):
+            matched[rule.matches(binned)] = position
+        return matched
+
+    @property
+    def arm_codes(self) -> Integers:
+        return np.array([rule.arm for rule in self.rules])
+
+    def describe(self) -> list[str]:
+        return [describe_path(self.schema, self.binner, rule.bins_by_feature) for rule in self.rules]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PolicyTree:
+    """`value` is measured on rows whose outcomes had no part in the rules."""
+
+    policy: PolicyRules
+    arms: Arms
+    shares: Floats
+    predicted_gains: Floats
+    value: PolicyValue
+
+    def predict(self, table: Any) -> Array:
+        """The label of the arm that the rules give each row."""
+        features = self.policy.schema.encode(table)
+        warn_of_novelties(features.count_novelties())
+        return self._actions()[self.policy.rule_of(features)]
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row a rule: its action, its share of the rows, and their predicted gain over the control."""
+        columns = {"action": self._actions(), "share": self.shares, "predicted_gain": self.predicted_gains}
+        return pd.DataFrame({"rule": self.policy.describe(), **columns})
+
+    def rules(self) -> str:
+        rows = self.to_frame().itertuples()
+        return "\n".join(f"{row.rule}: {self.arms.name} = {row.action!r} ({row.share:.0%} of rows)" for row in rows)
+
+    def _actions(self) -> Array:
+        return np.array(self.arms.labels, dtype=object)[self.policy.arm_codes]
+
+    def __repr__(self) -> str:
+        return f"{self.rules()}\n\nOn held-out rows. {self.value!r}"
+
+
+def policy_tree(
+    model: UpliftEstimator,
+    table: Any,
+    y: Any,
+    *,
+    value: Any = None,
+    cost: Any = None,
+    max_depth: int = 2,
+    min_share: float = 0.02,
+    **options: Unpack[Options],
+) -> PolicyTree:
+    """The few rules that keep most of the gain that the model predicts, and their value on held-out rows.
+
+    Parameters
+    ----------
+    y, treatment, sample_weight, propensity, unit
+        As for `fit`. Columns that were named there, the outcome aside, are found again by name.
+    value, cost
+        As for `allocate`, and `value` may name a column. Without them, the rules seek the best mean outcome.
+    max_depth : int
+        The most conditions in a rule, up to 4.
+    min_share : float
+        The smallest share of the rows that a rule may cover.
+    held_out : bool
+        True says that the model was fitted on none of these rows. Otherwise a copy of it is fitted on half of
+        them, and only the other half is measured.
+    minimize : bool
+        The outcome is a harm. The default is what the model was told.
+    random_state : int
+    """
+    require_uplift_model(model)
+    if value is None and cost is not None:
+        raise InputError("A cost needs value=, the worth of one unit of the outcome. Use 1 if it is money already.")
+    prices = None if value is None else _read_prices(model, table, value, cost)
+    rows = read_unseen_rows(model, table, y, options)
+    prices = None if prices is None else prices.take(rows.positions)
+    return policy_tree_of(rows.experiment, rows.uplift, rows.outcomes, prices, max_depth, min_share)
+
+
+def policy_tree_of(
+    experiment: Experiment,
+    uplift: Floats,
+    outcomes: Floats | None = None,
+    prices: Prices | None = None,
+    max_depth: int = 2,
+    min_share: float = 0.02,
+) -> PolicyTree:
+    """`uplift` is from one model that saw none of these rows. `outcomes` are cross-fitted, as (rows, arms)."""
+    depth = check_integer("max_depth", max_depth, 0, MAX_POLICY_DEPTH)
+    min_share = check_number("min_share", min_share, 0, 0.5, closed="right")
+    gain, weight = -uplift if experiment.outcome.minimize else uplift, experiment.weights()
+    if prices is not None:
+        gain = gain * prices.value[:, None] - prices.expected_cost(None if outcomes is None else outcomes[:, 1:])
+    policy = PolicyRules.learn(experiment.features, gain, weight, depth, min_share)
+    rule = policy.rule_of(experiment.features)
+    choice = policy.arm_codes[rule]
+    gained = np.where(choice > 0, gain[np.arange(len(gain)), choice - 1], 0.0)
+    sizes = np.bincount(rule, weight)
+    value = policy_value_of(experiment, choice, predictions=outcomes, prices=prices)
+    return PolicyTree(policy, experiment.arms, sizes / sizes.sum(), np.bincount(rule, weight * gained) / sizes, value)
+
+
+def _read_prices(model: UpliftEstimator, table: Any, value: Any, cost: Any) -> Prices:
+    frame = as_frame(table)
+    if isinstance(value, str):
+        require_columns(frame.columns, [value], "the value")
+        value = frame[value]
+    elif isinstance(table, pd.DataFrame):
+        check_aligned(table=table, **pandas_by_row({"value": value, "cost": cost}, len(frame)))
+    return Prices.check(value, 0.0 if cost is None else cost, n_rows=len(frame), treatments=model.arms_.treatments)
