@@ -22,6 +22,7 @@ from winnable.evaluation.metrics import (
     uplift_calibration,
     uplift_curve,
 )
+from winnable.explain.contributions import uplift_contributions, uplift_importance
 from winnable.report.analysis import Analysis, analyze
 from winnable.storage.model_file import load
 from winnable.survival.curves import survival_curves
@@ -89,5 +90,7 @@ __all__ = [
     "uplift_at",
     "uplift_by_decile",
     "uplift_calibration",
+    "uplift_contributions",
     "uplift_curve",
+    "uplift_importance",
 ]
