@@ -23,6 +23,7 @@ from winnable.evaluation.metrics import (
     uplift_curve,
 )
 from winnable.explain.contributions import uplift_contributions, uplift_importance
+from winnable.explain.dependence import uplift_along
 from winnable.report.analysis import Analysis, analyze
 from winnable.storage.model_file import load
 from winnable.survival.curves import survival_curves
@@ -87,6 +88,7 @@ __all__ = [
     "simulate_campaign",
     "survival_curves",
     "survival_outcome",
+    "uplift_along",
     "uplift_at",
     "uplift_by_decile",
     "uplift_calibration",
