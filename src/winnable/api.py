@@ -24,6 +24,7 @@ from winnable.evaluation.metrics import (
 )
 from winnable.explain.contributions import uplift_contributions, uplift_importance
 from winnable.explain.dependence import uplift_along
+from winnable.explain.policy import policy_tree
 from winnable.report.analysis import Analysis, analyze
 from winnable.storage.model_file import load
 from winnable.survival.curves import survival_curves
@@ -82,6 +83,7 @@ __all__ = [
     "load",
     "load_hillstrom",
     "plan_experiment",
+    "policy_tree",
     "policy_value",
     "qini_curve",
     "read_table",
