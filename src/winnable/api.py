@@ -25,6 +25,7 @@ from winnable.evaluation.metrics import (
 from winnable.explain.contributions import uplift_contributions, uplift_importance
 from winnable.explain.dependence import uplift_along
 from winnable.explain.policy import policy_tree
+from winnable.explain.profiles import uplift_profiles
 from winnable.report.analysis import Analysis, analyze
 from winnable.storage.model_file import load
 from winnable.survival.curves import survival_curves
@@ -97,4 +98,5 @@ __all__ = [
     "uplift_contributions",
     "uplift_curve",
     "uplift_importance",
+    "uplift_profiles",
 ]
