@@ -23,6 +23,7 @@ from winnable.evaluation.metrics import (
     uplift_curve,
 )
 from winnable.explain.contributions import uplift_contributions, uplift_importance
+from winnable.explain.customer_types import customer_type_shares
 from winnable.explain.dependence import uplift_along
 from winnable.explain.policy import policy_tree
 from winnable.explain.profiles import uplift_profiles
@@ -78,6 +79,7 @@ __all__ = [
     "balance",
     "best_cutoff",
     "compare_scores",
+    "customer_type_shares",
     "group_effects",
     "heterogeneity_test",
     "joint_uplift_curve",
