@@ -45,7 +45,7 @@ class FollowUp:
         times = _read_times(as_series(time, "time"))
         arm, labels = _read_arms(as_series(treatment, "treatment"))
         if sample_weight is None:
-            weight = np.ones(len(times))
+            weight: Floats = np.ones(len(times))
         else:
             weight = encode_weights(as_series(sample_weight, "sample_weight"))
         if not (totals := np.bincount(arm, weight)).all():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from winnable.arrays import Booleans, Floats
+from winnable.arrays import Array, Booleans, Floats
 
 MEASURES = ("survival", "rmst")
 
@@ -53,5 +53,5 @@ class KaplanMeier:
         return np.asarray(self.survival**2 * (ended + followed))
 
 
-def from_here_on(values: Floats) -> Floats:
+def from_here_on(values: Array) -> Array:
     return np.cumsum(values[::-1])[::-1]

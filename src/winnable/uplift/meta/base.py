@@ -18,10 +18,12 @@ from winnable.progress import task
 from winnable.storage.registry import require
 from winnable.threads import thread_count
 from winnable.uplift.base import UpliftEstimator
+from winnable.uplift.formula import Formula
+from winnable.uplift.meta.blend import Blend
 from winnable.uplift.meta.coefficients import NOT_LINEAR, linear_coefficients
 from winnable.uplift.meta.inputs import EstimatorInputs
 from winnable.uplift.meta.learner import BoostingLearner, ForeignLearner, Learner, check_estimator
-from winnable.uplift.meta.models import ConstantMean, MeanModel, check_models
+from winnable.uplift.meta.models import ConstantMean, ForeignMean, MeanModel, check_models
 
 
 class MetaLearner(UpliftEstimator):
@@ -95,6 +97,16 @@ class MetaLearner(UpliftEstimator):
 
     def _predict(self, features: Features) -> Floats:
         return predict_each(self.models_, features)
+
+    def _blend(self) -> Blend | None:
+        """How `models_` add up to uplift, or None if they do not simply add."""
+        return Blend(np.eye(len(self.models_)))
+
+    def _formula(self) -> Formula:
+        blend = self._blend()
+        if blend is None or any(isinstance(model, ForeignMean) for model in self.models_):
+            return super()._formula()
+        return blend.formula(self.models_)
 
     def _check_learned(self) -> None:
         check_models(self.models_, self._model_count(), self.schema_, len(self.arms_))

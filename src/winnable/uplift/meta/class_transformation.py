@@ -11,6 +11,7 @@ from winnable.parameters import child_seeds
 from winnable.storage.registry import storable
 from winnable.uplift.contrasts import arm_means, doubly_robust_uplift, inverse_chance_weights, midpoint_of_arms
 from winnable.uplift.meta.base import MetaLearner, predict_each, rows_of_pair
+from winnable.uplift.meta.blend import Blend
 from winnable.uplift.meta.learner import ForeignLearner, Learner
 from winnable.uplift.meta.models import MeanModel, is_probabilistic, link_of
 
@@ -31,6 +32,9 @@ class ClassTransformation(MetaLearner):
 
     def _predict(self, features: Features) -> Floats:
         return 2 * predict_each(self.models_, features) - 1
+
+    def _blend(self) -> Blend:
+        return Blend(2 * np.eye(len(self.models_)), -1.0)
 
     def _linear_scores(self, features: Features) -> Floats:
         """The log odds of z from a logistic regression, and uplift itself from a regressor."""

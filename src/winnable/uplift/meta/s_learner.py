@@ -41,6 +41,9 @@ class SLearner(OutcomeLearner):
     def _outcomes(self, features: Features) -> Floats:
         return np.asarray(self._under_each_arm(self.models_[0].predict, features) + self.offsets_)
 
+    def _blend(self) -> None:
+        return None
+
     def _linear_scores(self, features: Features) -> Floats:
         if is_probabilistic(self.estimator):
             return self._under_each_arm(partial(link_of, self.models_[0]), features)

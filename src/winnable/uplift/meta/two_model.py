@@ -7,6 +7,7 @@ from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
 from winnable.storage.registry import storable
 from winnable.uplift.meta.base import OutcomeLearner, fit_each_arm, predict_each
+from winnable.uplift.meta.blend import Blend
 from winnable.uplift.meta.learner import Learner
 from winnable.uplift.meta.models import MeanModel, link_of
 
@@ -24,6 +25,10 @@ class TwoModel(OutcomeLearner):
 
     def _outcomes(self, features: Features) -> Floats:
         return predict_each(self.models_, features)
+
+    def _blend(self) -> Blend:
+        each = np.eye(len(self.models_))
+        return Blend(each[1:] - each[0])
 
     def _linear_scores(self, features: Features) -> Floats:
         return np.column_stack([link_of(model, features) for model in self.models_])

@@ -13,7 +13,7 @@ from winnable.uplift.cross_fitting import Predict, cross_fit
 from winnable.uplift.meta.base import MetaLearner, fit_each_arm, predict_each
 from winnable.uplift.meta.learner import BoostingLearner, ForeignLearner, Learner
 from winnable.uplift.meta.models import MeanModel
-from winnable.uplift.meta.twins import as_regressor
+from winnable.uplift.meta.twins import as_regressor, smoothed
 from winnable.uplift.nuisance import cross_fit_outcomes
 
 
@@ -50,9 +50,7 @@ class TwoStageLearner(MetaLearner):
         """The models of one treatment's uplift. `expected` is each row's outcome under each arm."""
 
     def _fit_models(self, experiment: Experiment, learner: Learner, seed: int) -> list[MeanModel]:
-        effect_learner = learner if self.effect_estimator is None else self._learner("effect_estimator", experiment)
-        if isinstance(effect_learner, ForeignLearner):
-            effect_learner = replace(effect_learner, estimator=as_regressor(effect_learner.estimator))
+        effect_learner = self._effect_learner(experiment, learner)
         outcome_seed, *seeds = child_seeds(seed, experiment.n_arms)
         expected = self._expected_outcomes(experiment, learner, outcome_seed)
         return [
@@ -60,6 +58,14 @@ class TwoStageLearner(MetaLearner):
             for treatment, effect_seed in enumerate(seeds, start=1)
             for model in self._fit_effect(experiment, expected, treatment, effect_learner, effect_seed)
         ]
+
+    def _effect_learner(self, experiment: Experiment, outcome_learner: Learner) -> Learner:
+        borrowed = self.effect_estimator is None
+        learner = outcome_learner if borrowed else self._learner("effect_estimator", experiment)
+        if not isinstance(learner, ForeignLearner):
+            return learner
+        regressor = as_regressor(learner.estimator)
+        return replace(learner, estimator=smoothed(regressor, experiment) if borrowed else regressor)
 
     def _expected_outcomes(self, experiment: Experiment, learner: Learner, seed: int) -> Floats:
         if isinstance(learner, BoostingLearner):

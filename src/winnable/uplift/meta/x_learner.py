@@ -1,6 +1,7 @@
 """Each arm's outcomes against the other arm's model (Kunzel, Sekhon, Bickel and Yu, 2019)."""
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from winnable.arrays import Floats
 from winnable.data.experiment import Experiment
@@ -8,8 +9,9 @@ from winnable.data.schema import Features
 from winnable.parameters import child_seeds
 from winnable.storage.registry import storable
 from winnable.uplift.meta.base import fit_each_arm, predict_each
+from winnable.uplift.meta.blend import Blend
 from winnable.uplift.meta.learner import BoostingLearner, Learner
-from winnable.uplift.meta.models import MeanModel
+from winnable.uplift.meta.models import ConstantMean, MeanModel
 from winnable.uplift.meta.two_stage import TwoStageLearner
 
 _MODELS_PER_TREATMENT = 3
@@ -50,6 +52,12 @@ class XLearner(TwoStageLearner):
         parts = predict_each(self.models_, features).reshape(features.n_rows, -1, _MODELS_PER_TREATMENT)
         from_treated, from_controls, propensity = np.moveaxis(parts, 2, 0)
         return np.asarray(from_treated + np.clip(propensity, 0.0, 1.0) * (from_controls - from_treated))
+
+    def _blend(self) -> Blend | None:
+        chances = [model.value for model in self.models_[2::_MODELS_PER_TREATMENT] if isinstance(model, ConstantMean)]
+        if len(chances) < len(self.arms_.treatments):
+            return None
+        return Blend(block_diag(*([1 - chance, chance, 0.0] for chance in chances)))
 
     def _model_count(self) -> int:
         return _MODELS_PER_TREATMENT * len(self.arms_.treatments)

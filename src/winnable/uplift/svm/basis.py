@@ -9,12 +9,12 @@ from winnable.data.design import Design
 from winnable.data.schema import Features, Schema
 from winnable.errors import InputError
 from winnable.storage.registry import require, storable
-from winnable.threads import row_blocks
+from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.svm.nystroem import NystroemMap
 
 MAX_WIDTH = 5_000
 # Not a power of two, at which the columns of a block would compete for the same cache lines.
-_BLOCK_ROWS = 3000
+_BLOCK_ROWS = 10_000
 _LANDMARK_SAMPLE = 20_000
 
 
@@ -44,12 +44,15 @@ class SVMBasis:
     def width(self) -> int:
         return len(self.design) if self.kernel_map is None else self.kernel_map.width
 
-    def matrix(self, features: Features) -> Floats:
+    def matrix(self, features: Features, n_jobs: int | None) -> Floats:
         """Stored by row, and in float32 if no feature is any wider."""
         narrow = all(column.itemsize <= 4 for column in features.columns)
         matrix = np.empty((features.n_rows, self.width), dtype=np.float32 if narrow else np.float64)
-        for rows in row_blocks(features.n_rows, _BLOCK_ROWS):
+
+        def fill(rows: slice) -> None:
             matrix[rows] = self._columns(features.take(rows))
+
+        map_in_threads(fill, row_blocks(features.n_rows, _BLOCK_ROWS), n_jobs)
         return matrix
 
     def scores(self, features: Features, coefficients: Floats) -> Floats:
@@ -63,7 +66,7 @@ class SVMBasis:
         """The same direction for `unscaled()`, and how much higher its scores are there."""
         if self.kernel_map is not None:
             return w, 0.0
-        coefficients = w / [term.scale for term in self.design.terms]
+        coefficients = w / np.array([term.scale for term in self.design.terms])
         return coefficients, float(coefficients @ [term.center for term in self.design.terms])
 
     def unscaled(self) -> "SVMBasis":

@@ -1,10 +1,13 @@
 """From the SVM's score to uplift: a straight line, whose slope held-out rows have to support."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from winnable.arrays import Floats, Integers
 from winnable.data.experiment import Experiment
 from winnable.data.folds import assign_folds
+from winnable.threads import map_in_threads
 from winnable.uplift.svm.planes import Planes
 from winnable.uplift.svm.problem import Problem
 from winnable.uplift.svm.solver import solve
@@ -18,9 +21,7 @@ def calibration_folds(experiment: Experiment, seed: int) -> Integers:
     return assign_folds(experiment, 5 if experiment.n_rows < _MANY_ROWS else 2, seed)
 
 
-def calibrate(
-    experiment: Experiment, problem: Problem, planes: Planes, evidence: Floats, folds: Integers
-) -> tuple[float, float]:
+def calibrate(experiment: Experiment, scores: Floats, held_out_scores: Floats, evidence: Floats) -> tuple[float, float]:
     """The intercept and the slope of uplift on the score. `evidence` is each row's unbiased guess at its uplift.
 
     The least-squares slope on the fitted rows counts the noise that w has followed. It is cut to the part of the
@@ -28,14 +29,11 @@ def calibrate(
     """
     population = experiment.weight
     effect = float(np.average(evidence, weights=population))
-    if planes.solution.collapsed:
-        return effect, 0.0
     residual = evidence - effect if population is None else (evidence - effect) * population
-    scores = planes.solution.scores
     covariance = float(residual @ scores)
     if covariance <= 0:
         return effect, 0.0
-    products = residual * _out_of_fold_scores(problem, planes, folds)
+    products = residual * held_out_scores
     if experiment.unit is not None:
         products = np.bincount(experiment.unit, products)
     kept, variance = products.sum(), len(products) * products.var()
@@ -46,15 +44,19 @@ def calibrate(
     return effect - slope * mean_score, slope
 
 
-def _out_of_fold_scores(problem: Problem, planes: Planes, folds: Integers) -> Floats:
+def out_of_fold_scores(problem: Problem, planes: Planes, folds: Integers, n_jobs: int | None) -> Floats:
+    """Each row's score, less its fold's mean, from planes that were fitted without that fold."""
     held_out_scores = np.zeros(len(folds))
-    for fold in np.flatnonzero(np.bincount(folds)):
+
+    def score_fold(fold: int) -> None:
         held_out = folds == fold
         weight = np.where(held_out, 0.0, problem.weight)
         if weight.any():
             # The same total weight gives the same shrinkage, and so scores on the scale of the full fit's.
             weight *= problem.weight.sum() / weight.sum()
-            solution = solve(Problem(problem.matrix, problem.favours, weight), planes.penalty, planes.solution.unknowns)
-            scores = solution.scores[held_out]
+            scores = solve(replace(problem, weight=weight), planes.penalty, planes.solution.unknowns).scores[held_out]
             held_out_scores[held_out] = scores - scores.mean()
+
+    if not planes.solution.collapsed:
+        map_in_threads(score_fold, np.flatnonzero(np.bincount(folds)).tolist(), n_jobs)
     return held_out_scores

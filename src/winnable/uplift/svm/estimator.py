@@ -18,9 +18,10 @@ from winnable.storage.registry import require, storable
 from winnable.uplift.assignment import settle_assignment
 from winnable.uplift.base import UpliftEstimator
 from winnable.uplift.contrasts import arm_means, doubly_robust_uplift
+from winnable.uplift.formula import Formula, LinearModel
 from winnable.uplift.nuisance import cross_fit_outcomes
 from winnable.uplift.svm.basis import MAX_WIDTH, SVMBasis
-from winnable.uplift.svm.calibration import calibrate, calibration_folds
+from winnable.uplift.svm.calibration import calibrate, calibration_folds, out_of_fold_scores
 from winnable.uplift.svm.labels import pose_problem
 from winnable.uplift.svm.planes import Planes, effects, planes_for_penalty, planes_for_share
 from winnable.uplift.svm.problem import Penalty, Problem
@@ -28,6 +29,7 @@ from winnable.uplift.svm.shares import REGIONS, SharePath
 
 _POWERS = {"hinge": 1, "squared_hinge": 2}
 _WORRYING_GAP = 1e-3
+_WORRYING_MISS = 0.05
 _PATH_POINTS = 15
 
 
@@ -77,6 +79,8 @@ class UpliftSVM(UpliftEstimator):
         The RBF kernel is exp(-gamma |x - x'|^2). By default, 1 over the columns' total variance.
     n_components : int
         The most landmarks in the RBF kernel's Nystroem map.
+    n_jobs : int, optional
+        Threads. By default, every core.
     control, positive, assignment, vouch, random_state
         As in every uplift estimator.
 
@@ -106,6 +110,7 @@ class UpliftSVM(UpliftEstimator):
         assignment: str = "check",
         vouch: Sequence[str] = (),
         random_state: RandomState = None,
+        n_jobs: int | None = None,
     ) -> None:
         self.C1 = C1
         self.C2 = C2
@@ -121,6 +126,7 @@ class UpliftSVM(UpliftEstimator):
         self.assignment = assignment
         self.vouch = vouch
         self.random_state = random_state
+        self.n_jobs = n_jobs
 
     def decision_function(self, X: Any) -> Floats:
         """The score w.x, which `thresholds_` divide."""
@@ -132,11 +138,11 @@ class UpliftSVM(UpliftEstimator):
 
     def coefficients(self) -> pd.DataFrame:
         """`predict` as a linear formula: the intercept, then uplift per unit of each column, by treatment."""
-        slopes = self._stacked("slope")[:, None] * self._stacked("coef")
-        if self.basis_.kernel_map is not None:
+        linear = self._linear_model()
+        if linear is None:
             raise InputError("An SVM with an RBF kernel has no coefficient for a column. Use kernel='linear'.")
         return pd.DataFrame(
-            np.vstack([self._stacked("intercept"), slopes.T]),
+            np.vstack([linear.intercept, linear.coefficients]),
             index=pd.Index(["(intercept)", *self.basis_.design.names], name="term"),
             columns=list(self.arms_.treatments),
         )
@@ -151,8 +157,8 @@ class UpliftSVM(UpliftEstimator):
         penalty, seed = self._check_parameters(), resolve_seed(self.random_state)
         given = None if ratios is None else sorted(check_number("A ratio C2/C1", ratio, 1) for ratio in ratios)
         experiment = self._check_experiment(X, y, {"treatment": treatment, **row_arguments})
-        experiment = settle_assignment(experiment, self.assignment, self.vouch, seed, None)
-        matrix = self._learn_basis(experiment, seed).matrix(experiment.features)
+        experiment = settle_assignment(experiment, self.assignment, self.vouch, seed, self.n_jobs)
+        matrix = self._learn_basis(experiment, seed).matrix(experiment.features, self.n_jobs)
         rows = []
         for code, label in enumerate(experiment.arms.treatments, start=1):
             problem = pose_problem(experiment, matrix, code, center=self.center)
@@ -185,24 +191,30 @@ class UpliftSVM(UpliftEstimator):
         penalty = self._check_parameters()
         basis = self._learn_basis(experiment, seed)
         folds = calibration_folds(experiment, seed)
-        # Only where arms differ in who is in them does the level of uplift need a model of the outcome.
-        expected = (
-            arm_means(experiment) if experiment.propensity is None else cross_fit_outcomes(experiment, seed, None)
-        )
-        matrix = basis.matrix(experiment.features)
+        expected = self._expected_outcomes(experiment, seed)
+        matrix = basis.matrix(experiment.features, self.n_jobs)
         contrasts = []
         with task("Fitting the SVM", experiment.n_arms - 1) as advance:
             for code, label in enumerate(experiment.arms.treatments, start=1):
                 problem = pose_problem(experiment, matrix, code, center=self.center)
                 if self.C2 is None:
                     planes = planes_for_share(problem, penalty, experiment.weight, self.neutral_share)
+                    _report_missed_share(planes, label, self.neutral_share)
                 else:
                     planes = planes_for_penalty(problem, penalty, experiment.weight)
                 _report_trouble(planes, label)
-                line = calibrate(experiment, problem, planes, doubly_robust_uplift(experiment, expected, code), folds)
+                held_out_scores = out_of_fold_scores(problem, planes, folds, self.n_jobs)
+                evidence = doubly_robust_uplift(experiment, expected, code)
+                line = calibrate(experiment, planes.solution.scores, held_out_scores, evidence)
                 contrasts.append(_contrast(basis, planes, *line))
                 advance(1)
         self.basis_, self.contrasts_ = basis.unscaled(), tuple(contrasts)
+
+    def _expected_outcomes(self, experiment: Experiment, seed: int) -> Floats:
+        """Only where arms differ in who is in them does the level of uplift need a model of the outcome."""
+        if experiment.propensity is None:
+            return arm_means(experiment)
+        return cross_fit_outcomes(experiment, seed, self.n_jobs)
 
     def _check_parameters(self) -> Penalty:
         check_choice("loss", self.loss, _POWERS)
@@ -230,6 +242,16 @@ class UpliftSVM(UpliftEstimator):
 
     def _predict(self, features: Features) -> Floats:
         return np.asarray(self._stacked("intercept") + self._stacked("slope") * self._scores(features))
+
+    def _formula(self) -> Formula:
+        linear = self._linear_model()
+        return super()._formula() if linear is None else Formula.of(linear)
+
+    def _linear_model(self) -> LinearModel | None:
+        coefficients = self._stacked("coef").T * self._stacked("slope")
+        if self.basis_.kernel_map is not None:
+            return None
+        return LinearModel(self.basis_.design, coefficients, self._stacked("intercept"))
 
     def _scores(self, features: Features) -> Floats:
         return self.basis_.scores(features, self._stacked("coef"))
@@ -265,6 +287,15 @@ def _contrast(basis: SVMBasis, planes: Planes, intercept: float, slope: float) -
 def _telling_ratios(problem: Problem, penalty: Penalty, population: Floats | None) -> list[float]:
     widest = planes_for_share(problem, penalty, population, 0.99).penalty.c2 / penalty.c1
     return list(np.geomspace(1.0, widest if widest > 1 else 2.0, _PATH_POINTS))
+
+
+def _report_missed_share(planes: Planes, treatment: Label, share: float) -> None:
+    """Tied scores explain a miss on their own. The hinge's sudden collapse, as C2 grows, does not."""
+    if planes.penalty.power == 1 and not planes.solution.collapsed and abs(planes.shares[1] - share) > _WORRYING_MISS:
+        warn(
+            f"The SVM for treatment {treatment!r} leaves {planes.shares[1]:.0%} of rows neutral, not the {share:.0%} "
+            "asked for: under the hinge, no C2 that was tried comes nearer. loss='squared_hinge' moves smoothly."
+        )
 
 
 def _report_trouble(planes: Planes, treatment: Label) -> None:

@@ -1,7 +1,6 @@
 """The fixed data of an uplift SVM, and the passes over its matrix that a solver needs."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -37,6 +36,7 @@ class Problem:
     matrix: Floats
     favours: Booleans
     weight: Floats
+    _whole_sides: dict[bool, Floats] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def width(self) -> int:
@@ -88,8 +88,6 @@ class Problem:
         inside, outside = side & chosen, side & ~chosen
         if np.count_nonzero(inside) <= np.count_nonzero(outside):
             return self.gram(inside)
+        if favours not in self._whole_sides:
+            self._whole_sides[favours] = self.gram(side)
         return self._whole_sides[favours] - self.gram(outside)
-
-    @cached_property
-    def _whole_sides(self) -> tuple[Floats, Floats]:
-        return self.gram(~self.favours), self.gram(self.favours)
