@@ -13,6 +13,7 @@ RandomState = int | np.random.RandomState | np.random.Generator | None
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    value = value.item() if isinstance(value, np.generic) else value
     if not any(value is choice or (isinstance(value, str) and value == choice) for choice in choices):
         raise InputError(f"{name} is {value!r}. Use one of {quoted(choices, most=20)}.")
 

@@ -99,7 +99,9 @@ class UpliftEstimator(BaseEstimator, ABC):
         seed = resolve_seed(self.random_state)
         n_jobs = getattr(self, "n_jobs", None)
         self.fit_experiment(settle_assignment(experiment, self.assignment, self.vouch, seed, n_jobs), seed)
-        self.role_columns_ = {role: value for role, value in roles.items() if names_columns(role, value)}
+        # None marks a role that was given as values, which `score` cannot find again.
+        given = {role: value for role, value in roles.items() if value is not None}
+        self.role_columns_ = {role: value if names_columns(role, value) else None for role, value in given.items()}
         return self
 
     def _check_experiment(self, X: Any, y: Any, roles: dict[str, Any]) -> Experiment:
@@ -161,6 +163,8 @@ class UpliftEstimator(BaseEstimator, ABC):
                 "score needs each row's arm. Pass treatment=. In a search, fit with the name of the treatment "
                 "column, or call sklearn.set_config(enable_metadata_routing=True)."
             )
+        if roles["propensity"] is None and "propensity" in self.role_columns_:
+            raise InputError("The model was fitted with propensities, so score needs them too. Pass propensity=.")
         return mean_auuc(self, X, y, roles)
 
     def formula(self) -> Formula:

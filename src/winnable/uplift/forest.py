@@ -3,24 +3,32 @@
 import math
 from collections.abc import Sequence
 from numbers import Integral
+from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from winnable.arrays import Floats, Label
 from winnable.data.experiment import Experiment
 from winnable.engine.binning import Binned
 from winnable.engine.rules import Rules
 from winnable.engine.sampling import as_units
-from winnable.engine.trees import TreeModel, Trees, ValuedTree
+from winnable.engine.trees import TreeModel, Trees
+from winnable.errors import InputError
 from winnable.parameters import RandomState, check_choice, check_integer, check_number, child_seeds
-from winnable.storage.registry import storable
+from winnable.storage.registry import require, storable
+from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.centering import quick_baseline
+from winnable.uplift.forest_calibration import Calibration, calibrate
 from winnable.uplift.forest_growing import ForestJob, Sampling
+from winnable.uplift.forest_intervals import FEWEST_TREES, ForestErrors
 from winnable.uplift.tree_based import ClassUpliftTrees
 from winnable.uplift.tree_inputs import TreeInputs, criterion_rules
 
 _MAX_BINS = 128
 _MIN_CHILD_SHARE = 0.03
+_CALIBRATION_EVENTS = 12_000
+_MOST_RARITY = 16
 
 
 @storable
@@ -46,6 +54,8 @@ class UpliftForest(ClassUpliftTrees):
         Half of a tree's rows choose its splits, and the other half fill its leaves.
     center : bool
         Subtract a cross-fitted prediction of the outcome, which leaves uplift as it is and removes noise.
+    calibrate : bool
+        Stretch or shrink predictions about their mean to agree with rows that each tree did not see, if any.
     gain_ratio : bool
     smoothing : float
         For "kl", "euclidean" and "chi2": divide the gain by its normalizer; the rows added to each class.
@@ -54,6 +64,8 @@ class UpliftForest(ClassUpliftTrees):
     """
 
     feature_importances_: Floats
+    calibration_slope_: float
+    errors_: ForestErrors | None
 
     def __init__(
         self,
@@ -67,6 +79,7 @@ class UpliftForest(ClassUpliftTrees):
         max_samples: float = 0.5,
         honest: bool = True,
         center: bool = True,
+        calibrate: bool = True,
         gain_ratio: bool = False,
         smoothing: float = 1.0,
         n_jobs: int | None = None,
@@ -85,6 +98,7 @@ class UpliftForest(ClassUpliftTrees):
         self.max_samples = max_samples
         self.honest = honest
         self.center = center
+        self.calibrate = calibrate
         self.gain_ratio = gain_ratio
         self.smoothing = smoothing
         self.n_jobs = n_jobs
@@ -95,9 +109,11 @@ class UpliftForest(ClassUpliftTrees):
         self.random_state = random_state
 
     def _fit(self, experiment: Experiment, seed: int) -> None:
-        check_choice("center", self.center, (True, False))
+        for name in ("honest", "center", "calibrate"):
+            check_choice(name, getattr(self, name), (True, False))
         sampling = self._sampling(experiment)
-        rules = self._rules(experiment, sampling)
+        rarity = _rarity(experiment)
+        rules = self._rules(experiment, sampling, rarity)
         baseline_seed, trees_seed = child_seeds(seed, 2)
         binned = Binned.learn(experiment.features, _MAX_BINS, self.n_jobs)
         centers = self.center and experiment.y_class is None
@@ -105,20 +121,53 @@ class UpliftForest(ClassUpliftTrees):
         inputs = TreeInputs.of(experiment, self.criterion, baseline)
         rules = rules._replace(n_classes=inputs.split_classes)
         job = ForestJob(binned, inputs, as_units(experiment.unit), rules, sampling)
-        trees, importance = job.grow(trees_seed, self.n_jobs)
-        n_outputs = trees[0].value.shape[1]
-        shares = [self._bounded(tree).scaled(1 / len(trees)) for tree in trees]
+        grown = job.grow(trees_seed, self.n_jobs)
+        trees = grown.trees
+        calibration = Calibration.neutral(trees)
+        if self.calibrate:
+            calibration = calibrate(job, trees, trees_seed, _CALIBRATION_EVENTS * rarity, self.n_jobs)
+        shares = [calibration.apply(tree).scaled(1 / len(trees)) for tree in trees]
+        n_outputs = len(calibration.center)
         self.model_ = TreeModel(binned.binner, Trees.gather(shares, n_outputs), np.zeros(n_outputs))
-        importance = np.maximum(importance, 0.0)
+        self.calibration_slope_ = calibration.slope
+        importance = np.maximum(grown.importance, 0.0)
         self.feature_importances_ = importance / (importance.sum() or 1.0)
+        has_intervals = sampling.bag_size > 1 and len(trees) >= FEWEST_TREES
+        self.errors_ = (
+            ForestErrors.learn(trees, grown.leaf_noise, calibration, binned.X_binned) if has_intervals else None
+        )
 
-    def _bounded(self, tree: ValuedTree) -> ValuedTree:
+    def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Floats, Floats]:
+        """The lower and upper ends of an interval for each row's true uplift, each shaped as `predict` is.
+
+        The level holds on average over rows. It does not hold at every row, least of all beside a sudden step.
+        """
+        features, outputs, errors = self._encode(X), self._uplift_outputs(), self.errors_
+        z = ndtri((1 + check_number("level", level, 0, 1, closed="neither")) / 2)
+        if errors is None:
+            raise InputError(
+                "This forest has no intervals, because they come from comparing honest trees grown on different "
+                "halves of the rows. Fit it with honest=True, max_samples of at most 0.5, and at least "
+                f"{FEWEST_TREES} trees."
+            )
+        ends = np.empty((2, features.n_rows, len(self.arms_.treatments)))
+
+        def predict_block(block: slice) -> None:
+            uplift, error = errors.predict(self.model_.trees, self.model_.binner.transform(features.take(block)))
+            ends[:, block] = (uplift - z * error)[:, outputs], (uplift + z * error)[:, outputs]
+
+        map_in_threads(predict_block, row_blocks(features.n_rows, 8_192), self.n_jobs)
         if self.outcome_.is_rate:
-            np.clip(tree.value, -1.0, 1.0, out=tree.value)
-        return tree
+            ends = np.clip(ends, -1.0, 1.0)
+        return self._as_returned(ends[0]), self._as_returned(ends[1])
+
+    def _check_learned(self) -> None:
+        super()._check_learned()
+        require(
+            self.errors_ is None or self.errors_.center.shape == self.model_.intercept.shape, "its errors are misshapen"
+        )
 
     def _sampling(self, experiment: Experiment) -> Sampling:
-        check_choice("honest", self.honest, (True, False))
         n_rows = experiment.n_rows
         if isinstance(self.max_samples, Integral) and self.max_samples != 1:
             share = check_integer("max_samples", self.max_samples, 2, n_rows) / n_rows
@@ -129,12 +178,14 @@ class UpliftForest(ClassUpliftTrees):
         )
         return Sampling(n_trees, share, self.honest, bag_size=2 if self.honest and share <= 0.5 else 1)
 
-    def _rules(self, experiment: Experiment, sampling: Sampling) -> Rules:
+    def _rules(self, experiment: Experiment, sampling: Sampling, rarity: float) -> Rules:
         rules = criterion_rules(
             experiment, self.criterion, gain_ratio=self.gain_ratio, smoothing=self.smoothing, max_depth=self.max_depth
         )
         splitting_rows = experiment.n_rows * sampling.share / (2 if sampling.honest else 1)
-        rows_leaf = _or_auto("min_samples_leaf", self.min_samples_leaf, max(5, round(splitting_rows**0.6 / 3)))
+        rows_leaf = _or_auto(
+            "min_samples_leaf", self.min_samples_leaf, max(5, round(splitting_rows**0.6 * math.sqrt(rarity) / 1.5))
+        )
         smallest_arm = np.bincount(experiment.arm).min() / experiment.n_rows
         rows_arm = _or_auto(
             "min_samples_arm", self.min_samples_arm, max(min(2, rows_leaf // 2), round(rows_leaf * smallest_arm / 2), 1)
@@ -146,6 +197,13 @@ class UpliftForest(ClassUpliftTrees):
             max_features=_count_features(self.max_features, len(experiment.features.schema)),
             exhaustive=False,
         )
+
+
+def _rarity(experiment: Experiment) -> float:
+    """Rows for each one that tells something: about 1 for a measurement, 5 where a fifth of customers buy."""
+    values = experiment.y if experiment.y_class is None else experiment.y_class
+    usual = max(np.mean(values == values.min()), np.mean(values == values.max()), np.mean(values == 0))
+    return float(1 / max(1 - usual, 1 / _MOST_RARITY))
 
 
 def _or_auto(name: str, value: int | str, automatic: int) -> int:

@@ -9,7 +9,7 @@ from winnable import progress
 from winnable.arrays import Floats, Integers
 from winnable.engine.binning import Binned
 from winnable.engine.growing import Grower, GrownTree
-from winnable.engine.histogram import WEIGHT
+from winnable.engine.histogram import COUNT, SQUARES, SUM, WEIGHT
 from winnable.engine.leaves import node_uplift, sum_by_node
 from winnable.engine.rules import Rules
 from winnable.engine.sampling import sample_rows
@@ -28,6 +28,24 @@ class Sampling:
     honest: bool
     bag_size: int
 
+    def seeds(self, seed: int) -> list[tuple[int, int]]:
+        """Each tree's bag seed and own seed."""
+        seeds = child_seeds(seed, 2 * self.n_trees)
+        return [(seeds[2 * (index // self.bag_size)], seeds[2 * index + 1]) for index in range(self.n_trees)]
+
+    def unseen(self, rows: Integers, unit: Integers, bag_seed: int, tree_seed: int) -> Integers:
+        """Rows that played no part in a tree."""
+        if self.bag_size > 1:
+            return sample_rows(rows, unit, bag_seed, 0.5, 1.0)
+        return sample_rows(rows, unit, tree_seed, self.share, 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class GrownForest:
+    trees: tuple[ValuedTree, ...]  # each one's values are uplifts, in the outcome's units
+    importance: Floats  # by feature
+    leaf_noise: Floats  # by output
+
 
 @dataclass(frozen=True, eq=False)
 class ForestJob:
@@ -37,33 +55,30 @@ class ForestJob:
     rules: Rules
     sampling: Sampling
 
-    def grow(self, seed: int, n_jobs: int | None) -> tuple[list[ValuedTree], Floats]:
-        """The trees, whose values are uplifts in the outcome's units, and each feature's summed importance."""
+    def grow(self, seed: int, n_jobs: int | None) -> GrownForest:
         everyone = np.arange(self.binned.n_rows, dtype=np.uint32)
-        root = GrownTree.allocate(1, self.inputs.leaf_classes * self.rules.n_arms)
+        root = GrownTree.allocate(1, 1)
         overall = node_uplift(self._sums(root, everyone), root.left, np.zeros(1))[0]
-        seeds = child_seeds(seed, 2 * self.sampling.n_trees)
         per_thread = local()
 
-        def grow_tree(index: int) -> tuple[ValuedTree, Floats]:
+        def grow_tree(seeds: tuple[int, int]) -> tuple[ValuedTree, Floats, Floats]:
             if not hasattr(per_thread, "grower"):
                 per_thread.grower = Grower(self.binned, self.rules)
-            bag_seed, tree_seed = seeds[2 * (index // self.sampling.bag_size)], seeds[2 * index + 1]
-            splitting, estimating = self._draw(everyone, bag_seed, tree_seed)
-            grown = per_thread.grower.grow(self.inputs.splitting.entries(splitting), tree_seed + 1)
+            splitting, estimating = self._draw(everyone, *seeds)
+            grown = per_thread.grower.grow(self.inputs.splitting.entries(splitting), seeds[1] + 1)
             if estimating is splitting and self.inputs.estimating is self.inputs.splitting:
                 sums = grown.sums.reshape(len(grown.sums), -1, self.rules.n_arms, 4)
             else:
                 sums = self._sums(grown, estimating)
             uplift = node_uplift(sums, grown.left, overall)
             cover = grown.sums[:, : self.rules.n_arms, WEIGHT].sum(axis=1)
-            advance(1)
             tree = ValuedTree.of(grown, uplift.reshape(len(uplift), -1) * self.inputs.scale, cover)
-            return tree, self._importance(grown, uplift, cover)
+            advance(1)
+            return tree, self._importance(grown, uplift, cover), _leaf_noise(sums[grown.is_leaf])
 
         with progress.task("Growing trees", self.sampling.n_trees) as advance:
-            trees, importances = zip(*map_in_threads(grow_tree, range(self.sampling.n_trees), n_jobs), strict=True)
-        return list(trees), np.sum(importances, axis=0)
+            trees, importance, noise = zip(*map_in_threads(grow_tree, self.sampling.seeds(seed), n_jobs), strict=True)
+        return GrownForest(trees, np.sum(importance, axis=0), np.mean(noise, axis=0) * self.inputs.scale**2)
 
     def _draw(self, rows: Integers, bag_seed: int, tree_seed: int) -> tuple[Integers, Integers]:
         share = self.sampling.share
@@ -93,3 +108,12 @@ class ForestJob:
         agreement = ((chosen[left] - chosen[left + 1]) * (uplift[left] - uplift[left + 1])).sum(axis=(1, 2))
         explained = agreement * cover[left] * cover[left + 1] / (cover[inner] * cover[0])
         return np.bincount(grown.feature[inner], explained, minlength=len(self.binned.binner))
+
+
+def _leaf_noise(sums: Floats) -> Floats:
+    """The variance of a leaf's uplift, by output, averaged over the rows in the leaves."""
+    count, weight = sums[..., COUNT], np.maximum(sums[..., WEIGHT], np.finfo(float).tiny)
+    by_arm = (sums[..., SQUARES] / weight - (sums[..., SUM] / weight) ** 2) / np.maximum(count - 1, 1)
+    by_leaf = (by_arm[..., 1:] + by_arm[..., :1]).reshape(len(sums), -1)
+    size = count[:, 0].sum(axis=1)
+    return np.asarray(size @ by_leaf / max(size.sum(), 1))
