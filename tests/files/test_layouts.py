@@ -219,3 +219,11 @@ def test_the_real_data_reads_as_pandas_reads_it(shared):
                 np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-10)
             else:
                 assert ours[name].astype(object).fillna("").tolist() == theirs[name].fillna("").tolist()
+
+
+@pytest.mark.parametrize("cell", ["x" * 60, "x" * 70_000], ids=["short lines", "long lines"])
+def test_text_larger_than_the_memory_limit_is_read(saved, cell):
+    n_rows = 150_000 // len(cell)
+    piece = gzip.compress(f"1,{cell}\n".encode() * n_rows, 1)
+    with open_table(saved(gzip.compress(b"a,b\n") + piece * 1000)) as table:
+        assert table.n_rows == 1000 * n_rows

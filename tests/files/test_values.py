@@ -213,10 +213,11 @@ def test_facts(saved):
 
 def test_columns_with_too_many_values_to_count(saved, small_batches, monkeypatch):
     monkeypatch.setattr(survey, "MAX_CATEGORIES", 20)
-    rows = [
-        f"{10**18 + row},{'NA' if row % 9 == 0 else row % 50 / 4},{'none yet' if row > 40 else row},{'' if row < 8 else f'k{row}'}"
+    cells = [
+        (10**18 + row, row % 50 / 4 if row % 9 else "NA", "none yet" if row > 40 else row, "" if row < 8 else f"k{row}")
         for row in range(120)
     ]
+    rows = [",".join(map(str, row)) for row in cells]
     with open_table(saved("\n".join(["id,x,messy,key", *rows]))) as table:
         facts, frame = table.facts(), table.read(["id", "x", "key"])
         with pytest.raises(InputError, match="'none yet' on line 43"):

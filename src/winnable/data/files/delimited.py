@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -25,9 +26,9 @@ from winnable.limits import MAX_CELL_CHARACTERS
 # Commas come last because they also stand in numbers and names, so a tie goes to the others.
 _DELIMITERS = "\t;|,"
 _HEAD_CHARACTERS = 2**21
+_BATCH_BYTES = 2**25
 _SETTINGS: dict[str, Any] = {
     "threads": 1,
-    "memory_limit": "1GB",
     "temp_directory": "",
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -62,6 +63,10 @@ class DelimitedPart(Part):
         self.schema = pa.schema([(name, pa.string()) for name in self._header.names if name])
         self._quotes_checked = False
         self._copy = None if self._text.is_tidy and self._header.line == 1 else self._tidy_copy(scratch)
+
+    @property
+    def batch_rows(self) -> int:
+        return max(1, min(super().batch_rows, _BATCH_BYTES // self._text.line_bytes))
 
     def scan(self, names: Sequence[str]) -> Iterator[pa.Table]:
         n_rows = n_empty = 0
@@ -114,19 +119,25 @@ class DelimitedPart(Part):
             shutil.copyfileobj(text, copy)
         return scratch
 
+    def _memory_needed(self) -> int:
+        """In megabytes. DuckDB fills whatever it is given, and needs room for a few chunks of 2,048 rows."""
+        chunk_bytes = 2048 * (self._text.line_bytes + 16 * len(self._header.names))
+        return 128 * (1 + 6 * chunk_bytes // 2**26)
+
     def _raw_batches(self) -> Iterator[pa.Table]:
         try:
-            with _database().cursor() as connection:
+            with _database(self._memory_needed()).cursor() as connection:
                 connection.execute("SET enable_progress_bar = false")
                 relation = connection.read_csv(
                     glob.escape(str((self._copy or self.path).resolve())),
                     columns={f"c{position}": "VARCHAR" for position in range(len(self._header.names))},
                     delimiter=self.delimiter,
-                    compression="gzip" if self._text.compressed and not self._copy else "none",
+                    compression="none",
                     **_DIALECT,
                 )
                 for index, batch in enumerate(relation.to_arrow_reader(self.batch_rows)):
-                    yield pa.Table.from_batches([batch[1:] if index == 0 else batch])
+                    # A copy, because older Arrow builds broken text from a slice.
+                    yield pa.Table.from_batches([batch.take(np.arange(1, len(batch))) if index == 0 else batch])
         except (duckdb.Error, OSError, pa.ArrowInvalid) as error:
             self._refuse_faulty_line()
             reason = str(error).splitlines()[0]
@@ -178,9 +189,9 @@ class DelimitedPart(Part):
 
 
 @cache
-def _database() -> duckdb.DuckDBPyConnection:
+def _database(megabytes: int) -> duckdb.DuckDBPyConnection:
     """Starting a database takes longer than reading a small file, so scans share an empty one."""
-    return duckdb.connect(config=_SETTINGS)
+    return duckdb.connect(config={**_SETTINGS, "memory_limit": f"{megabytes}MB"})
 
 
 def _regularity(head: list[str], delimiter: str) -> tuple[bool, int]:

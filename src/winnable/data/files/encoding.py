@@ -19,29 +19,36 @@ _GZIP_START = b"\x1f\x8b"
 
 @dataclass(frozen=True)
 class TextFile:
-    """`is_tidy` means UTF-8 with one kind of line end, which DuckDB reads as it stands."""
+    """`is_tidy` means plain UTF-8 with one kind of line end, which DuckDB reads as it stands.
+
+    It reads gzip too, but keeps all that it has unzipped in memory. `line_bytes` is the mean length of a line where
+    lines are longest.
+    """
 
     path: Path
     compressed: bool
     encoding: str
     is_tidy: bool
     has_bom: bool
+    line_bytes: int
 
     @classmethod
     def inspect(cls, path: Path, encoding: str | None) -> "TextFile":
         with path.open("rb") as file:
             compressed = file.read(2) == _GZIP_START
-        sample, line_ends = b"", set()
+        sample, line_ends, line_bytes = b"", set[str](), 1
         with _explained(path, encoding), gzip.open(path) if compressed else path.open("rb") as stream:
             while block := stream.read(_BLOCK_BYTES):
                 block += stream.readline(_BLOCK_BYTES)
                 # The first bytes that are not ASCII may come millions of rows in.
                 if not sample or (sample.isascii() and not block.isascii()):
                     sample = block
-                line_ends |= _line_ends(block)
+                counts = _count_line_ends(block)
+                line_ends.update(counts)
+                line_bytes = max(line_bytes, len(block) // (1 + sum(counts.values())))
         encoding = encoding or _encoding_of(sample, path)
-        is_tidy = encoding == "utf_8" and len(line_ends) < 2
-        return cls(path, compressed, encoding, is_tidy, sample.startswith(b"\xef\xbb\xbf"))
+        is_tidy = encoding == "utf_8" and len(line_ends) < 2 and not compressed
+        return cls(path, compressed, encoding, is_tidy, sample.startswith(b"\xef\xbb\xbf"), line_bytes)
 
     @contextmanager
     def open(self) -> Iterator[TextIO]:
@@ -54,12 +61,11 @@ class TextFile:
             yield text
 
 
-def _line_ends(block: bytes) -> set[str]:
-    if b"\r" not in block:
-        return {"\n"} if b"\n" in block else set()
-    both = block.count(b"\r\n")
-    counts = {"\r\n": both, "\r": block.count(b"\r") - both, "\n": block.count(b"\n") - both}
-    return {end for end, count in counts.items() if count}
+def _count_line_ends(block: bytes) -> dict[str, int]:
+    returns = block.count(b"\r") if b"\r" in block else 0
+    both = block.count(b"\r\n") if returns else 0
+    counts = {"\r\n": both, "\r": returns - both, "\n": block.count(b"\n") - both}
+    return {end: count for end, count in counts.items() if count}
 
 
 def _encoding_of(sample: bytes, path: Path) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -19,8 +19,8 @@ from winnable.data.files.xlsx_output import refuse_too_many_rows, write_xlsx
 from winnable.errors import InputError, counted, quoted
 from winnable.storage.atomic import atomic_path
 
-Added = Mapping[str, Any] | pd.DataFrame
-Batch = tuple[Rows | pd.DataFrame, Added]
+Added: TypeAlias = Mapping[str, Any] | pd.DataFrame
+Batch: TypeAlias = tuple[Rows | pd.DataFrame, Added]
 
 _EXTENSIONS = (".csv", ".csv.gz", ".tsv", ".parquet", ".xlsx")
 
