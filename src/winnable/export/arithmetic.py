@@ -1,0 +1,147 @@
+"""Trees, linear terms and the steps of a formula, as SQL expressions."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from winnable.arrays import Booleans, Floats
+from winnable.data.design import Design, Term
+from winnable.data.schema import BLANK_CODE, Schema
+from winnable.engine.binning import BLANK_BIN, FIRST_CATEGORY_BIN, OTHER_BIN, Binner
+from winnable.engine.trees import TreeModel, ValuedTree
+from winnable.export.query import Query
+from winnable.export.reading import Category, read_value
+from winnable.threads import stop_if_abandoned
+from winnable.uplift.formula import Formula, LinearModel, Step
+
+# PostgreSQL stops with an error where exp, or a product with it, overflows or underflows.
+_LARGEST_EXPONENT = 300.0
+
+
+def write_outputs(query: Query, schema: Schema, formula: Formula) -> list[str]:
+    used = {index for step in formula.steps for index in step.inputs} | set(formula.outputs)
+    sources = [(source, output) for source in formula.sources for output in range(len(source.intercept))]
+    values = {index: _write_source(query, schema, *sources[index]) for index in sorted(used) if index < len(sources)}
+    for index, step in enumerate(formula.steps, len(sources)):
+        values[index] = _write_step(query, step, [values[source] for source in step.inputs])
+    return [values[index] for index in formula.outputs]
+
+
+def safe_exp(query: Query, exponent: str) -> str:
+    return f"exp({_clipped(query, exponent, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)})"
+
+
+def weighted_terms(query: Query, schema: Schema, design: Design, coefficients: Floats) -> list[str]:
+    """The design's terms times their coefficients. A category's terms become one look-up."""
+    number, written = query.dialect.number, []
+    by_category = defaultdict(list)
+    for term, coefficient in zip(design.terms, coefficients, strict=True):
+        if schema.features[term.feature].kind == "category":
+            by_category[term.feature].append((term, coefficient))
+        elif coefficient:
+            written.append(f"{number(coefficient)} * {term_value(query, schema, term)}")
+    for index, terms in by_category.items():
+        if any(coefficient for _, coefficient in terms):
+            feature = schema.features[index]
+            category = Category(query, feature, 1 + max(term.code for term, _ in terms), knows_rare=True)
+            values = np.zeros(len(category.codes))
+            for term, coefficient in terms:
+                raw = np.nan_to_num(term.raw(feature, category.codes), nan=term.fill)
+                values += coefficient * (raw - term.center) / term.scale
+            cases = " ".join(f"WHEN {code} THEN {number(value)}" for code, value in zip(category.codes, values, strict=True))
+            written.append(f"CASE {category.name} {cases} END")
+    return written
+
+
+def term_value(query: Query, schema: Schema, term: Term) -> str:
+    """A number's or a date's column of the design."""
+    number, value = query.dialect.number, read_value(query, schema.features[term.feature])
+    raw = f"COALESCE({value}, {number(term.fill)})"
+    if term.kind == "blank":
+        raw = f"CASE WHEN {value} IS NULL THEN {number(1)} ELSE {number(0)} END"
+    return raw if (term.center, term.scale) == (0, 1) else f"(({raw} - {number(term.center)}) / {number(term.scale)})"
+
+
+def _write_source(query: Query, schema: Schema, source: TreeModel | LinearModel, output: int) -> str:
+    if isinstance(source, LinearModel):
+        terms = weighted_terms(query, schema, source.design, source.coefficients[:, output])
+    else:
+        terms = _TreeWriter(query, schema, source.binner).write(source, output)
+    return query.let(query.dialect.add([query.dialect.number(source.intercept[output]), *terms]))
+
+
+def _write_step(query: Query, step: Step, inputs: Sequence[str]) -> str:
+    number = query.dialect.number
+    terms = [value if weight == 1 else f"{number(weight)} * {value}" for value, weight in zip(inputs, step.weights, strict=True)]
+    total = _clipped(query, query.dialect.add([*terms, number(step.bias)] if step.bias else terms), step.low, step.high)
+    if step.link == "logistic":
+        return query.let(f"{number(1)} / ({number(1)} + {safe_exp(query, f'-({total})')})")
+    return query.let(safe_exp(query, total) if step.link == "exp" else total)
+
+
+def _clipped(query: Query, value: str, low: float, high: float) -> str:
+    for function, bound in (("GREATEST", low), ("LEAST", high)):
+        if math.isfinite(bound):
+            value = f"{function}({value}, {query.dialect.number(bound)})"
+    return value
+
+
+class _TreeWriter:
+    def __init__(self, query: Query, schema: Schema, binner: Binner) -> None:
+        self._query, self._schema, self._binner = query, schema, binner
+        self._inputs: dict[int, Category | str] = {}
+
+    def write(self, model: TreeModel, output: int) -> list[str]:
+        """Terms that add up to the trees' values."""
+        trees = []
+        for index in range(len(model.trees)):
+            stop_if_abandoned()
+            tree = model.trees[index]
+            trees.append(self._subtree(tree, tree.value[:, output], _count_leaves(tree), 0))
+        some_input = next(iter(self._inputs.values()), None)
+        if some_input is None:
+            return trees
+        name = some_input.name if isinstance(some_input, Category) else some_input
+        return self._query.dialect.gather_trees(trees, name)
+
+    def _subtree(self, tree: ValuedTree, values: Floats, n_leaves: list[int], node: int) -> str:
+        """The smaller side of each split nests, and the larger continues the CASE, so no tree nests deeply."""
+        cases = []
+        while (left := int(tree.left[node])) != node:
+            right_is_smaller = n_leaves[left + 1] < n_leaves[left]
+            bins = np.unpackbits(tree.goes_right[node], bitorder="little") == right_is_smaller
+            smaller = self._subtree(tree, values, n_leaves, left + right_is_smaller)
+            cases.append(f"WHEN {self._condition(int(tree.feature[node]), bins)} THEN {smaller}")
+            node = left + (not right_is_smaller)
+        value = self._query.dialect.number(values[node])
+        return f"CASE {' '.join(cases)} ELSE {value} END" if cases else value
+
+    def _condition(self, index: int, bins: Booleans) -> str:
+        feature, n_bins = self._schema.features[index], int(self._binner.n_bins[index])
+        if index not in self._inputs:
+            self._inputs[index] = (
+                Category(self._query, feature, n_bins - FIRST_CATEGORY_BIN, knows_rare=False)
+                if feature.kind == "category"
+                else read_value(self._query, feature)
+            )
+        source = self._inputs[index]
+        if isinstance(source, Category):
+            unknown = np.where(source.codes == BLANK_CODE, BLANK_BIN, OTHER_BIN)
+            return source.is_among(bins[np.where(source.codes < 0, unknown, source.codes + FIRST_CATEGORY_BIN)])
+        number, edges = self._query.dialect.number, self._binner.edges_of(index)
+        tests = []
+        for first, end in np.flatnonzero(np.diff(bins[1:n_bins], prepend=False, append=False)).reshape(-1, 2):
+            limits = [f"{source} > {number(edges[first - 1])}"] if first else []
+            limits += [f"{source} <= {number(edges[end - 1])}"] if end <= len(edges) else []
+            tests.append(" AND ".join(limits) or f"{source} IS NOT NULL")
+        return " OR ".join(tests + [f"{source} IS NULL"] * bool(bins[BLANK_BIN])) or "FALSE"
+
+
+def _count_leaves(tree: ValuedTree) -> list[int]:
+    counts = [1] * len(tree.left)
+    for node, left in reversed(list(enumerate(tree.left.tolist()))):
+        if left != node:
+            counts[node] = counts[left] + counts[left + 1]
+    return counts

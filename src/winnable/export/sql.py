@@ -1,0 +1,46 @@
+"""A fitted model as one SQL query."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from winnable.errors import InputError
+from winnable.export.arithmetic import write_outputs
+from winnable.export.dialects import DIALECTS
+from winnable.export.query import Query
+from winnable.export.wallets import write_latent_target, write_wallets
+from winnable.parameters import check_choice
+from winnable.uplift.base import UpliftEstimator
+from winnable.wallet.latent import LatentTargetModel
+from winnable.wallet.model import WalletModel
+from winnable.wallet.views import column_names
+
+
+def to_sql(model: Any, table: str | Sequence[str], dialect: str = "duckdb", *, absent: Sequence[str] = ()) -> str:
+    """A query that gives the table's own columns, and then what the model predicts for each row.
+
+    Parameters
+    ----------
+    model
+        The default model, a forest, a booster, a tree, a linear SVM, or a Gaussian wallet or latent target model.
+    table : str or sequence of str
+        A name such as "customers" or "crm.customers", or its parts. Each part is quoted, so it is never SQL.
+    dialect : {"duckdb", "postgres", "spark"}
+    absent : sequence of str
+        For a wallet or a latent target: columns of spend, views or known values that the table lacks.
+    """
+    check_choice("[[dialect|--sql]]", dialect, DIALECTS)
+    query, lacking = Query(DIALECTS[dialect], table), column_names(absent, "absent")
+    if isinstance(model, WalletModel):
+        return query.finish(write_wallets(query, model, lacking))
+    if isinstance(model, LatentTargetModel):
+        return query.finish(write_latent_target(query, model, lacking))
+    if not isinstance(model, UpliftEstimator):
+        raise InputError(
+            f"A {type(model).__name__} has no closed form that winnable can write as SQL. Export the default model, "
+            "a forest, a booster, a tree, a linear SVM or a wallet model."
+        )
+    if lacking:
+        raise InputError("absent= is for wallets. An uplift model needs its features: add one that is missing as NULL.")
+    formula, treatments = model.formula(), model.arms_.treatments
+    names = ["uplift"] if len(treatments) == 1 else [f"uplift_{label}" for label in treatments]
+    return query.finish(dict(zip(names, write_outputs(query, model.schema_, formula), strict=True)))
