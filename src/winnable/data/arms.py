@@ -38,10 +38,11 @@ class Arms:
         return (self.control, *self.treatments)
 
     @classmethod
-    def learn(cls, column: pd.Series, control: Any) -> tuple["Arms", Integers]:
+    def learn(cls, column: pd.Series, control: Any, repeats: Integers | None = None) -> tuple["Arms", Integers]:
+        """With `repeats`, each entry of `column` stands for that many rows."""
         codes, labels = _read_arms(column)
         refuse_mixed_spellings(labels, column, "arm")
-        found = _describe(labels, np.bincount(codes, minlength=len(labels)))
+        found = _describe(labels, np.bincount(codes, repeats, minlength=len(labels)).astype(int))
         where = f"The arms in {column.name!r} are {found}."
         if control is None:
             keys = {spelling_key(label): label for label in labels}
@@ -63,8 +64,8 @@ class Arms:
     def encode(self, column: pd.Series) -> Integers:
         return self._recode(*_read_arms(column), column)
 
-    def require_rows(self, arm: Integers, fewest: int) -> None:
-        sizes = np.bincount(arm, minlength=len(self))
+    def require_rows(self, arm: Integers, fewest: int, repeats: Integers | None = None) -> None:
+        sizes = np.bincount(arm, repeats, minlength=len(self)).astype(int)
         if sizes.min() < fewest:
             raise InputError(
                 f"Arm {self.labels[int(sizes.argmin())]!r} is too small: each arm needs at least "

@@ -116,7 +116,9 @@ def check_experiment(
         y=outcome.encode(outcome_column),
         arm=arm,
         weight=weight,
-        propensity=None if propensity is None else encode_propensity(_rows(inputs["propensity"], kept), arms, arm),
+        propensity=None
+        if propensity is None
+        else encode_propensity(propensity_rows(inputs["propensity"], kept), arms, arm),
         unit=None if unit is None else encode_units(column("unit", "unit")),
         y_class=outcome.encode_classes(outcome_column) if outcome.kind == "classes" else None,
     )
@@ -167,11 +169,11 @@ def names_columns(role: str, value: Any) -> bool:
     return isinstance(value, str)
 
 
-def _rows(values: Any, kept: Array | slice) -> Any:
+def propensity_rows(values: Any, kept: Array | slice) -> Any:
     if isinstance(kept, slice):
         return values
     if isinstance(values, dict):
-        return {label: _rows(column, kept) for label, column in values.items()}
+        return {label: propensity_rows(column, kept) for label, column in values.items()}
     if has_column_names(values) or np.ndim(values) == 2:
         return as_frame(values).iloc[kept]
     return values if np.ndim(values) == 0 else as_series(values, "propensity").iloc[kept]

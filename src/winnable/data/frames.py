@@ -18,11 +18,27 @@ def has_column_names(table: Any) -> bool:
     return isinstance(table, pd.DataFrame | Mapping) or nw.dependencies.is_into_dataframe(table)
 
 
+def is_dask(*values: Any) -> bool:
+    """Whether any is a Dask collection. Dask is not imported to find out."""
+    return any(hasattr(type(value), "__dask_graph__") for value in values)
+
+
+def refuse_dask(*values: Any) -> None:
+    if is_dask(*values):
+        raise InputError(
+            "This does not run on Dask, and rows are never collected unasked. On Dask data frames you can fit "
+            "AutoUplift, UpliftForest, UpliftBoosting and Gaussian wallets, predict, and call uplift_curve, "
+            "auuc_score, uplift_at and average_effect. For the rest, pass rows that fit in memory, such as "
+            "table.sample(frac=0.01).compute()."
+        )
+
+
 def as_frame(table: Any, wanted: Collection[str] | None = None) -> pd.DataFrame:
     """A pandas view of a table, with text names. An array's columns are called x0, x1 and so on.
 
     Where only the `wanted` columns matter, the others may be left out to save converting them.
     """
+    refuse_dask(table)
     if isinstance(table, pd.DataFrame):
         frame = table
     elif isinstance(table, Mapping):
@@ -62,6 +78,7 @@ def _array_frame(table: Any) -> pd.DataFrame:
 
 def as_series(values: Any, role: str) -> pd.Series:
     """A pandas view of one value a row. It keeps the vector's own name, or else is named for its role."""
+    refuse_dask(values)
     if has_column_names(values) and not isinstance(values, Mapping):
         frame = as_frame(values)
         values = frame.iloc[:, 0] if frame.shape[1] == 1 else frame.to_numpy()
@@ -96,6 +113,7 @@ def require_columns(available: Iterable[str], names: Iterable[str], purpose: str
 
 def check_aligned(**inputs: Any) -> None:
     """Refuse inputs, as the user gave them, that cannot be paired row by row. None and scalars are skipped."""
+    refuse_dask(*inputs.values())
     given = {role: value for role, value in inputs.items() if not isinstance(value, str | Mapping)}
     lengths = {role: length for role, value in given.items() if (length := _length(value)) is not None}
     if len(set(lengths.values())) > 1:

@@ -40,15 +40,21 @@ def encode_units(column: pd.Series) -> Integers:
 
 
 def encode_propensity(values: Any, arms: Arms, arm: Integers) -> Floats:
+    chances = read_propensity(values, arms, len(arm))
+    refuse_wrong_order(chances, arms, arm)
+    return chances
+
+
+def read_propensity(values: Any, arms: Arms, n_rows: int) -> Floats:
     """Each row's chance of each arm, control first.
 
     `values` is the chance of treatment (a number or a vector), or has one column an arm. Columns named for
     the arms may come in any order. Others come control first, and the control's may be left out.
     """
     if isinstance(values, Real):
-        values = np.full(len(arm), float(values))
+        values = np.full(n_rows, float(values))
     if has_column_names(values) or np.ndim(values) == 2:
-        columns = _in_arm_order(values, arms, len(arm))
+        columns = _in_arm_order(values, arms, n_rows)
     else:
         columns = [as_series(values, "propensity")]
     if len(columns) not in (len(arms), len(arms) - 1):
@@ -67,7 +73,6 @@ def encode_propensity(values: Any, arms: Arms, arm: Integers) -> Floats:
             f"The propensities ({quoted(column.name for column in columns)}) add up to {total[wrong][0]:g} or "
             f"the like in {counted(int(wrong.sum()))}. With the control's, they must add up to 1."
         )
-    _refuse_wrong_order(chances, arms, arm)
     return chances
 
 
@@ -94,7 +99,7 @@ def _check_chances(column: pd.Series) -> Floats:
     return chances
 
 
-def _refuse_wrong_order(chances: Floats, arms: Arms, arm: Integers) -> None:
+def refuse_wrong_order(chances: Floats, arms: Arms, arm: Integers) -> None:
     """Columns in another order give a confident wrong answer, and the arms that rows got can show it."""
     log_chances = np.log(chances)
     fit = np.array([log_chances[arm == code].sum(axis=0) for code in range(len(arms))])

@@ -40,15 +40,19 @@ class Feature:
             values = cls(name, kind).encode(column)
             return cls(name, kind, has_blanks=bool(np.isnan(values).any())), values
         codes, labels = to_labels(column)
+        blanks, *counts = np.bincount(codes + 1, minlength=len(labels) + 1).tolist()
+        feature = cls.of_categories(name, labels, counts, has_blanks=blanks > 0)
+        return feature, feature._recode(codes, labels)
+
+    @classmethod
+    def of_categories(cls, name: str, labels: Sequence[Any], counts: Sequence[int], *, has_blanks: bool) -> "Feature":
         if len(labels) > MAX_CATEGORIES:
             raise InputError(
                 f"Column {name!r} has {len(labels):,} categories, over the limit of {MAX_CATEGORIES:,}. "
                 "If it is an id or free text, leave it out[[| with --ignore]]."
             )
-        blanks, *counts = np.bincount(codes + 1, minlength=len(labels) + 1).tolist()
         ranked = sorted(zip(counts, map(label_text, labels), strict=True), key=lambda pair: (-pair[0], pair[1]))
-        feature = cls(name, kind, tuple(text for _, text in ranked), has_blanks=blanks > 0)
-        return feature, feature._recode(codes, labels)
+        return cls(name, "category", tuple(text for _, text in ranked), has_blanks)
 
     def encode(self, column: pd.Series) -> Array:
         """Floats with NaN for a number or a date (in days); int32 positions in `categories` otherwise."""

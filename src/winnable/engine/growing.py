@@ -50,7 +50,7 @@ class GrownTree(NamedTuple):
         return np.asarray(self.left == np.arange(len(self.left)))
 
 
-class _Columns(NamedTuple):
+class Columns(NamedTuple):
     X_binned: Array
     n_bins: Integers
     is_category: Booleans
@@ -74,7 +74,7 @@ class Grower:
         if not rules.multiway:
             most_leaves = min(most_leaves, 2 ** min(rules.max_depth, 40))
         tree = GrownTree.allocate(2 * most_leaves - 1, self._n_cells)
-        columns = _Columns(self._binned.X_binned, binner.n_bins, binner.is_category, usable)
+        columns = Columns(self._binned.X_binned, binner.n_bins, binner.is_category, usable)
         histograms = self._histograms_for(len(usable), most_leaves)
         spans = np.empty((len(tree.left), 3), dtype=np.int64)
         n_nodes = _grow(columns, entries, np.empty_like(entries), rules, seed, histograms, self._scratch, spans, tree)
@@ -99,7 +99,7 @@ class Grower:
 
 @kernel
 def _grow(
-    columns: _Columns,
+    columns: Columns,
     entries: Array,
     spare: Array,
     rules: Rules,
@@ -127,11 +127,11 @@ def _grow(
             continue
         rows = entries[spans[node, _START] : spans[node, _END]]
         histogram = histograms[n_waiting if subtracts else 0]
-        n_branches = _choose_split(columns, rows, histogram, subtracts, rules, seed, scratch, tree, node)
+        n_branches = choose_split(columns, rows, histogram, subtracts, rules, seed, scratch, tree, node)
         if not n_branches:
             continue
         for branch in range(n_branches - 1):
-            _add_children(tree, node, n_nodes, branch, n_branches, scratch)
+            add_children(tree, node, n_nodes, branch, n_branches, scratch)
             _divide_rows(X_binned, entries, spare, spans, tree, node, rules)
             waiting[n_waiting] = n_nodes
             node, n_waiting, n_nodes = n_nodes + 1, n_waiting + 1, n_nodes + 2
@@ -155,8 +155,8 @@ def _may_split(sums: Floats, spans: Integers, node: int, rules: Rules) -> bool:
 
 
 @inner_kernel
-def _choose_split(
-    columns: _Columns,
+def choose_split(
+    columns: Columns,
     rows: Array,
     histogram: Floats,
     is_filled: bool,
@@ -194,7 +194,7 @@ def _choose_split(
 
 
 @inner_kernel
-def _add_children(tree: GrownTree, node: int, left: int, branch: int, n_branches: int, scratch: Scratch) -> None:
+def add_children(tree: GrownTree, node: int, left: int, branch: int, n_branches: int, scratch: Scratch) -> None:
     """Send one branch left, and all later ones right."""
     goes_right, sums, branch_of_bin, branch_sums = (
         tree.goes_right,
