@@ -27,6 +27,7 @@ from winnable.explain.customer_types import customer_type_shares
 from winnable.explain.dependence import uplift_along
 from winnable.explain.policy import policy_tree
 from winnable.explain.profiles import uplift_profiles
+from winnable.export.sql import to_sql
 from winnable.report.analysis import Analysis, analyze
 from winnable.storage.model_file import load
 from winnable.survival.curves import survival_curves
@@ -93,6 +94,7 @@ __all__ = [
     "simulate_campaign",
     "survival_curves",
     "survival_outcome",
+    "to_sql",
     "uplift_along",
     "uplift_at",
     "uplift_by_decile",
