@@ -20,3 +20,19 @@ def step_experiment(rows, *, treated_share=0.5, columns=4, effect=0.3, seed=0):
     truth = effect * (X["x0"].to_numpy() > 0)
     y = (rng.random(rows) < 0.2 + 0.2 * (X["x1"].to_numpy() > 0) + arm * truth).astype(int)
     return X, y, arm, truth
+
+
+def mixed_experiment(rows, *, seed=0):
+    """Three named arms, and a number with blanks, text with blanks, a date and a boolean."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "age": np.where(rng.random(rows) < 0.1, np.nan, rng.integers(18, 80, rows)),
+            "plan": rng.choice(["basic", "plus", "gold", None], rows),
+            "joined": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(1_500, size=rows), unit="D"),
+            "member": rng.random(rows) < 0.4,
+            "arm": rng.choice(["none", "mail", "call"], rows),
+        }
+    )
+    mail, call = (table["arm"] == "mail") & (table["age"] < 45), (table["arm"] == "call") & (table["plan"] == "gold")
+    return table.assign(y=(rng.random(rows) < 0.15 + 0.1 * table["member"] + 0.45 * mail + 0.55 * call).astype(int))

@@ -14,7 +14,7 @@ from winnable.uplift.nuisance import cross_fit_propensity
 
 ASSIGNMENTS = ("check", "random", "observational")
 # A row lacks overlap where its chance of some arm is below this share of that arm's overall chance.
-OVERLAP_FLOOR = 0.05
+OVERLAP_FLOOR = 0.1
 MIN_ARM_UNITS = 4
 
 
