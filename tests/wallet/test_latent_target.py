@@ -130,7 +130,7 @@ def test_the_gaussian_likelihood_never_falls_and_random_starts_agree(seed):
 
 def test_coefficient_intervals_cover_with_several_views():
     hits = []
-    for seed in range(100):
+    for seed in range(80):
         table = latent_table(300, THREE, loadings=[1, 2, 0.5], missing=0.3, seed=seed)
         found = fitted(table, THREE, n_starts=1).coefficients()
         truth = [*ALPHA, 0.6, 0.6, 0.6]

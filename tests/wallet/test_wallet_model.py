@@ -165,6 +165,37 @@ def test_direct_predictors_that_change_the_mix_do_not_distort_the_wallet():
     assert log_error(model.predict(table), table["wallet_true"]) < 0.265
 
 
+def test_a_skewed_amount_enters_as_its_log_only_where_that_fits_better(tmp_path):
+    table = spend_table(3_000)
+    table["staff"], direct = np.exp(4 + 1.5 * table["x1"]), ["staff", "x2", "x3"]
+    with pytest.warns(WinnableWarning, match="Took the log of 'staff'"):
+        model = WalletModel(direct, spend_of(1), average_share=true_share(table)).fit(table)
+    model.save(tmp_path / "model.winnable")
+    np.testing.assert_allclose(
+        winnable.load(tmp_path / "model.winnable").predict(table), anchored(table).predict(table)
+    )
+    assert model.direct_coef_["log(staff)"] == pytest.approx(0.8 / 1.5, abs=0.02)
+    assert (model.predict(table.head().assign(staff=0)) > 0).all()
+    assert "staff" in model.set_params(log=[]).fit(table).direct_coef_
+    table["s1"] *= np.exp(table["staff"] / table["staff"].std() - 0.8 * table["x1"])
+    assert "staff" in model.set_params(log="auto").fit(table).direct_coef_
+
+
+def test_a_total_among_the_views_is_not_counted_twice_in_silence():
+    table = spend_table(500, 2)
+    with pytest.raises(InputError, match="'total' is the total of 's1', 's2'"):
+        WalletModel(DIRECT, ["s1", "total", "s2"]).fit(table)
+    with pytest.warns(WinnableWarning, match="'total' seems to include 's1'"):
+        WalletModel(DIRECT, ["s1", "total"]).fit(table)
+    WalletModel(DIRECT, spend_of(2)).fit(table.assign(s2=table["s2"] / 200))
+
+
+def test_a_row_far_outside_the_data_stays_finite_and_is_counted():
+    table = spend_table(500)
+    with pytest.warns(WinnableWarning, match="estimate for 1 row is over 10 times"):
+        assert np.isfinite(anchored(table).predict_table(table.head(2).assign(x1=[0, 1e6]))).all(axis=None)
+
+
 def test_a_saved_model_gives_the_same_wallets_and_summary(tmp_path):
     table = spend_table(500, 2)
     model = anchored(table, 2, upper_bound="revenue", splines=["x1"])

@@ -42,6 +42,9 @@ class Settings:
     shared_noise: Annotated[
         float, option("N", "The part of what several views share that is not wallet. The default is 0.", _MODEL)
     ] = 0.0
+    log: Annotated[
+        Names, option("A,B", "Predictors that enter as logs, or none. The default is those that are skewed.", _MODEL)
+    ] = None
     splines: Annotated[Names, option("A,B", "Numeric predictors whose effect may bend.", _MODEL)] = None
     select: Annotated[str | None, option("METHOD", "Choose predictors: stepwise or lasso.", _MODEL)] = None
     attainable: Annotated[str | None, option("METHOD", "Add attainable spend: quantile or frontier.", _MODEL)] = None
@@ -106,10 +109,7 @@ def write_results(study: "WalletStudy", table: "TableSource", out: Path, verbati
 
 def _tell(study: "WalletStudy", paths: list[Path]) -> None:
     summary = study.model.summary()
-    terminal.say(summary.headline)
-    terminal.say(summary.assumptions[0].statement)
-    terminal.say(summary.anova.verdict)
-    terminal.say(f"Wrote {', '.join(path.name for path in paths)} in {paths[0].parent}. Open the report first.")
+    terminal.deliver("\n".join([summary.headline, summary.assumptions[0].statement, summary.anova.verdict]), paths)
 
 
 def _wallet_model(table: "TableSource", columns: Columns, settings: Settings, seed: int) -> "WalletModel":
@@ -127,6 +127,7 @@ def _wallet_model(table: "TableSource", columns: Columns, settings: Settings, se
         known_wallet=one(settings.known_wallet, "--known-wallet"),
         variance_split=settings.variance_split,
         shared_noise=settings.shared_noise,
+        log=_logged(table, settings.log),
         splines=_resolved(table, settings.splines, "--splines"),
         select=settings.select,
         random_state=seed,
@@ -147,6 +148,12 @@ def _views(table: "TableSource", columns: Columns) -> dict[str, list[str]]:
     return views
 
 
+def _logged(table: "TableSource", values: Names) -> str | list[str]:
+    if not values or values == ["auto"]:
+        return "auto"
+    return [] if values == ["none"] else _resolved(table, values, "--log")
+
+
 def _resolved(table: "TableSource", values: Names, purpose: str) -> list[str]:
     return [table.resolve(name, purpose) for name in split_names(values, table.columns)]
 
@@ -164,12 +171,14 @@ def _attainable_model(model: "WalletModel", method: str | None) -> "AttainableSp
             "--attainable needs one column of total spend. With several views, name it with --total-spend."
         )
     indirect = plan.roles.indirect if method == "frontier" else ()
-    splines = [name for name in plan.splines if name in (*plan.roles.direct, *indirect)]
+    unused = set(plan.roles.indirect) - set(indirect)
+    splines, log = ([name for name in names if name not in unused] for names in (plan.splines, plan.log))
     return AttainableSpend(
         plan.roles.direct,
         plan.columns.spend[0],
         indirect,
         method=method,
+        log=log,
         splines=splines,
         random_state=model.random_state,
     )

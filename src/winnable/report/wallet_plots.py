@@ -22,6 +22,7 @@ def plot_order(examples: pd.DataFrame, bound: str | None, ax: "Axes | None" = No
     ax = prepare_axes(ax, xlabel="Held-out customers, by estimated wallet", ylabel="Money (log scale)")
     place = np.arange(1, len(examples) + 1)
     if bound is not None:
+        # A legend drops labels that start with an underscore, so every label starts with a space.
         ax.plot(place, examples["bound"], "^", color=GREY, markersize=3, alpha=0.6, label=f" {_short(bound)}")
     ax.plot(place, examples["wallet"], color=BLUE, linewidth=2.2, label=" wallet", zorder=3)
     ax.plot(place, examples["spend"], "o", color=ORANGE, markersize=3, alpha=0.8, label=" spend")
@@ -30,7 +31,7 @@ def plot_order(examples: pd.DataFrame, bound: str | None, ax: "Axes | None" = No
     ax.yaxis.set_major_locator(LogLocator(subs=(1,) if high > 100 * low else (1, 2, 5)))
     ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: numbers.amount(value, 1)))
     ax.yaxis.set_minor_formatter(NullFormatter())
-    add_legend(ax, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, handletextpad=0.1, columnspacing=1, borderpad=0)
+    add_legend(ax, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, handletextpad=0.4, columnspacing=1, borderpad=0)
     return ax
 
 

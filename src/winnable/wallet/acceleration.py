@@ -1,5 +1,6 @@
-"""EM iterations, accelerated by SQUAREM (Varadhan and Roland, 2008), from several starts."""
+"""EM iterations, with Anderson acceleration, from several starts."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -13,7 +14,9 @@ from winnable.threads import stop_if_abandoned
 Step = Callable[[Floats], tuple[float, Floats]]
 
 _SCREENING_TOLERANCE = 1e-3
-_SCREENING_CYCLES = 25
+_SCREENING_ITERATIONS = 50
+_MEMORY = 9
+_LONGEST_LEAP = 4.0
 _HALVINGS = 12
 
 
@@ -25,7 +28,7 @@ class Stopping:
     """
 
     tolerance: float
-    max_cycles: int
+    max_iter: int
     slack: float
 
 
@@ -38,7 +41,7 @@ class Climb:
 
 def best_climb(step: Step, starts: Sequence[Floats], stopping: Stopping, screen: Step | None = None) -> Climb:
     """Climb most of the way from every start, then all the way from the best. `screen` is a cheaper `step`."""
-    rough = Stopping(_SCREENING_TOLERANCE, min(_SCREENING_CYCLES, stopping.max_cycles // 2), stopping.slack)
+    rough = Stopping(_SCREENING_TOLERANCE, min(_SCREENING_ITERATIONS, stopping.max_iter // 2), stopping.slack)
     with task("Fitting by EM", len(starts) + 1) as advance:
         climbs = []
         for start in starts:
@@ -47,33 +50,41 @@ def best_climb(step: Step, starts: Sequence[Floats], stopping: Stopping, screen:
         # Rounded, so that the last digits of the sums cannot change which start is followed.
         best = max(climbs, key=lambda found: round(found.trace[-1], 3))
         before = [] if screen else best.trace[:-1]
-        rest = Stopping(stopping.tolerance, stopping.max_cycles - len(before), stopping.slack)
+        rest = Stopping(stopping.tolerance, stopping.max_iter - len(before), stopping.slack)
         final = climb(step, best.packed, rest)
         advance(1)
     return Climb(final.packed, before + final.trace, final.converged)
 
 
 def climb(step: Step, start: Floats, stopping: Stopping) -> Climb:
-    """Each cycle takes two EM steps, leaps along their path, and keeps the leap unless the objective has fallen."""
+    """Leap to where the last few EM steps point, and fall back on a plain step if the objective is lower there."""
     point = start
     value, proposal = step(point)
-    trace = [value]
-    longest_leap = 4.0
-    while (moved := np.abs(proposal - point).max(initial=0)) > stopping.tolerance and len(trace) <= stopping.max_cycles:
+    trace, reach = [value], _LONGEST_LEAP
+    history: deque[tuple[Floats, Floats]] = deque(maxlen=_MEMORY)
+    while (moved := np.abs(proposal - point).max(initial=0)) > stopping.tolerance and len(trace) <= stopping.max_iter:
         stop_if_abandoned()
-        slack = stopping.slack * (abs(value) + 1)
-        first, value, second = _ascend(step, point, proposal, value - slack)
-        change, bend = first - point, second - 2 * first + point
-        leap = float(np.clip(np.linalg.norm(change) / max(np.linalg.norm(bend), 1e-300), 1, longest_leap))
-        landing, landed_value, onward = _land(step, point + 2 * leap * change + leap**2 * bend)
-        if landed_value >= value - slack:
-            point, value, proposal = landing, landed_value, onward
-            longest_leap *= 4 if leap == longest_leap else 1
-        else:
-            point, proposal = first, second
-            longest_leap = max(1.0, leap / 4)
+        lowest = value - stopping.slack * (abs(value) + 1)
+        history.append((proposal, proposal - point))
+        landing = None
+        if length := np.abs(leap := _leap(history)).max():
+            landing = _land(step, proposal + leap * min(1, reach / length), lowest)
+            length = min(length, reach)
+            reach = min(max(reach, 2 * length), _LONGEST_LEAP) if landing else length / 4
+        point, value, proposal = landing or _ascend(step, point, proposal, lowest)
         trace.append(value)
     return Climb(point, trace, bool(moved <= stopping.tolerance))
+
+
+def _leap(history: Sequence[tuple[Floats, Floats]]) -> Floats:
+    """From the last proposal to the mix of proposals whose steps most nearly cancel."""
+    proposals, moves = (np.array(column) for column in zip(*history, strict=True))
+    if len(history) == 1:
+        return np.zeros_like(moves[0])
+    leap = -np.linalg.lstsq(np.diff(moves, axis=0).T, moves[-1], rcond=1e-8)[0] @ np.diff(proposals, axis=0)
+    # Where the steps are growing, they cancel at the saddle that EM is leaving, so go the other way.
+    backwards = leap @ moves[-1] < 0 and np.linalg.norm(leap) > np.linalg.norm(moves[-1])
+    return -leap if backwards else leap
 
 
 def _ascend(step: Step, point: Floats, proposal: Floats, lowest: float) -> tuple[Floats, float, Floats]:
@@ -86,12 +97,11 @@ def _ascend(step: Step, point: Floats, proposal: Floats, lowest: float) -> tuple
     return proposal, *step(proposal)
 
 
-def _land(step: Step, leap: Floats) -> tuple[Floats, float, Floats]:
-    """One EM step steadies a leap. A leap to where the numbers break down is simply refused."""
+def _land(step: Step, point: Floats, lowest: float) -> tuple[Floats, float, Floats] | None:
+    """None if the objective is too low at `point`, or the numbers break down there."""
     try:
         with np.errstate(all="ignore"):
-            _, landing = step(leap)
-            value, onward = step(landing)
+            value, onward = step(point)
     except np.linalg.LinAlgError:
-        return leap, -np.inf, leap
-    return landing, value if np.isfinite(onward).all() else -np.inf, onward
+        return None
+    return (point, value, onward) if value >= lowest and np.isfinite(onward).all() else None

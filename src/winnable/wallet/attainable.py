@@ -22,6 +22,7 @@ from winnable.wallet.least_squares import ViewRegression
 from winnable.wallet.money import SpendCounts, amounts, log_of_positive
 from winnable.wallet.quantile import fit_quantile
 from winnable.wallet.sample import BLOCK_ROWS, Sample, absent, sampled_rows, sums_by_equation
+from winnable.wallet.skew import AUTO, note_on_logs
 from winnable.wallet.terms import usable_terms
 from winnable.wallet.views import Roles, View, column_names
 
@@ -78,6 +79,8 @@ class AttainableSpend(TableEstimator):
         For the method "quantile".
     shortfall : {"exponential", "half_normal"}
         For the method "frontier", the distribution of the shortfall in log spend.
+    log : "auto" or list of str
+        Predictors that enter as logs. "auto" takes those that are skewed amounts and explain spend better so.
     splines : list of str
         Numeric predictors whose effect may bend.
     random_state : int, optional
@@ -95,6 +98,7 @@ class AttainableSpend(TableEstimator):
         method: str = "quantile",
         quantile: float = 0.9,
         shortfall: str = "exponential",
+        log: Sequence[str] = AUTO,
         splines: Sequence[str] = (),
         random_state: RandomState = 0,
     ) -> None:
@@ -104,6 +108,7 @@ class AttainableSpend(TableEstimator):
         self.method = method
         self.quantile = quantile
         self.shortfall = shortfall
+        self.log = log
         self.splines = splines
         self.random_state = random_state
 
@@ -113,7 +118,8 @@ class AttainableSpend(TableEstimator):
         spend = amounts(frame, self.spend)
         counts = SpendCounts.of(roles.responses[0], spend)
         logs = log_of_positive(spend) if self.method == "frontier" else self._ranked_logs(spend, counts)
-        sample = Sample.learn(frame, roles, [absent(len(frame)), logs], column_names(self.splines, "splines"))
+        splines, log = column_names(self.splines, "splines"), column_names(self.log, "log")
+        sample = Sample.learn(frame, roles, [absent(len(frame)), logs], splines, log=log)
         usable, most = np.flatnonzero(~np.isnan(logs)), min(MAX_ROWS, _MAX_CELLS // len(sample.basis))
         sample = sample.take(usable[sampled_rows(len(usable), most, resolve_seed(self.random_state))])
         sums = sums_by_equation(sample)
@@ -128,7 +134,7 @@ class AttainableSpend(TableEstimator):
         if counts.unusable:
             kept = "were left out of the fit" if self.method == "frontier" else "count as the lowest, unless blank"
             notes.append(f"For attainable spend, {counts.column!r} is {counts.unusable}. Those rows {kept}.")
-        for note in notes:
+        for note in [*note_on_logs(list(sample.basis.logs), log), *notes]:
             warn(note)
         return self
 

@@ -1,7 +1,7 @@
 """What the wallet estimators share."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ class TableEstimator(BaseEstimator):
         return tags
 
 
-def fitting_frame(table: Any, y: Any, columns: dict[str, Collection[str]]) -> pd.DataFrame:
+def fitting_frame(table: Any, y: Any, columns: Mapping[str, Collection[str]]) -> pd.DataFrame:
     """`columns` maps a purpose, such as "the spend", to the names that the table must have for it."""
     if y is not None:
         raise InputError("fit takes no y: every response is a column of the table, named in the constructor.")

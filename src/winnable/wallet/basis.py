@@ -1,7 +1,7 @@
 """Predictors as the columns of a regression: a constant, the design's terms, then spline terms."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,7 @@ from winnable.errors import InputError, counted, quoted
 from winnable.storage.registry import require, storable
 
 MAX_TERMS = 2_000
+_SCALING_ROWS = 200_000
 # Harrell's places for five knots (Regression Modeling Strategies).
 KNOT_QUANTILES = (0.05, 0.275, 0.5, 0.725, 0.95)
 
@@ -39,28 +40,34 @@ class Bend:
 @storable
 @dataclass(frozen=True)
 class Basis:
-    """Column 0 is the constant, whether or not an equation uses it."""
+    """Column 0 is the constant, whether or not an equation uses it.
+
+    A predictor in `logs` reaches the design as log(max(value, floor)), with the floor that is stored under its name.
+    """
 
     schema: Schema
     design: Design
     bends: tuple[Bend, ...] = ()
     has_intercept: bool = True
+    logs: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.design.check(self.schema)
         require(all(0 <= bend.term < len(self.design) for bend in self.bends), "a spline names no term")
+        require(all(floor > 0 for floor in self.logs.values()), "a log has no floor")
 
     @classmethod
-    def learn(cls, features: Features, splines: Sequence[str] = (), *, intercept: bool = True) -> "Basis":
-        schema = features.schema
+    def learn(cls, features: Features, splines: Sequence[str], logs: dict[str, float], intercept: bool) -> "Basis":
+        schema, features = features.schema, _with_logs(features, logs)
         _refuse_identifiers(features)
-        terms = Design.learn(features).terms
+        # Centres and scales serve only to keep the sums well conditioned, so evenly spaced rows are enough.
+        terms = Design.learn(features.take(slice(None, None, features.n_rows // _SCALING_ROWS + 1))).terms
         if intercept:
             terms = tuple(term for term in terms if not _is_baseline(term, schema.features[term.feature]))
         else:
             terms = tuple(replace(term, center=0.0) for term in terms)
         bends = tuple(bend for name in splines for bend in _bends_of(name, features, terms))
-        basis = cls(schema, Design(terms), bends, intercept)
+        basis = cls(schema, Design(terms), bends, intercept, logs)
         if len(basis) > MAX_TERMS:
             raise InputError(
                 f"The predictors make {len(basis):,} terms, over the limit of {MAX_TERMS:,}. The widest are "
@@ -73,9 +80,11 @@ class Basis:
 
     @cached_property
     def names(self) -> list[str]:
+        logged = [term.kind == "value" and term.name in self.logs for term in self.design.terms]
+        names = [f"log({name})" if is_log else name for name, is_log in zip(self.design.names, logged, strict=True)]
         sources = [bend.term for bend in self.bends]
-        bends = [f"{self.design.names[term]} (bend {sources[: at + 1].count(term)})" for at, term in enumerate(sources)]
-        return ["intercept", *self.design.names, *bends]
+        bends = [f"{names[term]} (bend {sources[: at + 1].count(term)})" for at, term in enumerate(sources)]
+        return ["intercept", *names, *bends]
 
     @cached_property
     def owner(self) -> Integers:
@@ -117,7 +126,7 @@ class Basis:
         """A block of rows, stored by column, with `spare` more columns left for the caller to fill."""
         matrix = np.empty((features.n_rows, len(self) + spare), order="F")
         matrix[:, 0] = 1
-        matrix[:, 1 : 1 + len(self.design)] = self.design.matrix(features)
+        matrix[:, 1 : 1 + len(self.design)] = self.design.matrix(_with_logs(features, self.logs))
         for column, bend in enumerate(self.bends, start=1 + len(self.design)):
             matrix[:, column] = bend.values(matrix[:, 1 + bend.term])
         return matrix
@@ -135,6 +144,14 @@ class Basis:
         )
         novelties = Features(used, tuple(found.values()), len(frame)).count_novelties()
         return Features(self.schema, columns, len(frame)), novelties
+
+
+def _with_logs(features: Features, floors: Mapping[str, float]) -> Features:
+    columns = (
+        np.log(np.maximum(values, floors[name], dtype=np.float64)) if name in floors else values
+        for name, values in zip(features.schema.names, features.columns, strict=True)
+    )
+    return replace(features, columns=tuple(columns))
 
 
 def _is_baseline(term: Term, feature: Feature) -> bool:

@@ -14,8 +14,9 @@ from winnable.wallet.assumptions import Assumption, Sensitivity
 from winnable.wallet.fitting import LatentFit, fitter_for
 from winnable.wallet.formula import Customers, Split, wallets
 from winnable.wallet.level import Level
-from winnable.wallet.money import SpendCounts, amounts, log_of_positive, total_of
+from winnable.wallet.money import SpendCounts, amounts, log_of_positive, notes_on_overlap, total_of
 from winnable.wallet.sample import Sample, absent, sampled_rows
+from winnable.wallet.skew import note_on_logs
 from winnable.wallet.spend_equations import fit_equations, view_weights
 from winnable.wallet.starts import Options
 from winnable.wallet.summary import Totals
@@ -73,6 +74,7 @@ class Plan:
     columns: MoneyColumns
     anchors: Anchors
     splines: tuple[str, ...]
+    log: tuple[str, ...]
     shared_noise: float
     options: Options
 
@@ -87,7 +89,8 @@ def fit_wallets(frame: pd.DataFrame, plan: Plan) -> WalletFit:
     for name in dict.fromkeys([*plan.roles.responses, *plan.columns.spend]):
         if not (amounts(frame, name) > 0).any():
             raise InputError(f"Column {name!r} has no spend above zero in any row. Check it, or leave it out.")
-    sample = Sample.learn(frame, plan.roles, log_spends(frame, plan.roles), plan.splines)
+    overlaps = notes_on_overlap({name: amounts(frame, name) for name in plan.columns.spend})
+    sample = Sample.learn(frame, plan.roles, log_spends(frame, plan.roles), plan.splines, log=plan.log)
     customers = plan.columns.customers(frame, sample)
     some = _some_of(customers, plan.options.seed)
     weights = view_weights(some.sample.responses[1:], some.spend)
@@ -100,7 +103,14 @@ def fit_wallets(frame: pd.DataFrame, plan: Plan) -> WalletFit:
     level = plan.anchors.level(logs, customers)
     fitted = wallets(logs, level, customers)
     sensitivity = Sensitivity(split, level, plan.anchors, some)
-    notes = [*latent.notes, *equations.notes, *_notes_on_spend(counts), *_notes_on_anchors(frame, plan, customers)]
+    notes = [
+        *note_on_logs(list(sample.basis.logs), plan.log),
+        *overlaps,
+        *latent.notes,
+        *equations.notes,
+        *_notes_on_spend(counts),
+        *_notes_on_anchors(frame, plan, customers),
+    ]
     return WalletFit(
         latent,
         plan.columns,
@@ -125,8 +135,11 @@ def _some_of(customers: Customers, seed: int) -> Customers:
     if customers.sample.n_rows <= _SAMPLED_ROWS:
         return customers
     kinds = ~np.isnan(customers.known), (customers.spend > 0) & (customers.bound >= customers.spend)
-    few = [np.flatnonzero(kind)[:200] for kind in kinds]
-    return customers.take(np.union1d(sampled_rows(customers.sample.n_rows, _SAMPLED_ROWS, seed), np.concatenate(few)))
+    chosen = np.zeros(customers.sample.n_rows, dtype=bool)
+    chosen[sampled_rows(len(chosen), _SAMPLED_ROWS, seed)] = True
+    for kind in kinds:
+        chosen[np.flatnonzero(kind)[:200]] = True
+    return customers.take(np.flatnonzero(chosen))
 
 
 def _totals(fitted: Floats, spend: Floats) -> Totals:

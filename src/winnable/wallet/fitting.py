@@ -103,7 +103,8 @@ def fit_rows(sample: Sample, roles: Roles, options: Options) -> LatentFit:
     coverage = Coverage(int(np.sum(patterns & 1)), overlapping, sums[0, target, target])
     problem = _Problem(sample.basis, roles, sums, coverage, options)
     screen = None
-    if sample.n_rows > 2 * _SCREENING_ROWS:
+    rarest = min(coverage.known or sample.n_rows, *sums[1:, 0, 0])
+    if sample.n_rows > 2 * _SCREENING_ROWS and rarest > sample.n_rows / 10:
         screen = RowEM(sample.take(sampled_rows(sample.n_rows, _SCREENING_ROWS, options.seed)), problem.structure).step
     found = problem.climb(RowEM(sample, problem.structure).step, Stopping(1e-6, options.max_iter, 1e-8), screen)
     return problem.finish(found, sample.centers, np.full(problem.structure.free.shape, np.nan))
@@ -124,11 +125,11 @@ def fit_cross_products(
         packed = structure.pack(problem.start)
         found = Climb(packed, [engine.step(packed)[0]], converged=True)
     else:
-        found = problem.climb(engine.step, Stopping(1e-10, options.max_iter, 1e-13))
+        found = problem.climb(engine.step, Stopping(1e3 * problem.rounding, options.max_iter, 10 * problem.rounding))
     fit = problem.finish(found, centers, engine.standard_errors(structure.unpack(found.packed)))
     if not is_regression:
         return fit
-    regression = LeastSquares.of(basis, problem.sums[1], structure.free.any(axis=0), float(centers[1]))
+    regression = LeastSquares.of(basis, problem.sums[1], structure.free[0] | structure.free[1], float(centers[1]))
     unbiased = fit.standard_errors * np.sqrt(regression.rows / regression.residual_df)
     return replace(fit, least_squares=regression, standard_errors=unbiased)
 
@@ -145,6 +146,9 @@ class _Problem:
             ViewRegression.of(basis, sums[view], terms[0] | terms[view], view, response)
             for view, response in enumerate(roles.responses, start=1)
         ]
+        # Noise is found as a difference of sums, so the closer the fit, the fewer digits it has.
+        squares = np.diagonal(sums[0])[len(basis) + 1 :] / sums[1:, 0, 0]
+        self.rounding = 1e-14 * max(1.0, *(squares / [100 * regression.variance for regression in regressions]))
         if options.own_slopes:
             terms = with_own_slopes(basis, roles.reference, sums, terms)
         terms[:, 0] = basis.has_intercept

@@ -46,7 +46,7 @@ class LogWallets:
 
     @property
     def unscaled(self) -> Floats:
-        return np.exp(self.mean + self.variance / 2)
+        return _exp(self.mean + self.variance / 2)
 
 
 @storable
@@ -104,10 +104,15 @@ def wallet_interval(
     logs: LogWallets, level: Level, customers: Customers, coverage: float, widening: float
 ) -> tuple[Floats, Floats]:
     """Where spend is above the median, the upper end is measured from spend, so that the floor never closes the gap."""
-    median = np.exp(level.value + logs.mean)
+    median = _exp(level.value + logs.mean)
     factor = np.exp(ndtri((1 + coverage) / 2) * np.sqrt(widening * logs.variance + level.variance))
     if level.anchor == "none":
         return median / factor, median * factor
     ends = np.fmax(median / factor, customers.spend), np.fmax(median, customers.spend) * factor
     lower, upper = (np.where(np.isnan(customers.known), end, customers.known) for end in ends)
     return lower, upper
+
+
+def _exp(logs: Floats) -> Floats:
+    # A predictor in the wrong units must not overflow. Such a wallet is absurd either way, and is warned of.
+    return np.exp(np.clip(logs, -300, 300))

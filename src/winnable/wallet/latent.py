@@ -75,7 +75,7 @@ class LatentTargetModel(TableEstimator):
         ridge: float = 1.0,
         solver: str = "auto",
         n_starts: int = 4,
-        max_iter: int = 500,
+        max_iter: int = 1_000,
         random_state: RandomState = 0,
     ) -> None:
         self.direct = direct
@@ -230,6 +230,11 @@ class LatentTargetModel(TableEstimator):
         if fit.roles.target == "gaussian" and fit.basis.has_intercept and not fit.terms[0, 0]:
             reference = fit.roles.responses[fit.roles.reference - 1]
             assumptions.append(f"The level: {reference!r} is taken to have no intercept of its own.")
+        if fit.roles.families == ("binary", "binary") and fit.roles.known is None:
+            assumptions.append(
+                "The level: one binary view says little about how common the target is, so the ridge holds its chance "
+                "at the average row near a half, and the loading near 1."
+            )
         if fit.assumed_split is not None:
             assumptions.append(f"The split: {fit.assumed_split:.0%} of the unexplained variance is the target's.")
         return assumptions

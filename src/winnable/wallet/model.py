@@ -11,22 +11,24 @@ from sklearn.utils.validation import check_is_fitted
 from winnable.arrays import Floats
 from winnable.data.frames import as_frame
 from winnable.data.schema import warn_of_novelties
-from winnable.errors import InputError, WinnableWarning, quoted, warn
+from winnable.errors import InputError, WinnableWarning, counted, quoted, warn
 from winnable.parameters import RandomState, check_choice, check_number, resolve_seed
 from winnable.storage.registry import require, storable
 from winnable.wallet.anchoring import Anchors
 from winnable.wallet.anova import Anova
 from winnable.wallet.base import TableEstimator, fitting_frame, new_sample
 from winnable.wallet.estimation import MoneyColumns, Plan, WalletFit, fit_wallets, log_spends
-from winnable.wallet.formula import Customers, wallet_interval, wallets
+from winnable.wallet.formula import Customers, LogWallets, wallet_interval, wallets
 from winnable.wallet.level import Anchor
 from winnable.wallet.selection import SELECTORS
+from winnable.wallet.skew import AUTO
 from winnable.wallet.starts import Options, checked_split
 from winnable.wallet.summary import WalletSummary
 from winnable.wallet.views import Roles, View, column_names
 
 MONEY_COLUMNS = ("wallet", "wallet_lower", "wallet_upper", "share", "headroom")
 INDEX_COLUMNS = ("wallet_index", "wallet_index_lower", "wallet_index_upper", "wallet_percentile")
+_FAR = 10
 
 
 @storable
@@ -56,6 +58,8 @@ class WalletModel(TableEstimator):
         The wallet's share of the unexplained variance of log spend, where the views cannot identify it.
     shared_noise : float
         With several views, the part of what they have in common that is our share and not the wallet.
+    log : "auto" or list of str
+        Predictors that enter as logs. "auto" takes those that are skewed amounts and explain spend better so.
     splines : list of str
         Numeric predictors, direct or indirect, whose effect may bend.
     select : {None, "stepwise", "lasso"}
@@ -76,6 +80,7 @@ class WalletModel(TableEstimator):
         known_wallet: str | None = None,
         variance_split: float = 0.5,
         shared_noise: float = 0.0,
+        log: Sequence[str] = AUTO,
         splines: Sequence[str] = (),
         select: str | None = None,
         random_state: RandomState = 0,
@@ -88,6 +93,7 @@ class WalletModel(TableEstimator):
         self.known_wallet = known_wallet
         self.variance_split = variance_split
         self.shared_noise = shared_noise
+        self.log = log
         self.splines = splines
         self.select = select
         self.random_state = random_state
@@ -135,7 +141,8 @@ class WalletModel(TableEstimator):
             share = check_number("[[average_share|--average-share]] (15% is 0.15)", share, 0, 1, closed="neither")
         anchors = Anchors(share, self.known_wallet, self.upper_bound)
         columns = MoneyColumns(total, self.known_wallet, self.upper_bound)
-        return Plan(roles, columns, anchors, column_names(self.splines, "splines"), shared_noise, options)
+        splines, log = column_names(self.splines, "splines"), column_names(self.log, "log")
+        return Plan(roles, columns, anchors, splines, log, shared_noise, options)
 
     def predict(self, table: Any) -> Floats:
         """Each customer's expected wallet, never below their spend, from whichever views the table has.
@@ -143,7 +150,16 @@ class WalletModel(TableEstimator):
         Without an anchor it is an index, on which the average fitted customer is 1.
         """
         customers = self._customers(table)
-        return wallets(self.fit_.split.log_wallets(customers.sample), self.fit_.level, customers)
+        return self._wallets(self.fit_.split.log_wallets(customers.sample), customers)
+
+    def _wallets(self, logs: LogWallets, customers: Customers) -> Floats:
+        found = wallets(logs, self.fit_.level, customers)
+        if far := int(np.count_nonzero(found > _FAR * self.fit_.percentiles[-1])):
+            warn(
+                f"The estimate for {counted(far)} is over {_FAR} times the largest seen in fitting, so it is an "
+                "extrapolation. Check those rows' values and units."
+            )
+        return found
 
     def predict_interval(self, table: Any, level: float = 0.95) -> tuple[Floats, Floats]:
         """(lower, upper) for each customer's own wallet. It takes the assumptions in `summary()` as true."""
@@ -176,7 +192,7 @@ class WalletModel(TableEstimator):
         """The columns `output_columns_`, for rows from `encode`."""
         fit, coverage = self.fit_, check_number("level", level, 0, 1, closed="neither")
         logs = fit.split.log_wallets(customers.sample)
-        wallet = wallets(logs, fit.level, customers)
+        wallet = self._wallets(logs, customers)
         interval = wallet_interval(logs, fit.level, customers, coverage, fit.latent.widening)
         if self.anchor_ == "none":
             others = [np.interp(wallet, fit.percentiles, np.arange(101.0))]

@@ -1,6 +1,6 @@
 """Columns of money: their logs, their total, and a count of what could not be used."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +8,11 @@ import pandas as pd
 
 from winnable.arrays import Floats
 from winnable.data.columns import kind_of, to_numbers
-from winnable.errors import InputError, counted
+from winnable.errors import InputError, counted, quoted
 from winnable.storage.registry import storable
 from winnable.wallet.sample import absent
+
+_FEWEST_COMPARED, _COMPARED_ROWS = 50, 50_000
 
 
 def amounts(frame: pd.DataFrame, name: str | None) -> Floats:
@@ -33,6 +35,30 @@ def total_of(parts: Sequence[Floats]) -> Floats:
     for part in parts:
         total = np.where(np.isnan(total), part, total + np.nan_to_num(part))
     return np.maximum(total, 0)
+
+
+def notes_on_overlap(parts: Mapping[str, Floats]) -> list[str]:
+    """For columns that are about to be added up: refuse a total among them, and note one that seems to hold another."""
+    table = np.nan_to_num(np.column_stack([values[:_COMPARED_ROWS] for values in parts.values()]))
+    names, largest = list(parts), int(np.argmax(table.sum(axis=0)))
+    whole, rest = table[:, largest], np.delete(np.arange(len(names)), largest)
+    inside = [at for at in rest if np.all(table[:, at] <= whole * 1.001)]
+    if not inside or np.count_nonzero(whole > 0) < _FEWEST_COMPARED:
+        return []
+    remedy = f"set [[total_spend={names[largest]!r}|--total-spend to it]]"
+    if np.allclose(table[:, inside].sum(axis=1), whole, rtol=0.001, atol=0.001 * whole.mean()):
+        raise InputError(
+            f"{names[largest]!r} is the total of {quoted(names[at] for at in inside)}, so adding up the views would "
+            f"count that spend twice. Leave it out of the views, or {remedy}."
+        )
+    # A smaller kind of spend may never exceed a larger one either, but only a part piles up just below its whole.
+    held = [names[at] for at in inside if np.mean(table[whole > 0, at] > 0.8 * whole[whole > 0]) > 0.02]
+    if not held:
+        return []
+    return [
+        f"{names[largest]!r} seems to include {quoted(held)}. If it does, total spend counts that part twice: use "
+        f"views that do not overlap, or {remedy}."
+    ]
 
 
 @storable

@@ -110,7 +110,7 @@ class QuadraturePosterior(Posterior):
         slope, curvature = self._derivatives(mode)
         farthest = mode + slope * self._normal.variance
         low, high = np.minimum(mode, farthest), np.maximum(mode, farthest)
-        last_move = np.inf
+        last_move = np.full(len(mode), np.inf)
         for _ in range(100):
             move = slope / curvature
             settled = np.abs(slope * move) < 1e-18

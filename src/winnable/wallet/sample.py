@@ -12,6 +12,7 @@ from winnable.errors import InputError
 from winnable.progress import task
 from winnable.threads import row_blocks, stop_if_abandoned
 from winnable.wallet.basis import Basis
+from winnable.wallet.skew import choose_logs
 from winnable.wallet.views import Roles
 
 BLOCK_ROWS = 8_192
@@ -47,13 +48,14 @@ class Sample:
         responses: Sequence[Floats],
         splines: Sequence[str] = (),
         *,
+        log: Sequence[str] = (),
         intercept: bool = True,
     ) -> "Sample":
         for name, values in zip(roles.responses, responses[1:], strict=True):
             if np.isnan(values).all():
                 raise InputError(f"Column {name!r} has no usable value in any row. Check it, or leave that view out.")
         features = Features.learn(frame, roles.predictors)
-        basis = Basis.learn(features, splines, intercept=intercept)
+        basis = Basis.learn(features, splines, choose_logs(features, log, responses[1:]), intercept)
         return cls(basis, features, tuple(responses), np.zeros(len(responses))).centered(roles)
 
     def centered(self, roles: Roles) -> "Sample":

@@ -14,8 +14,9 @@ from winnable.wallet.views import Roles
 
 # With fewer rows than this to tell them apart, a loading or a split of variance is assumed and not fitted.
 IDENTIFYING_ROWS = 20
-# The precision, per unit of ridge, that holds a binary view's loading on a binary target near the classic value of 1.
-_UNIT_LOADING_PULL = 4.0
+# One binary view says little about its loading, or about how common a binary target is. These precisions, per unit
+# of ridge, hold the loading near 1 and the target's chance at the average row near a half.
+_LOADING_PULL, _LEVEL_PULL = 4.0, 9.0
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Options:
     select: str | None = None
     solver: str = "auto"
     n_starts: int = 4
-    max_iter: int = 500
+    max_iter: int = 1_000
     seed: int = 0
 
 
@@ -81,8 +82,9 @@ def build_structure(
     center, precision = np.zeros(len(unit)), np.where(is_gaussian, 0.0, options.ridge * unit[0] ** 2 / 4)
     if options.loading_spread is not None:
         center[is_gaussian], precision[is_gaussian] = 1.0, options.loading_spread**-2
-    if not is_gaussian.any() and len(roles.views) == 1:
-        center[1], precision[1] = 1.0, options.ridge * _UNIT_LOADING_PULL
+    if roles.families == ("binary", "binary") and coverage.known < IDENTIFYING_ROWS:
+        center[1], precision[1] = 1.0, options.ridge * _LOADING_PULL
+        ridge[0, 0] *= _LEVEL_PULL
     precision[~np.isnan(loading)] = 0
     return Structure(roles.families, free, loading, reference, split, unit, ridge, center, precision)
 

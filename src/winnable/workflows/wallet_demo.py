@@ -68,7 +68,7 @@ class DemoScore:
 def score_demo(model: WalletModel, customers: pd.DataFrame) -> DemoScore:
     """`model` is a fitted `demo_model`, and `customers` are simulated ones that it has not seen."""
     truth, spend = customers["true_wallet"].to_numpy(), _spend(customers)
-    estimates = model.predict(customers), spend / model.average_share
+    estimates = model.predict(customers), spend * truth.sum() / spend.sum()
     model_error, usual_error = (float(np.median(np.abs(estimate / truth - 1))) for estimate in estimates)
     model_found, usual_found = (
         float((truth - spend)[np.argsort(spend - estimate)[: len(truth) // 10]].sum() / (truth - spend).sum())

@@ -113,7 +113,8 @@ def _find_id(table: TableSource, used: list[str]) -> str | None:
 def _identify(table: TableSource, rows: Integers, id_column: str | None) -> pd.Index:
     if id_column is None:
         return pd.Index([f"{row + 1:,}" for row in rows], name="Row")
-    labels, start = {}, 0
+    labels: dict[int, Any] = {}
+    start = 0
     for frame in table.frames([], ids=[id_column]):
         labels |= {row: frame[id_column].iloc[row - start] for row in rows if start <= row < start + len(frame)}
         start += len(frame)

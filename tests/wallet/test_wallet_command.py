@@ -1,0 +1,145 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from browser import PHONE, chromium, open_report  # noqa: F401
+from commands import refusal, succeed
+
+import winnable
+from winnable.cli import main
+from winnable.cli.wallet import wallet, wallet_demo
+from winnable.data.files import open_table
+from winnable.workflows.wallet_demo import DIRECT, demo_model, score_demo, simulate_customers
+from winnable.workflows.wallet_scoring import score_wallets
+
+FILES = ["model.winnable", "report.html", "summary.json", "wallets.csv"]
+ONE_VIEW = ["--direct", ",".join(DIRECT), "--spend", "hardware"]
+HOSTILE = "<script>$a$</script>"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def registered():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(main, "COMMANDS", tuple(dict.fromkeys([*main.COMMANDS, wallet])))
+        yield
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    table = simulate_customers(600).assign(customer=lambda t: t["customer"].str[1:])
+    table.loc[table["true_wallet"].idxmax(), "customer"] = HOSTILE
+    table.loc[:2, "hardware"] = [0, -5, np.nan]
+    table["known"] = table.pop("true_wallet").where(table.index % 10 == 5)
+    path = tmp_path_factory.mktemp("wallet") / "customers.csv"
+    table.to_csv(path, index=False)
+    return path
+
+
+@pytest.fixture(scope="module")
+def finished(data):
+    views = ["--spend", "hardware,software", "--spend", "Services", "--indirect", "years_with_us"]
+    own = ["--indirect", "hardware=account_manager", "--indirect", "services=complaints"]
+    anchors = ["--average-share", 0.15, "--upper-bound", "revenue"]
+    out = data.parent / "run"
+    return succeed("wallet", data, *ONE_VIEW[:2], *views, *own, *anchors, "--out", out), out
+
+
+def test_the_command_writes_the_input_plus_what_the_library_gives(data, finished):
+    result, out = finished
+    assert sorted(path.name for path in out.iterdir()) == FILES
+    assert "share of 15.0%" in result.out
+    assert "'hardware' is zero in 1 row and negative in 1 row and blank in 1 row" in result.err
+    written, table = pd.read_csv(out / "wallets.csv", dtype={"customer": str}), pd.read_csv(data)
+    pd.testing.assert_frame_equal(written[table.columns], table)
+    expected = winnable.load(out / "model.winnable").predict_table(table)
+    pd.testing.assert_frame_equal(written.drop(columns=table.columns), expected)
+    summary = json.loads((out / "summary.json").read_text())
+    assert summary["total_wallet"] == pytest.approx(written["wallet"].sum())
+    assert summary["spend"] == {
+        "hardware": ["years_with_us", "account_manager"],
+        "software": ["years_with_us"],
+        "services": ["years_with_us", "complaints"],
+    }
+    assert summary["held_out"]["rows"] == 120
+    assert summary["held_out"]["in_order"] > 0.95
+
+
+def test_the_report_reads_on_a_phone_and_keeps_labels_as_text(finished, open_report):  # noqa: F811
+    page = open_report(finished[1] / "report.html", PHONE)
+    text = page.inner_text("body")
+    assert page.locator("img").count() == 3
+    for phrase in (HOSTILE, "most headroom", "between spend and revenue", "120 held-out customers", "ANOVA"):
+        assert phrase in text
+
+
+def test_new_customers_are_scored_without_spend_or_indirect_columns(finished, tmp_path):
+    new, model = simulate_customers(50, random_state=1)[DIRECT], winnable.load(finished[1] / "model.winnable")
+    new.to_csv(tmp_path / "new.csv", index=False)
+    with open_table(tmp_path / "new.csv") as table, pytest.warns(UserWarning, match="no column 'hardware'"):
+        score_wallets([model], table, tmp_path / "scored.parquet")
+    scored = pd.read_parquet(tmp_path / "scored.parquet")
+    np.testing.assert_allclose(scored["wallet"], model.predict(new))
+    assert scored["share"].isna().all()
+
+
+def test_without_an_anchor_no_file_holds_money(data, tmp_path):
+    assert "no money" in succeed("wallet", data, *ONE_VIEW, "--out", tmp_path).out
+    columns = set(pd.read_csv(tmp_path / "wallets.csv"))
+    assert "wallet_index" in columns
+    assert not columns & {"wallet", "share", "headroom"}
+    assert "total_wallet" not in json.loads((tmp_path / "summary.json").read_text())
+    report = (tmp_path / "report.html").read_text()
+    assert "an index, not money" in report
+    assert "Total wallet" not in report
+    assert "Headroom" not in report
+
+
+@pytest.mark.parametrize(
+    ("options", "phrase"),
+    [
+        (["--upper-bound", "revenue", "--attainable", "quantile"], "rest on an assumed level"),
+        (["--known-wallet", "known", "--attainable", "frontier", "--splines", "growth"], "from the known wallets"),
+    ],
+)
+def test_other_anchors_with_attainable_spend(data, tmp_path, options, phrase):
+    succeed("wallet", data, *ONE_VIEW, "--indirect", "years_with_us", *options, "--out", tmp_path)
+    assert phrase in (tmp_path / "report.html").read_text()
+    written = pd.read_csv(tmp_path / "wallets.csv")[3:]
+    assert (written["attainable_spend"] >= written["hardware"]).all()
+    assert written["attainable_spend"].sum() < written["wallet"].sum()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--indirect", "growth"], "'growth' is both a direct and an indirect predictor"),
+        (["--indirect", "software=complaints"], "--spend has only 'hardware'"),
+        (["--spend", "sofware"], "Did you mean 'software'"),
+        (["--spend", "account_manager,sector"], "sector"),
+        (["--average-share", 15], "--average-share (15% is 0.15)"),
+        (["--spend", "software", "--attainable", "quantile"], "--total-spend"),
+    ],
+)
+def test_mistakes_are_named_and_nothing_is_written(data, tmp_path, options, message):
+    assert message in refusal("wallet", data, *ONE_VIEW, *options, "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_failure_while_writing_leaves_no_file(data, tmp_path, monkeypatch):
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(winnable.WalletModel, "save", full_disk)
+    assert "No space" in refusal("wallet", data, *ONE_VIEW, "--out", tmp_path)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_demo_beats_spend_over_the_average_share(tmp_path):
+    wallet_demo(tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["customers.csv", *FILES]
+    model = winnable.load(tmp_path / "model.winnable")
+    assert model.average_share == demo_model(simulate_customers()).average_share
+    score = score_demo(model, simulate_customers(random_state=7))
+    assert score.typical_error[0] < 0.7 * score.typical_error[1]
+    assert score.headroom_found[0] > score.headroom_found[1]
