@@ -6,7 +6,7 @@ from winnable.data.simulate import simulate_campaign
 from winnable.decisions.allocation import Allocation, allocate
 from winnable.decisions.planning import ExperimentPlan, plan_experiment
 from winnable.decisions.policy import PolicyValue, policy_value
-from winnable.errors import AssignmentError, InputError, LeakError, ModelFileError, WinnableWarning
+from winnable.errors import AssignmentError, ClusterError, InputError, LeakError, ModelFileError, WinnableWarning
 from winnable.evaluation.balance import balance
 from winnable.evaluation.metrics import (
     auuc_score,
@@ -55,6 +55,7 @@ __all__ = [
     "AttainableSpend",
     "AutoUplift",
     "ClassTransformation",
+    "ClusterError",
     "DRLearner",
     "ExperimentPlan",
     "InputError",
