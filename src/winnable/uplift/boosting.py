@@ -114,7 +114,7 @@ class UpliftBoosting(FormulaUplift):
         expected = _expected_outcomes(experiment, binned, outcome_seed, self.n_jobs)
 
         def boost_treatment(arm: int) -> TreeModel:
-            residuals = Residuals.of(experiment, [arm], expected)
+            residuals = Residuals.of(experiment, arm, expected)
             rows, objective = residuals.rows, residuals.r_loss()
             pair, chosen = binned if len(rows) == binned.n_rows else binned.take(rows), settings
             if self.early_stopping:

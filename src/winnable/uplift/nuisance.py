@@ -1,71 +1,86 @@
-"""Cross-fitted outcomes and propensities: not the answer, but what makes it sharper and unbiased."""
+"""Cross-fitted outcomes and propensities: not the answer, but what makes it sharper and unbiased.
 
-import math
+No row's outcome or arm is among those that its own prediction is fitted to. The folds share only a few overall
+settings, such as when boosting stops.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 
+from winnable import progress
 from winnable.arrays import Floats
 from winnable.data.experiment import Experiment
-from winnable.data.schema import Features
-from winnable.engine.binning import Binned
-from winnable.engine.boosting import Boosting, boost
-from winnable.engine.losses import Objective, inverse_link
+from winnable.engine.losses import Objective
 from winnable.parameters import child_seeds
-from winnable.uplift.cross_fitting import Predict, cross_fit
+from winnable.threads import map_in_threads
+from winnable.uplift.expression import Sum, write_formula
+from winnable.uplift.outcome_model import OutcomeModel, Scale, outcome_boosting
+from winnable.uplift.regression.additive import fit_additive
+from winnable.uplift.regression.boosted import fit_boosted
+from winnable.uplift.regression.rows import FoldedRows
+from winnable.uplift.subsampling import sample_units
 
 _MOST_ROWS = 200_000
+_MOST_NODES = 3_000
 _SMALLEST_PROPENSITY_RATIO = 0.02
+
+# Returns held-out predictions as (rows, columns), and a model for each column.
+_Fit = Callable[[Experiment, FoldedRows, int, int | None], tuple[Floats, list[Sum]]]
 
 
 def cross_fit_outcomes(experiment: Experiment, seed: int, n_jobs: int | None) -> Floats:
     """Each row's expected outcome under each arm, as (rows, arms)."""
-    return cross_fit(experiment, _fit_outcomes, seed, n_jobs, n_folds=4, most_rows=_MOST_ROWS)
+    with progress.task("Predicting outcomes"):
+        return _cross_fit(experiment, _fit_outcomes, seed, n_jobs)
 
 
 def cross_fit_propensity(experiment: Experiment, seed: int, n_jobs: int | None) -> Floats:
-    """Each row's chance of each arm, as (rows, arms), kept away from 0 so that no row's weight explodes."""
-    chances = cross_fit(experiment, _fit_propensity, seed, n_jobs, most_rows=_MOST_ROWS)
-    chances = np.maximum(chances, _SMALLEST_PROPENSITY_RATIO * experiment.arm_shares())
-    return np.asarray(chances / chances.sum(axis=1, keepdims=True))
+    """Each row's chance of each arm, as (rows, arms), kept away from 0 so that no row's weight explodes.
+
+    Where no feature predicts the arm, the chances are all but constant.
+    """
+    with progress.task("Estimating propensities"):
+        chances = _cross_fit(experiment, _fit_propensity, seed, n_jobs)
+    if experiment.n_arms == 2:
+        chances = np.hstack([1 - chances, chances])
+    np.maximum(chances, _SMALLEST_PROPENSITY_RATIO * experiment.arm_shares(), out=chances)
+    chances /= chances.sum(axis=1, keepdims=True)
+    return chances
 
 
-def _settings(n_rows: int) -> Boosting:
-    return Boosting(learning_rate=0.15, min_rows_leaf=int(np.clip(math.sqrt(n_rows) / 3, 3, 200)), patience=10)
+def _cross_fit(experiment: Experiment, fit: _Fit, seed: int, n_jobs: int | None) -> Floats:
+    """On many rows, a sample of the units is cross-fitted, and its model predicts the others."""
+    sample_seed, fold_seed, fit_seed = child_seeds(seed, 3)
+    sampled = sample_units(experiment, _MOST_ROWS, sample_seed)
+    sample = experiment if sampled.all() else experiment.take(sampled)
+    held_out, models = fit(sample, FoldedRows.of(sample, fold_seed, n_jobs), fit_seed, n_jobs)
+    if sample is experiment:
+        return held_out
+    predictions = write_formula(models).predict(experiment.features, n_jobs)
+    predictions[sampled] = held_out
+    return predictions
 
 
-def _fit_outcomes(experiment: Experiment, seed: int) -> Predict:
-    """One model of what the arms share, and then one for each arm of how it departs from that."""
-    binned, loss = Binned.learn(experiment.features), "logistic" if experiment.outcome.is_rate else "squared"
-    shared_seed, arm_seed = child_seeds(seed, 2)
-    objective = Objective.of(loss, experiment.y, experiment.weight)
-    shared = boost(binned, objective, _settings(experiment.n_rows), shared_seed, unit=experiment.unit)
-    offset = shared.predict_binned(binned.X_binned)[:, 0]
-    departures = {}
-    for arm in np.unique(experiment.arm):
-        rows = np.flatnonzero(experiment.arm == arm)
-        objective = Objective.of(loss, experiment.y[rows], experiment.weights()[rows], offset=offset[rows])
-        unit = None if experiment.unit is None else experiment.unit[rows]
-        departures[arm] = boost(binned.take(rows), objective, _settings(len(rows)), arm_seed, unit=unit)
-
-    def predict(features: Features) -> Floats:
-        X_binned = binned.binner.transform(features)
-        link = np.repeat(shared.predict_binned(X_binned), experiment.n_arms, axis=1)
-        for arm, departure in departures.items():
-            link[:, arm] += departure.predict_binned(X_binned)[:, 0]
-        return inverse_link(loss, link)
-
-    return predict
+def _fit_outcomes(experiment: Experiment, rows: FoldedRows, seed: int, n_jobs: int | None) -> tuple[Floats, list[Sum]]:
+    model = OutcomeModel.fit(experiment, rows, seed, n_jobs)
+    return model.held_out, model.means
 
 
-def _fit_propensity(experiment: Experiment, seed: int) -> Predict:
-    binned, settings = Binned.learn(experiment.features), _settings(experiment.n_rows)
+def _fit_propensity(
+    experiment: Experiment, rows: FoldedRows, seed: int, n_jobs: int | None
+) -> tuple[Floats, list[Sum]]:
+    """Each arm against the rest. Of two arms, the treatment says it all."""
+    scale = Scale("logistic")
+
+    def fit_arm(arm: int) -> tuple[Floats, Sum]:
+        objective = Objective.of(scale.loss, experiment.arm == arm, experiment.weight)
+        (additive,) = fit_additive(rows, objective)
+        scores = additive.scores(rows.binned.X_binned)
+        boosted = fit_boosted(rows, objective, outcome_boosting(len(rows)), seed, n_jobs, start=scores)
+        link = Sum.of(additive.model(rows)) + Sum.of(boosted.model(_MOST_NODES))
+        return scale.mean(rows.held_out(scores) + boosted.held_out(rows)), scale.mean_of(link)
+
     arms = range(1, 2) if experiment.n_arms == 2 else range(experiment.n_arms)
-    objectives = [Objective.of("logistic", experiment.arm == arm, experiment.weight) for arm in arms]
-    models = [boost(binned, objective, settings, seed, unit=experiment.unit) for objective in objectives]
-
-    def predict(features: Features) -> Floats:
-        X_binned = binned.binner.transform(features)
-        chances = inverse_link("logistic", np.hstack([model.predict_binned(X_binned) for model in models]))
-        return np.hstack([1 - chances, chances]) if len(models) == 1 else chances / chances.sum(axis=1, keepdims=True)
-
-    return predict
+    held_out, models = zip(*map_in_threads(fit_arm, arms, n_jobs), strict=True)
+    return np.column_stack(held_out), list(models)

@@ -107,7 +107,7 @@ class _AdditiveFit:
 
     @classmethod
     def of(cls, experiment: Experiment, rows: FoldedRows, scale: Scale) -> "_AdditiveFit":
-        objective, coding = Objective.of(scale.loss, experiment.y, experiment.weight), _coding(experiment.arm_shares())
+        objective, coding = Objective.of(scale.loss, experiment.y, experiment.weight), _coding(experiment)
         components = fit_additive(rows, objective, [by_arm[experiment.arm] for by_arm in coding[1:]])
         own_links, held_out = np.zeros((len(rows), 1)), np.zeros((len(rows), experiment.n_arms))
         for by_arm, component in zip(coding, components, strict=True):
@@ -122,10 +122,13 @@ class _AdditiveFit:
         return Links(self.held_out, by_arm)
 
 
-def _coding(shares: Floats) -> Floats:
+def _coding(experiment: Experiment) -> Floats:
     """What all arms share, what all treatments share, and how each treatment departs from the others."""
+    shares = experiment.arm_shares()
     treated = np.arange(len(shares)) > 0
     departures = np.eye(len(shares))[1:] - np.outer(shares[1:] / max(shares[1:].sum(), 1e-12), treated)
+    # In the order in which the treatments appear, so that their names change nothing.
+    departures = departures[np.argsort([np.argmax(experiment.arm == arm) for arm in range(1, len(shares))])]
     # Of two treatments, each one's departure is the other's reversed.
     departures = departures if len(departures) > 2 else departures[1:]
     return np.vstack([np.ones(len(shares)), treated - shares[1:].sum(), departures])

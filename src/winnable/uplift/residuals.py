@@ -1,6 +1,6 @@
 """Robinson's decomposition: outcome - its expectation = (treated - its chance) * uplift + noise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from winnable.engine.losses import Objective
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
-    """The rows of the control and of some treatments, as if no other arm existed."""
+    """The rows of the control and of one treatment, as if no other arm existed."""
 
     rows: Integers
     outcome: Floats
@@ -19,19 +19,27 @@ class Residuals:
     weight: Floats
 
     @classmethod
-    def of(cls, experiment: Experiment, arms: list[int], expected: Floats) -> "Residuals":
+    def of(cls, experiment: Experiment, arm: int, expected: Floats) -> "Residuals":
         """`expected` holds cross-fitted outcomes, as (rows, arms)."""
-        members = [0, *arms]
-        rows = np.flatnonzero(np.isin(experiment.arm, members))
-        chances = experiment.chances()[rows][:, members]
-        chances /= chances.sum(axis=1, keepdims=True)
-        mean = (chances * expected[rows][:, members]).sum(axis=1)
-        treatment = np.where(experiment.arm[rows] > 0, chances[:, 0], -chances[:, 1:].sum(axis=1))
+        rows = np.flatnonzero((experiment.arm == 0) | (experiment.arm == arm))
+        chances = experiment.chances()
+        control, treated = chances[rows, 0], chances[rows, arm]
+        control, treated = control / (control + treated), treated / (control + treated)
+        mean = control * expected[rows, 0] + treated * expected[rows, arm]
+        treatment = np.where(experiment.arm[rows] > 0, control, -treated)
         return cls(rows, experiment.y[rows] - mean, treatment, experiment.weights()[rows])
 
     @property
     def treated_chance(self) -> Floats:
         return np.asarray((self.treatment > 0) - self.treatment)
 
-    def r_loss(self) -> Objective:
-        return Objective.of("squared", self.outcome, self.weight, multiplier=self.treatment)
+    def r_loss(self, precision: Floats | float = 1.0) -> Objective:
+        return Objective.of("squared", self.outcome, self.weight * precision, multiplier=self.treatment)
+
+    def constant_uplift(self) -> float:
+        lever = self.weight * self.treatment
+        return float(lever @ self.outcome / (lever @ self.treatment))
+
+    def less(self, uplift: Floats | float) -> "Residuals":
+        """What is left to explain once `uplift` is taken as known."""
+        return replace(self, outcome=self.outcome - self.treatment * uplift)

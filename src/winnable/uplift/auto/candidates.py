@@ -1,134 +1,121 @@
-"""The models of uplift that compete for weight."""
+"""The models of uplift that compete for weight, in families that can be fitted side by side.
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+An effect that is simple on one scale is intricate on another: the same odds ratio for all is a different uplift for
+each. So effects are sought both in the outcome's units and on the scale of its link.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 
 from winnable.arrays import Floats
-from winnable.data.design import Design
-from winnable.data.experiment import Experiment
-from winnable.engine.boosting import Boosting
 from winnable.engine.losses import Objective, variance_at
+from winnable.uplift.auto.comparison import Comparison
+from winnable.uplift.auto.noise import precision_of
+from winnable.uplift.auto.regressions import Candidate, Regressions
 from winnable.uplift.expression import Sum
-from winnable.uplift.outcome_model import Links, OutcomeModel
-from winnable.uplift.regression.additive import fit_additive
-from winnable.uplift.regression.boosted import fit_boosted, rows_in_leaf
-from winnable.uplift.regression.ridge import fit_ridge
-from winnable.uplift.regression.rows import FULL_FIT, FoldedRows
-from winnable.uplift.residuals import Residuals
 
-_MOST_NODES = 4_000
-_SCALE_NAMES = {"logistic": "logit", "poisson": "log"}
+_SCALE_NAMES = {"logistic": "logit scale", "poisson": "log scale"}
+_HEAVY_KURTOSIS = 6.0
+_CAP_DEVIATIONS = 1.5
+_CAP_QUANTILE = 0.75
 
 
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    name: str
-    held_out: Floats
-    model: Sum
+def in_outcome_units(comparison: Comparison, seed: int, n_jobs: int | None) -> list[Candidate]:
+    fits = Regressions(comparison, comparison.residuals.r_loss(comparison.precision), seed, n_jobs)
+    return [*fits.simple(), fits.additive_with_trees(), fits.focused_trees(), fits.trees()]
 
 
-@dataclass(frozen=True, eq=False)
-class Comparison:
-    """Some treatments, taken together, against the control."""
-
-    experiment: Experiment
-    all_rows: FoldedRows
-    outcomes: OutcomeModel
-    precision: Floats
-    arms: list[int]
-
-    @cached_property
-    def residuals(self) -> Residuals:
-        plain = Residuals.of(self.experiment, self.arms, self.outcomes.held_out)
-        return replace(plain, weight=plain.weight * self.precision[plain.rows])
-
-    @cached_property
-    def rows(self) -> FoldedRows:
-        return self.all_rows.take(self.residuals.rows)
-
-    def sides(self, links: Links) -> Links:
-        """The control, and the average treatment."""
-        shares = self.experiment.arm_shares()[self.arms]
-        shares = shares / shares.sum()
-        held_out = links.held_out[self.residuals.rows]
-        treated = sum((links.by_arm[arm] * share for arm, share in zip(self.arms, shares, strict=True)), Sum())
-        return Links(np.column_stack([held_out[:, 0], held_out[:, self.arms] @ shares]), [links.by_arm[0], treated])
+def on_link_scale(comparison: Comparison, seed: int, n_jobs: int | None) -> list[Candidate]:
+    if comparison.scale.loss == "squared":
+        return [_proportional(comparison)]
+    link = _LinkScale(comparison)
+    objective = link.objective(comparison.y)
+    constant, _ = objective.best_constant(np.arange(len(comparison.y), dtype=np.uint32))
+    fits = Regressions(comparison, objective, seed, n_jobs)
+    same_for_all = Candidate("constant", np.full(len(comparison.y), constant), Sum(bias=constant))
+    return [link.as_uplift(effect) for effect in (same_for_all, *fits.simple(), fits.additive_with_trees())]
 
 
-def from_outcome_model(comparison: Comparison) -> list[Candidate]:
-    scale, found = comparison.outcomes.scale, []
-    for name, links in (("additive outcomes", comparison.outcomes.additive), ("outcomes", comparison.outcomes.full)):
-        sides = comparison.sides(links)
-        control, treated = map(scale.mean_of, sides.by_arm)
-        found.append(Candidate(name, np.diff(scale.mean(sides.held_out))[:, 0], treated - control))
+def with_tails_capped(comparison: Comparison, seed: int, n_jobs: int | None) -> list[Candidate]:
+    """Where a few outcomes hold most of the noise, capping them may show the effect's shape far more clearly.
+
+    It may also distort it. These candidates are judged on the outcomes as they are, like all others.
+    """
+    y, loss = comparison.y, comparison.scale.loss
+    if loss == "poisson" and 0 < np.mean(y > 0) < 0.5:
+        link, capped = _LinkScale(comparison), np.minimum(y, np.quantile(y[y > 0], _CAP_QUANTILE))
+        fits = Regressions(comparison, link.objective(capped * (y.mean() / capped.mean())), seed, n_jobs)
+        found = [link.as_uplift(effect) for effect in (*fits.simple(), fits.additive_with_trees())]
+    elif loss == "squared" and (objective := _capped_r_loss(comparison)):
+        fits = Regressions(comparison, objective, seed, n_jobs)
+        found = [*fits.simple(), fits.additive_with_trees()]
+    else:
+        found = []
+    return [replace(candidate, name=f"{candidate.name}, tails capped") for candidate in found]
+
+
+def from_outcome_model(comparison: Comparison, _seed: int, _n_jobs: int | None) -> list[Candidate]:
+    """The outcome predicted with treatment minus that without, as in an S-learner."""
+    scale, found = comparison.scale, []
+    models = {"additive outcome model": comparison.additive_outcomes, "outcome model": comparison.outcomes}
+    for name, links in models.items():
+        control, treated = map(scale.mean_of, links.by_arm)
+        found.append(Candidate(name, np.diff(scale.mean(links.held_out))[:, 0], treated - control))
     return found
 
 
-def on_outcome_scale(comparison: Comparison, design: Design | None, seed: int, n_jobs: int | None) -> list[Candidate]:
-    objective = comparison.residuals.r_loss()
-    return _regressions(comparison.rows, objective._replace(offset=np.zeros(len(objective.y))), design, seed, n_jobs)
+FAMILIES = (in_outcome_units, on_link_scale, with_tails_capped, from_outcome_model)
 
 
-def on_link_scale(comparison: Comparison, design: Design | None, seed: int, n_jobs: int | None) -> list[Candidate]:
-    scale, residuals, experiment = comparison.outcomes.scale, comparison.residuals, comparison.experiment
-    sides = comparison.sides(comparison.outcomes.full)
-    (control, treated), chance = sides.held_out.T, residuals.treated_chance
-    variances = variance_at(scale.loss, scale.mean(sides.held_out))
-    tilted = chance * variances[:, 1] / (chance * variances[:, 1] + (1 - chance) * variances[:, 0])
-    share = float(np.mean(tilted))
-    middle = control + share * (treated - control)
-    middle_model = sides.by_arm[0] * (1 - share) + sides.by_arm[1] * share
-    if scale.loss == "squared":
-        spread = middle - middle.mean()
-        lever = residuals.treatment * spread
-        slope = (residuals.weight * lever) @ residuals.outcome / max((residuals.weight * lever) @ lever, 1e-300)
-        return [Candidate("proportional", slope * spread, middle_model * slope)]
-    objective = Objective.of(
-        scale.loss,
-        experiment.y[residuals.rows],
-        experiment.weights()[residuals.rows],
-        offset=control + tilted * (treated - control),
-        multiplier=(residuals.treatment > 0) - tilted,
-    )
-    constant, _ = objective.best_constant(np.arange(len(middle), dtype=np.uint32))
-    effects = [Candidate("constant", np.full(len(middle), constant), Sum(bias=constant))]
-    effects += _regressions(comparison.rows, objective, design, seed, n_jobs)
-    return [
-        Candidate(
-            f"{effect.name}, {_SCALE_NAMES[scale.loss]} scale",
-            scale.mean(middle + (1 - share) * effect.held_out) - scale.mean(middle - share * effect.held_out),
-            scale.mean_of(middle_model + effect.model * (1 - share))
-            - scale.mean_of(middle_model - effect.model * share),
-        )
-        for effect in effects
-    ]
+def _proportional(comparison: Comparison) -> Candidate:
+    """Uplift as a straight line in the expected outcome."""
+    residuals, (control, treated) = comparison.residuals, comparison.outcomes.by_arm
+    share = float(residuals.treated_chance.mean())
+    expected = comparison.outcomes.held_out @ [1 - share, share]
+    centre, fold = expected.mean(), comparison.rows.fold
+    lever = residuals.treatment * (expected - centre)
+    unexplained = residuals.less(residuals.constant_uplift()).outcome
+    totals, information = (np.bincount(fold, comparison.weight * lever * values) for values in (unexplained, lever))
+    slopes = (totals.sum() - totals) / np.maximum(information.sum() - information, 1e-300)
+    model = (control * (1 - share) + treated * share + -centre) * slopes.mean()
+    return Candidate("proportional to the outcome", slopes[fold] * (expected - centre), model)
 
 
-def _regressions(
-    rows: FoldedRows, objective: Objective, design: Design | None, seed: int, n_jobs: int | None
-) -> list[Candidate]:
-    (additive,) = fit_additive(rows, objective)
-    scores = additive.scores(rows.binned.X_binned)
-    found = [Candidate("additive", rows.held_out(scores), Sum.of(additive.model(rows)))]
-    settings = Boosting(0.06, 250, 3, rows_in_leaf(len(rows), 0.7), ridge_rows=20.0, row_share=0.5, patience=20)
-    strengths = additive.strengths(rows.shapes)
-    focus = [np.argsort(-own, kind="stable")[: max(2, int(np.sum(own > 1.0)))] for own in strengths]
-    for name, start, features in (
-        ("trees", None, None),
-        ("focused trees", None, focus),
-        ("additive and trees", scores, focus),
-    ):
-        boosted = fit_boosted(rows, objective, settings, seed, n_jobs, start=start, features=features)
-        trees = Candidate(name, boosted.held_out(rows), Sum.of(boosted.model(_MOST_NODES)))
-        if start is not None:
-            trees = Candidate(name, found[0].held_out + trees.held_out, found[0].model + trees.model)
-        found.append(trees)
-    if design is not None:
-        held_out, linear = fit_ridge(rows, design, objective, scores[:, FULL_FIT])
-        low, high = np.quantile(held_out, [0.0005, 0.9995])
-        margin = (high - low) / 10
-        low, high = low - margin, high + margin
-        found.append(Candidate("linear", np.clip(held_out, low, high), Sum.of(linear).squashed(low=low, high=high)))
-    return found
+def _capped_r_loss(comparison: Comparison) -> Objective | None:
+    """None unless the tails are heavy."""
+    residuals = comparison.residuals.less(comparison.residuals.constant_uplift())
+    deviation = np.sqrt(np.mean(residuals.outcome**2 * comparison.precision) / comparison.precision)
+    if not deviation.all() or np.mean((residuals.outcome / deviation) ** 4) < _HEAVY_KURTOSIS:
+        return None
+    capped = np.clip(residuals.outcome, -_CAP_DEVIATIONS * deviation, _CAP_DEVIATIONS * deviation)
+    # Only the rows within the cap move with the effect.
+    return replace(residuals, outcome=capped / np.mean(capped == residuals.outcome)).r_loss(comparison.precision)
+
+
+class _LinkScale:
+    """Effects as log odds ratios or log ratios, around the outcome model's link."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison, self._scale = comparison, comparison.scale
+        self._variances = variance_at(self._scale.loss, self._scale.mean(comparison.outcomes.held_out))
+        chance = comparison.residuals.treated_chance
+        control, treated = (1 - chance) * self._variances[:, 0], chance * self._variances[:, 1]
+        # Centred on this, the arm says nothing of errors in the outcome model, to first order.
+        self._centre = treated / (control + treated)
+
+    def objective(self, y: Floats) -> Objective:
+        comparison, (control, treated) = self._comparison, self._comparison.outcomes.held_out.T
+        # The loss already allows for the variance that it supposes. The weights add only the rest.
+        weight = comparison.weight / precision_of(self._variances.mean(axis=1))
+        offset = control + self._centre * (treated - control)
+        multiplier = (comparison.residuals.treatment > 0) - self._centre
+        return Objective.of(self._scale.loss, y, weight, offset=offset, multiplier=multiplier)
+
+    def as_uplift(self, effect: Candidate) -> Candidate:
+        scale, links, share = self._scale, self._comparison.outcomes, float(self._centre.mean())
+        middle = links.held_out @ [1 - share, share]
+        held_out = scale.mean(middle + (1 - share) * effect.held_out) - scale.mean(middle - share * effect.held_out)
+        model = links.by_arm[0] * (1 - share) + links.by_arm[1] * share
+        uplift = scale.mean_of(model + effect.model * (1 - share)) - scale.mean_of(model - effect.model * share)
+        return Candidate(f"{effect.name}, {_SCALE_NAMES[scale.loss]}", held_out, uplift)

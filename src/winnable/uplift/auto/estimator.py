@@ -5,23 +5,49 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.utils.validation import check_is_fitted
 
 from winnable.arrays import Floats, Label
-from winnable.data.design import Design
 from winnable.data.experiment import Experiment
+from winnable.data.schema import Features
 from winnable.parameters import RandomState, child_seeds
-from winnable.storage.registry import storable
-from winnable.uplift.auto.candidates import Comparison, from_outcome_model, on_link_scale, on_outcome_scale
-from winnable.uplift.auto.stacking import stack
+from winnable.storage.registry import require, storable
+from winnable.uplift.auto.account import COLUMNS, candidate_table, reason
+from winnable.uplift.auto.blend import fit_blends
+from winnable.uplift.auto.refining import fit_corrections
 from winnable.uplift.expression import Sum, write_formula
+from winnable.uplift.formula import Formula
 from winnable.uplift.formula_based import FormulaUplift
-from winnable.uplift.outcome_model import OutcomeModel
-from winnable.uplift.regression.rows import FoldedRows
+from winnable.uplift.subsampling import sample_arms_evenly
+
+MOST_ROWS_TO_CHOOSE = 500_000
+MOST_ROWS_TO_REFINE = 3_000_000
+# With more features than this, both samples shrink in proportion.
+_FEATURES_AT_FULL_SIZE = 75
 
 
 @storable
 class AutoUplift(FormulaUplift):
-    """A blend of several models of uplift, weighted by how they do on held-out rows. There is nothing to tune."""
+    """A blend of several models of uplift, weighted by how they do on held-out rows. There is nothing to tune.
+
+    It cross-fits the outcome, fits linear, additive and boosted candidates for each treatment's effect, and weighs
+    them by their held-out R-loss. Unless they clearly beat a constant, it predicts nearly a constant. `control`,
+    `positive`, `assignment`, `vouch` and `random_state` are as for every estimator.
+
+    Parameters
+    ----------
+    n_jobs : int, optional
+        Threads. The default is every core that the process may use.
+
+    Attributes
+    ----------
+    candidates_ : data frame with each treatment's candidates, their held-out losses and their weights
+    """
+
+    candidates_: pd.DataFrame
+    reasons_: tuple[str, ...]
+    baseline_: Formula  # the expected outcome, averaged over the arms by `arm_shares_`
+    arm_shares_: Floats
 
     def __init__(
         self,
@@ -41,35 +67,49 @@ class AutoUplift(FormulaUplift):
         self.n_jobs = n_jobs
 
     def _fit(self, experiment: Experiment, seed: int) -> None:
-        fold_seed, outcome_seed, effect_seed = child_seeds(seed, 3)
-        rows = FoldedRows.of(experiment, fold_seed, self.n_jobs)
-        outcomes = OutcomeModel.fit(experiment, rows, outcome_seed, self.n_jobs)
-        design = Design.learn(experiment.features, max_indicators=30)
-        uplifts, table = [], []
-        for arm in range(1, experiment.n_arms):
-            comparison = Comparison(experiment, rows, outcomes, np.ones(len(rows)), [arm])
-            candidates = from_outcome_model(comparison)
-            candidates += on_outcome_scale(comparison, design, effect_seed, self.n_jobs)
-            candidates += on_link_scale(comparison, design, effect_seed, self.n_jobs)
-            weights, losses, constant = stack(comparison, candidates)
-            blend = sum((one.model * weight for one, weight in zip(candidates, weights, strict=True)), Sum())
-            uplifts.append(blend + (constant - write_formula([blend]).predict(experiment.features).mean()))
-            label = experiment.arms.labels[arm]
-            table += [(label, one.name, *row) for one, *row in zip(candidates, losses, weights, strict=True)]
+        sample_seed, blend_seed, refining_seed = child_seeds(seed, 3)
+        size = min(1.0, _FEATURES_AT_FULL_SIZE / len(self.schema_))
+        sample = sample_arms_evenly(experiment, round(size * MOST_ROWS_TO_CHOOSE), sample_seed)
+        blends = fit_blends(sample, blend_seed, self.n_jobs)
+        treatments, uplifts = self.arms_.treatments, [blend.uplift for blend in blends.by_treatment]
+        self.candidates_ = candidate_table(treatments, blends.by_treatment)
+        self.reasons_ = tuple(map(reason, treatments, blends.by_treatment))
+        self.arm_shares_ = sample.arm_shares()
+        by_arm = zip(blends.outcomes, self.arm_shares_, strict=True)
+        self.baseline_ = write_formula([sum((outcome * share for outcome, share in by_arm), Sum())])
         self.uplift_ = write_formula(uplifts)
-        self.arm_shares_ = experiment.arm_shares()
-        means = zip(outcomes.means, self.arm_shares_, strict=True)
-        self.baseline_ = write_formula([sum((mean * share for mean, share in means), Sum())])
-        self.candidates_ = pd.DataFrame(table, columns=["treatment", "candidate", "held_out_loss", "weight"])
+        if sample is not experiment:
+            larger = sample_arms_evenly(experiment, round(size * MOST_ROWS_TO_REFINE), sample_seed)
+            expected = self._outcomes(larger.features, self._predict(larger.features))
+            corrections = fit_corrections(larger, expected, blends.binner, refining_seed, self.n_jobs)
+            self.uplift_ = write_formula(list(map(Sum.__add__, uplifts, corrections)))
+            self.reasons_ += (
+                f"That was chosen on a sample of {sample.n_rows:,} rows, and then refined on {larger.n_rows:,}.",
+            )
 
     def describe(self) -> str:
-        """What was chosen and why, a sentence for each treatment."""
-        best = self.candidates_.loc[self.candidates_.groupby("treatment", sort=False)["weight"].idxmax()]
-        return "\n".join(f"For {row.treatment!r}, most weight went to {row.candidate}." for row in best.itertuples())
+        """What was chosen and why, a line for each treatment. `candidates_` has the figures."""
+        check_is_fitted(self, "schema_")
+        return "\n".join(self.reasons_)
 
     def predict_outcomes(self, X: Any) -> Floats:
-        """The expected outcome under each arm, as (rows, arms), the control first and then `treatments_`."""
+        """The expected outcome under each arm, as (rows, arms): the control, and then `treatments_`.
+
+        A treatment's column minus the control's is `predict`, unless a chance had to be cut off at 0 or 1.
+        """
         features = self._encode(X)
-        uplift = np.column_stack([np.zeros(features.n_rows), self.predict_features(features)])
-        outcomes = self.baseline_.predict(features, self.n_jobs) + uplift - uplift @ self.arm_shares_[:, None]
+        outcomes = self._outcomes(features, self.predict_features(features))
         return np.clip(outcomes, 0.0, 1.0) if self.outcome_.is_rate else outcomes
+
+    def _outcomes(self, features: Features, uplift: Floats) -> Floats:
+        control = self.baseline_.predict(features, self.n_jobs) - uplift @ self.arm_shares_[1:, None]
+        return np.hstack([control, control + uplift])
+
+    def _check_learned(self) -> None:
+        super()._check_learned()
+        require(isinstance(self.baseline_, Formula), "its model of the outcome is missing")
+        self.baseline_.check(self.schema_, 1)
+        shares = self.arm_shares_
+        require(shares.shape == (len(self.arms_),) and np.isfinite(shares).all(), "its arms' shares are malformed")
+        is_text = all(isinstance(line, str) for line in self.reasons_)
+        require(is_text and list(self.candidates_.columns) == COLUMNS, "its account of the candidates is malformed")

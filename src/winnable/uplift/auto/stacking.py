@@ -1,22 +1,75 @@
-"""Weights for the candidates."""
+"""Weights for the candidates, from their held-out R-loss.
+
+The weights that minimize that loss are very noisy, so these are a posterior mean. Beforehand it is likelier than not
+that uplift is the same for all. Otherwise a few candidates share a total weight of about 1.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import nnls
+from scipy.special import expit, logsumexp, softmax
 
 from winnable.arrays import Floats
-from winnable.uplift.auto.candidates import Candidate, Comparison
+from winnable.uplift.auto.comparison import Comparison
+from winnable.uplift.auto.regressions import Candidate
+
+_ODDS_OF_VARYING = 1 / 3
+_TOTAL_MEAN, _TOTAL_DEVIATION = 0.95, 0.2
+_N_BLENDS = 20_000
+_SMALLEST_WEIGHT = 0.025
 
 
-def stack(comparison: Comparison, candidates: list[Candidate]) -> tuple[Floats, Floats, float]:
-    residuals, fold = comparison.residuals, comparison.rows.fold
-    held_out = np.column_stack([candidate.held_out for candidate in candidates])
-    for index in np.unique(fold):
-        held_out[fold == index] -= held_out[fold == index].mean(axis=0)
-    root = np.sqrt(residuals.weight)
-    lever = root * residuals.treatment
-    constant = lever @ (root * residuals.outcome) / (lever @ lever)
-    target = root * residuals.outcome - constant * lever
-    errors = np.column_stack([target, target[:, None] - lever[:, None] * held_out]) / np.linalg.norm(target)
-    weights = nnls(np.vstack([errors, np.ones(errors.shape[1])]), np.append(np.zeros(len(errors)), 1.0))[0]
-    losses = ((target[:, None] - lever[:, None] * held_out) ** 2).mean(axis=0)
-    return weights[1:] / weights.sum(), losses, float(constant)
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """uplift = average + the weighted sum of the candidates, each less its own average."""
+
+    average: float
+    weights: Floats
+    losses: Floats
+    constant_loss: float
+
+
+def stack(comparison: Comparison, candidates: Sequence[Candidate]) -> Stack:
+    residuals, weight = comparison.residuals, comparison.weight
+    departures = np.column_stack([_centred(candidate.held_out, comparison) for candidate in candidates])
+    # What a constant would explain is taken out of both sides.
+    lever = residuals.treatment
+    mean_of = weight * lever / (weight @ lever**2)
+    target = residuals.outcome - lever * (mean_of @ residuals.outcome)
+    columns = lever[:, None] * (departures - mean_of * lever @ departures)
+    gram, totals = columns.T @ (weight[:, None] * columns), (weight * target) @ columns
+    dispersion = comparison.rows.noise(weight * lever * target) / (weight @ lever**2)
+    weights = weigh(gram / dispersion, totals / dispersion) if dispersion > 0 else np.zeros(len(candidates))
+    constant_loss = float(weight @ target**2 / weight.sum())
+    losses = constant_loss + (np.diag(gram) - 2 * totals) / weight.sum()
+    return Stack(residuals.less(departures @ weights).constant_uplift(), weights, losses, constant_loss)
+
+
+def weigh(gram: Floats, totals: Floats) -> Floats:
+    """The posterior mean of w, where the log likelihood is w @ totals - w @ gram @ w / 2.
+
+    Shares are drawn from a sparse Dirichlet prior. Their total, with its normal prior, is integrated exactly.
+    """
+    shares = np.random.default_rng(0).dirichlet(np.full(len(totals), 1 / len(totals)), _N_BLENDS)
+    prior_precision = _TOTAL_DEVIATION**-2
+    precision = np.maximum(np.einsum("ij,ij->i", shares @ gram, shares), 0.0) + prior_precision
+    pull = shares @ totals + prior_precision * _TOTAL_MEAN
+    total = np.maximum(pull / precision, 0.0)
+    evidence = (total * pull - prior_precision * _TOTAL_MEAN**2 - np.log(precision / prior_precision)) / 2
+    varies = expit(logsumexp(evidence) + math.log(_ODDS_OF_VARYING / _N_BLENDS))
+    return _without_small(varies * (softmax(evidence) * total) @ shares)
+
+
+def _without_small(weights: Floats) -> Floats:
+    """Slight weights would lengthen the formula and hardly change it. Their share goes to the others."""
+    kept = np.where(weights >= _SMALLEST_WEIGHT, weights, 0.0)
+    return np.asarray(kept * min(weights.sum() / kept.sum(), 1.25)) if kept.any() else kept
+
+
+def _centred(held_out: Floats, comparison: Comparison) -> Floats:
+    """Within folds, since a fit's level is low just where the fold that it left out is high."""
+    fold, weight = comparison.rows.fold, comparison.residuals.weight
+    means = np.bincount(fold, weight * held_out) / np.maximum(np.bincount(fold, weight), 1e-300)
+    return np.asarray(held_out - means[fold])

@@ -5,9 +5,10 @@ from scipy.special import softmax
 
 from winnable.arrays import Floats
 from winnable.data.design import Design
-from winnable.engine.losses import Objective, inverse_link, variance_at
+from winnable.engine.losses import Objective
 from winnable.threads import row_blocks, stop_if_abandoned
 from winnable.uplift.formula import LinearModel
+from winnable.uplift.regression.derivatives import descent_and_curvature
 from winnable.uplift.regression.rows import FULL_FIT, N_FITS, N_FOLDS, FoldedRows
 from winnable.uplift.regression.shapes import weigh_directions
 
@@ -18,17 +19,14 @@ _BLOCK_ROWS = 4_096
 
 def fit_ridge(rows: FoldedRows, design: Design, objective: Objective, around: Floats) -> tuple[Floats, LinearModel]:
     """One Newton step from the scores `around`. Returns held-out scores and the fit on all rows."""
-    _, y, weight, offset, multiplier, scale = objective
-    mean = inverse_link(objective.loss_name, offset + multiplier * around)
-    curvature = weight * multiplier**2 * variance_at(objective.loss_name, mean)
-    descent = weight * multiplier * (y - mean)
-    dispersion = max(rows.noise(descent) / curvature.sum(), 1e-6 * scale**2)
+    descent, curvature = descent_and_curvature(objective, around)
+    dispersion = max(rows.noise(descent) / curvature.sum(), 1e-6 * objective.scale**2)
     gram, total = _cross_products(rows, design, curvature / dispersion, (descent + curvature * around) / dispersion)
     coefficients = _posterior_mean(gram, total)
     held_out = np.empty(len(rows))
     for block in row_blocks(len(rows), _BLOCK_ROWS):
         own = coefficients[rows.fold[block]]
-        held_out[block] = own[:, 0] + np.einsum("ij,ij->i", design.matrix(rows.features.take(block)), own[:, 1:])
+        held_out[block] = own[:, 0] + np.einsum("ij,ij->i", design.matrix(rows.features(block)), own[:, 1:])
     full = coefficients[FULL_FIT]
     return held_out, LinearModel(design, full[1:, None].copy(), full[:1].copy())
 
@@ -38,7 +36,7 @@ def _cross_products(rows: FoldedRows, design: Design, precision: Floats, total: 
     gram, totals = np.zeros((N_FITS, len(design) + 1, len(design) + 1)), np.zeros((N_FITS, len(design) + 1))
     for block in row_blocks(len(rows), _BLOCK_ROWS):
         stop_if_abandoned()
-        features = rows.features.take(block)
+        features = rows.features(block)
         matrix = np.column_stack([np.ones(features.n_rows), design.matrix(features)])
         for fold in range(N_FOLDS):
             members = rows.fold[block] == fold

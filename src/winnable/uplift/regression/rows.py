@@ -19,7 +19,8 @@ FULL_FIT = N_FOLDS
 
 @dataclass(frozen=True, eq=False)
 class FoldedRows:
-    features: Features
+    all_features: Features
+    positions: Integers  # of these rows in `all_features`, which is not copied
     binned: Binned
     shapes: tuple[Shapes, ...]  # by feature
     fold: Integers
@@ -30,7 +31,8 @@ class FoldedRows:
         features = experiment.features
         binned = Binned.learn(features, int(np.clip(experiment.n_rows // 6, 16, MAX_BINS)), n_jobs)
         shapes = tuple(Shapes.of(binned, index, values) for index, values in enumerate(features.columns))
-        return cls(features, binned, shapes, assign_folds(experiment, N_FOLDS, seed), experiment.unit)
+        fold = assign_folds(experiment, N_FOLDS, seed)
+        return cls(features, np.arange(len(fold)), binned, shapes, fold, experiment.unit)
 
     def __len__(self) -> int:
         return len(self.fold)
@@ -41,8 +43,11 @@ class FoldedRows:
             return self
         unit = None if self.unit is None else self.unit[rows]
         return replace(
-            self, features=self.features.take(rows), binned=self.binned.take(rows), fold=self.fold[rows], unit=unit
+            self, positions=self.positions[rows], binned=self.binned.take(rows), fold=self.fold[rows], unit=unit
         )
+
+    def features(self, block: slice) -> Features:
+        return self.all_features.take(self.positions[block])
 
     def split(self, fit: int) -> tuple[Integers, Integers]:
         """The rows that a fit learns from, and those that it leaves out."""
