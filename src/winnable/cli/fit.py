@@ -29,7 +29,7 @@ def fit(
     from winnable.workflows.results import check_folder
 
     check_folder(out)
-    with reading.open(data) as table:
+    with reading.open(data, tell_notes=False) as table:
         roles = experiment.roles(table, features=features, ignore=ignore)
         analysis = Analysis(fit_table(table, roles, model, seed, jobs))
     terminal.deliver(repr(analysis), analysis.save(out))

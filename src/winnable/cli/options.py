@@ -30,8 +30,8 @@ Data = Annotated[str, typer.Argument(metavar="DATA", help="A CSV, Parquet or Exc
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model.winnable file.")]
 OutFolder = Annotated[Path, option("DIR", "The folder for the results.")]
 OutFile = Annotated[Path, option("FILE", "The file to write: .csv, .parquet or .xlsx.")]
-Seed = Annotated[int, option("N", "Fixes all randomness. The default is 0.")]
-Jobs = Annotated[int | None, option("N", "Threads. The default is every core.")]
+Seed = Annotated[int, typer.Option(metavar="N", min=0, max=2**32 - 1, help="Fixes all randomness.")]
+Jobs = Annotated[int | None, typer.Option(metavar="N", min=1, help="Threads. The default is every core.")]
 Verbatim = Annotated[bool, flag("--verbatim", "In CSV, put no apostrophe before text that looks like a formula.")]
 Trust = Annotated[list[str] | None, option("TYPE", "A type in the model file that you accept. May be repeated.")]
 
@@ -51,14 +51,14 @@ class Reading:
     categories: Annotated[list[str] | None, option("A,B", "Columns of labels, such as postcodes.", _READING)] = None
 
     @contextmanager
-    def open(self, path: str | Path) -> Iterator["TableSource"]:
-        """The open table. What was done to read it is told as warnings when the block ends."""
+    def open(self, path: str | Path, *, tell_notes: bool = True) -> Iterator["TableSource"]:
+        """The open table. When the block ends, what was done to read it is told, unless the job does that itself."""
         from winnable.data.files import ReadOptions, open_table
 
         settings = dataclasses.asdict(self) | {"categories": split_names(self.categories)}
         with open_table(path, ReadOptions(**settings)) as table:
             yield table
-            for note in table.notes:
+            for note in table.notes if tell_notes else ():
                 warn(note)
 
 

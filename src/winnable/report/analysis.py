@@ -11,6 +11,7 @@ import pandas as pd
 from winnable.data.files import open_table
 from winnable.parameters import RandomState, resolve_seed
 from winnable.report.answers import answers, lead
+from winnable.report.scale import arm_name
 from winnable.report.uplift import uplift_report
 from winnable.workflows.findings import Findings
 from winnable.workflows.fitting import fit_table
@@ -94,9 +95,11 @@ class Analysis:
         return write_folder(folder, self.files())
 
     def __repr__(self) -> str:
-        lines = [" ".join(lead(self.findings))]
+        data, lines = self.findings.data, [" ".join(lead(self.findings))]
+        if data.estimated_propensity:
+            lines.append("This assumes that nothing outside the features steered both treatment and outcome.")
         for effect in self.findings.effects:
-            lines += ["", f"{effect.treatment!r} against {self.findings.data.arms.control!r}"]
+            lines += ["", f"{arm_name(data, effect.treatment)}, against {arm_name(data, data.arms.control)}"]
             for answer in answers(self.findings, effect):
                 lines += [f"  {answer.question} {answer.verdict}.", f"    {answer.detail}"]
         return "\n".join(lines)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from winnable.arrays import Label
 from winnable.report.numbers import p_value, percent
-from winnable.report.scale import Scale
+from winnable.report.scale import Scale, arm_name
 from winnable.workflows.evidence import Effect, Ranking
 from winnable.workflows.findings import Findings
 
@@ -41,14 +41,16 @@ def lead(findings: Findings) -> tuple[str, str]:
             "subgroup. Differences may exist that these data are too few to show.",
         )
     is_convincing = min(ranking.p_value for ranking in findings.rankings) < _CONVINCING
-    headline = f"People {'differ' if is_convincing else 'seem to differ'} in how they respond to {_named(proven)}."
+    headline = (
+        f"People {'differ' if is_convincing else 'seem to differ'} in how they respond to {_named(findings, proven)}."
+    )
     advice = (
         "Treating the best-scored first does better than choosing at random."
         if is_convincing
         else "The evidence is modest: confirm it in a new experiment before relying on it."
     )
     if others := [label for label in treatments if label not in proven]:
-        advice += f" For {_named(others)} there is no evidence that people differ."
+        advice += f" For {_named(findings, others)} there is no evidence that people differ."
     return headline, advice
 
 
@@ -78,9 +80,9 @@ def _did_it_work(findings: Findings, effect: Effect, scale: Scale) -> Answer:
     if (estimate.value < 0) != scale.minimize:
         return Answer(question, "No: it probably did harm" if hedge else "No: it did harm", detail, "no")
     if scale.minimize:
-        detail += f" That is {scale.change(-estimate.value).lstrip('+')} of harm avoided."
+        detail += f" That is {scale.change(estimate.scaled(-1)).lstrip('+')} of harm avoided."
     verdict = "Probably" if hedge else "Yes"
-    return Answer(question, f"{verdict}: {scale.change(estimate.value)}", detail, "yes")
+    return Answer(question, f"{verdict}: {scale.change(estimate)}", detail, "yes")
 
 
 def _does_targeting_help(findings: Findings, effect: Effect, ranking: Ranking | None, scale: Scale) -> Answer:
@@ -90,13 +92,15 @@ def _does_targeting_help(findings: Findings, effect: Effect, ranking: Ranking | 
             return Answer(question, "Not tested", "No score was given for this treatment.")
         return Answer(question, "Too few rows to tell", "No rows could be held out to test the model.")
     several = len(findings.rankings_of(effect.treatment)) > 1
+    if ranking.is_flat:
+        return Answer(question, "No evidence", "All tested rows got the same score, so nobody is ranked above another.")
     if not ranking.beats_random:
         area = f"{'At best, the' if several else 'The'} area above random is {scale.stated(ranking.curve.auuc)}"
         return Answer(question, "No evidence", f"{area}, {p_value(ranking.p_value)}. Chance could give that.")
     top, everyone = ranking.curve.uplift_at(_TOP_SHARE), ranking.curve.uplift_at(1)
     detail = (
         f"Among the best-scored {percent(_TOP_SHARE)}{f' by {ranking.score}' * several}, the {scale.uplift} was "
-        f"{scale.stated(top)}, against {scale.number(everyone.value)} for a random choice. "
+        f"{scale.stated(top)}, against {scale.number(everyone)} for a random choice. "
         f"Over the whole ranking, {p_value(ranking.p_value)}."
     )
     return Answer(question, "Yes" if ranking.p_value < _CONVINCING else "Probably", detail, "yes")
@@ -121,9 +125,9 @@ def _what_share(findings: Findings, effect: Effect, ranking: Ranking | None, sca
     if cutoff.gain.lower <= 0:
         return Answer(question, f"Perhaps {verdict.lower()}", f"{detail} It is not shown to beat treating nobody.")
     if cutoff.gain_over_all.lower > 0:
-        detail += f" Stopping there beat treating everyone by {scale.stated(cutoff.gain_over_all)} a head."
+        detail += f" Stopping there beat treating everyone by {scale.stated(cutoff.gain_over_all)} per head."
     elif cutoff.upper == 1 and share < 1:
-        verdict = f"{percent(cutoff.lower)} to everyone"
+        verdict = f"{percent(cutoff.lower)} to 100%"
         detail = (
             f"If treating costs nothing, any share in that range may be as good; the {scale.gain} peaks at "
             f"{percent(share)}. The more it costs, the fewer are worth treating."
@@ -131,8 +135,8 @@ def _what_share(findings: Findings, effect: Effect, ranking: Ranking | None, sca
     return Answer(question, verdict, detail, "yes")
 
 
-def _named(labels: list[Label]) -> str:
+def _named(findings: Findings, labels: list[Label]) -> str:
     if len(labels) > _MOST_NAMED:
         return f"{len(labels)} of the treatments"
-    names = [f"“{label}”" for label in labels]
+    names = [f"“{arm_name(findings.data, label)}”" for label in labels]
     return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"

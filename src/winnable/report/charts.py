@@ -24,7 +24,7 @@ def curve_chart(ranking: Ranking, scale: Scale) -> str:
         ax.axhline(0, color=plotting.GREY, linewidth=0.8)
         if ranking.beats_random and 0 < (share := ranking.cutoff.share) < 1:
             ax.plot(share, ranking.curve.gain_at(share).value, "D", color=plotting.VERMILION, label="Peak")
-        ax.set(xlabel="Share treated", ylabel=scale.axis(f"{scale.gain} a head"))
+        ax.set(xlabel="Share treated", ylabel=scale.axis(f"{scale.gain} per head"))
         _in_units(ax.yaxis, scale)
         _legend_above(ax, columns=3)
 
@@ -86,7 +86,12 @@ def tree_chart(tree: Any) -> tuple[str, float]:
     nodes = tree.nodes()
     leaves, lines = int(nodes["is_leaf"].sum()), 3 + 1.5 * len(tree.treatments_)
     inches = (max(6.6, 4.6 + 2.2 * int(nodes["depth"].max())), 1.1 + 0.16 * lines * min(leaves, 64))
-    return figure(tree.plot, inches), inches[0]
+
+    def draw(ax: "Axes") -> None:
+        tree.plot(ax)
+        ax.set_title("", loc="left")
+
+    return figure(draw, inches), inches[0]
 
 
 def _in_units(axis: Any, scale: Scale) -> None:

@@ -1,7 +1,9 @@
 """How an outcome and changes in it are put into words."""
 
+import math
 from dataclasses import dataclass
 
+from winnable.arrays import Label
 from winnable.evaluation.estimate import Estimate
 from winnable.report.numbers import MISSING, amount, percent
 from winnable.workflows.findings import Description
@@ -22,9 +24,9 @@ class Scale:
             is_rate = data.roles.measure == "survival"
             return cls(outcome.name if is_rate else f"the mean {outcome.name}", is_rate, outcome.minimize)
         if not outcome.is_rate:
-            return cls(f"the mean of {outcome.name}", False, outcome.minimize)
+            return cls(f"the mean of “{outcome.name}”", False, outcome.minimize)
         label = "" if str(outcome.positive).lower() in ("1", "true", "yes", "y") else f" = {outcome.positive}"
-        return cls(f"the rate of {outcome.name}{label}", True, outcome.minimize)
+        return cls(f"the rate of “{outcome.name}{label}”", True, outcome.minimize)
 
     @property
     def factor(self) -> float:
@@ -44,16 +46,37 @@ class Scale:
     def level(self, value: float) -> str:
         return percent(value, 1 if abs(value) >= 0.02 else 2) if self.is_rate else amount(value, 4)
 
-    def number(self, change: float) -> str:
-        value = change * self.factor
-        return amount(value, 2 if self.is_rate and abs(value) < 10 else 3, signed=True)
+    @property
+    def unit(self) -> str:
+        return " points" * self.is_rate
 
-    def change(self, change: float) -> str:
-        return self.number(change) + " points" * self.is_rate
+    def number(self, estimate: Estimate) -> str:
+        return self._rounded(estimate.value, estimate)
+
+    def change(self, estimate: Estimate) -> str:
+        return self.number(estimate) + self.unit
 
     def interval(self, estimate: Estimate) -> str:
-        return f"{self.number(estimate.lower)} to {self.number(estimate.upper)}" if estimate.dof > 0 else MISSING
+        ends = (self._rounded(end, estimate) for end in (estimate.lower, estimate.upper))
+        return " to ".join(ends) if estimate.dof > 0 else MISSING
 
     def stated(self, estimate: Estimate) -> str:
         detail = f"95% interval {self.interval(estimate)}" if estimate.dof > 0 else estimate.note or "no interval"
-        return f"{self.change(estimate.value)} ({detail})"
+        return f"{self.change(estimate)} ({detail})"
+
+    def _rounded(self, value: float, estimate: Estimate) -> str:
+        """To the second digit of the interval's width, so that an estimate and its ends are rounded alike."""
+        width = (estimate.upper - estimate.lower) * self.factor
+        if not 1e-6 < width < 1e12:
+            return amount(value * self.factor, signed=True)
+        decimals = max(1 - math.floor(math.log10(width)), int(self.is_rate))
+        return f"{value * self.factor:+z,.{decimals}f}".replace("-", "−")
+
+
+def arm_name(data: Description, label: Label) -> str:
+    """A code such as 1 means nothing without its column's name."""
+    return f"{data.arms.name} = {label}" if _is_code(label) else str(label)
+
+
+def _is_code(label: Label | None) -> bool:
+    return str(label).isdigit() or str(label).lower() in ("true", "false", "yes", "no", "y", "n")

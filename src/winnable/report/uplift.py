@@ -9,7 +9,7 @@ from winnable.report import charts
 from winnable.report.answers import answers, lead
 from winnable.report.intervals import lay_out
 from winnable.report.page import render
-from winnable.report.scale import Scale
+from winnable.report.scale import Scale, arm_name
 from winnable.workflows.findings import Findings
 
 _MOST_BALANCE_ROWS = 8
@@ -22,6 +22,7 @@ def uplift_report(findings: Findings) -> str:
         findings=findings,
         data=data,
         scale=Scale.of(data),
+        names={label: arm_name(data, label) for label in data.arms.labels},
         is_fit=findings.model is not None,
         lead=lead(findings),
         answers={effect.treatment: answers(findings, effect) for effect in findings.effects},

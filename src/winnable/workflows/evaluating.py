@@ -9,12 +9,12 @@ from winnable.data.columns import find_label
 from winnable.errors import InputError
 from winnable.evaluation.inputs import warn_if_score_predicts_arm
 from winnable.evaluation.uplift_curves import comparison_of
-from winnable.parameters import resolve_seed
 from winnable.uplift.nuisance import cross_fit_outcomes
-from winnable.workflows.evidence import Scored, allow_for_several, holm, judge_ranking, measure_effects
+from winnable.workflows.evidence import allow_for_several, holm, judge_ranking, measure_effects
 from winnable.workflows.findings import Description, Findings, Rivalry
 from winnable.workflows.holdout import benefit_contrast, benefit_sign
 from winnable.workflows.notes import keeping_notes
+from winnable.workflows.repeats import Scored
 from winnable.workflows.roles import Roles
 from winnable.workflows.study import Study, prepare_study
 
@@ -26,7 +26,7 @@ def evaluate_table(table: Any, roles: Roles, seed: int, n_jobs: int | None) -> F
     if not 1 <= len(roles.scores) <= MAX_SCORES:
         raise InputError(f"Name from 1 to {MAX_SCORES} columns to evaluate with [[scores=|--score]].")
     with keeping_notes() as notes:
-        study = prepare_study(table, roles, resolve_seed(seed), n_jobs)
+        study = prepare_study(table, roles, seed, n_jobs)
         experiment, rankings, pairs = study.experiment, [], []
         with progress.task("Weighing the evidence"):
             outcomes = cross_fit_outcomes(experiment, seed, n_jobs) if roles.features else None

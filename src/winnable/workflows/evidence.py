@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from winnable.arrays import Floats, Integers, Label
+from winnable.arrays import Floats, Label
 from winnable.data.experiment import Experiment
 from winnable.evaluation.calibration import Calibration, calibration_of
 from winnable.evaluation.contrast import Contrast
@@ -14,10 +14,9 @@ from winnable.evaluation.cutoff import Cutoff, combine_cutoffs, cutoff_of
 from winnable.evaluation.effects import effect_of
 from winnable.evaluation.estimate import Estimate
 from winnable.evaluation.repeats import combine_calibrations
+from winnable.workflows.repeats import Scored, credit_repeats
 
 SIGNIFICANCE = 0.05
-# Averaging over splits takes out the variance between them. What is left is skewed, so only part is credited.
-_CREDITED_SHARE, _LEAST_VARIANCE_LEFT = 0.5, 0.6
 
 
 @dataclass(frozen=True)
@@ -48,17 +47,13 @@ class Ranking:
         return self.cutoff.curve
 
     @property
+    def is_flat(self) -> bool:
+        """Whether all rows have the same score, in each fold."""
+        return self.curve.auuc.variance == 0
+
+    @property
     def beats_random(self) -> bool:
         return self.p_value < SIGNIFICANCE
-
-
-@dataclass(frozen=True, eq=False)
-class Scored:
-    """A score and the contrast on which to judge it."""
-
-    contrast: Contrast
-    score: Floats
-    fold: Integers | None = None
 
 
 def measure_effects(experiment: Experiment, outcomes: Floats | None) -> list[Effect]:
@@ -75,7 +70,7 @@ def judge_ranking(name: str, splits: Sequence[Scored]) -> Ranking:
     cutoff, calibration = cutoffs[0], calibrations[0]
     if len(splits) > 1:
         cutoff, calibration = combine_cutoffs(cutoffs), combine_calibrations(calibrations)
-        auuc = _steadied(cutoff.curve.auuc, [one.curve.auuc.value for one in cutoffs])
+        auuc = credit_repeats(cutoff.curve.auuc, splits)
         cutoff = replace(cutoff, curve=replace(cutoff.curve, auuc=auuc))
     return Ranking(splits[0].contrast.treatment, name, cutoff, calibration, cutoff.curve.p_value)
 
@@ -91,11 +86,3 @@ def holm(p_values: Sequence[float]) -> list[float]:
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(np.asarray(p_values, float)[order] * np.arange(len(order), 0, -1))
     return [min(1.0, float(p)) for p in adjusted]
-
-
-def _steadied(mean: Estimate, values: Sequence[float]) -> Estimate:
-    """`mean` comes with the error of a single split, under which its test would almost never reject."""
-    if not 0 < mean.variance < np.inf:
-        return mean
-    left = max(1 - _CREDITED_SHARE * float(np.var(values)) / mean.variance, _LEAST_VARIANCE_LEFT)
-    return replace(mean, standard_error=mean.standard_error * left**0.5, floor=mean.floor * left)

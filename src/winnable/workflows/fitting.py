@@ -8,22 +8,21 @@ from winnable import progress
 from winnable.data.experiment import Experiment
 from winnable.errors import warn
 from winnable.parameters import child_seeds
-from winnable.threads import thread_count
 from winnable.uplift.base import UpliftEstimator
 from winnable.uplift.nuisance import cross_fit_outcomes
 from winnable.workflows.drivers import find_drivers, importance
-from winnable.workflows.evidence import Ranking, Scored, allow_for_several, judge_ranking, measure_effects
+from winnable.workflows.evidence import Ranking, allow_for_several, judge_ranking, measure_effects
 from winnable.workflows.findings import Description, Findings, Holdout
 from winnable.workflows.holdout import FEWEST_TO_HOLD_OUT, HeldOut, benefit_contrast, benefit_sign, hold_out
 from winnable.workflows.models import make_model
 from winnable.workflows.notes import keeping_notes
+from winnable.workflows.repeats import Scored
 from winnable.workflows.roles import Roles
 from winnable.workflows.study import Study, prepare_study
 
 
 def fit_table(table: Any, roles: Roles, model: Any, seed: int, n_jobs: int | None) -> Findings:
     """`model` is a name or an estimator, which is left as it is."""
-    thread_count(n_jobs)
     estimator = make_model(model, random_state=seed, n_jobs=n_jobs)
     with keeping_notes() as notes:
         study = prepare_study(table, roles, seed, n_jobs)

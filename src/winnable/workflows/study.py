@@ -61,6 +61,8 @@ def _check(table: Any, roles: Roles) -> Study:
             "or give [[propensity=|--propensity]]."
         )
     features, id_columns = leave_out_ids(frame, features, roles)
+    if isinstance(table, TableSource):
+        _tell_how_it_was_read(table, id_columns)
     frame = frame[list(dict.fromkeys([*roles.design_columns, *features, *roles.scores]))]
     frame, blank_outcomes, blank_arms = _leave_out_blanks(frame, roles)
     weight = None if roles.weight is None else frame[roles.weight]
@@ -95,10 +97,7 @@ def _read(table: Any, roles: Roles) -> tuple[pd.DataFrame, Roles, list[str]]:
     if isinstance(table, TableSource):
         roles = roles.resolved(table.resolve)
         features = roles.candidates(table.columns)
-        frame = read_with_possible_ids(table, features, roles)
-        for note in table.notes:
-            warn(note)
-        return frame, roles, features
+        return read_with_possible_ids(table, features, roles), roles, features
     frame = as_frame(table)
 
     def require(name: str, purpose: str) -> str:
@@ -106,6 +105,12 @@ def _read(table: Any, roles: Roles) -> tuple[pd.DataFrame, Roles, list[str]]:
         return name
 
     return frame.reset_index(drop=True), roles.resolved(require), roles.candidates(list(frame.columns))
+
+
+def _tell_how_it_was_read(table: TableSource, left_out: list[str]) -> None:
+    for note in table.notes:
+        if not note.startswith(tuple(f"Column {name!r} " for name in left_out)):
+            warn(note)
 
 
 def _leave_out_blanks(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, dict[str, int], int]:

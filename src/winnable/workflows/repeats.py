@@ -1,0 +1,51 @@
+"""The error of an area that is averaged over several splits of the same rows.
+
+Given the error of a single split, the average would almost never be significant. To first order, a split's area
+is a sum over pairs of rows, of which the earlier taught the model and the later was scored. Two splits share the
+pairs that they put in the same order, and the covariance of rows' influences measures those. They share up to as
+many again in the opposite order. Counting half of those keeps simulated tests just under their stated rate.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from winnable.arrays import Floats, Integers
+from winnable.evaluation.contrast import Contrast, split_folds
+from winnable.evaluation.estimate import Estimate
+from winnable.evaluation.ranking import RankedSide
+
+_BOTH_ORDERS = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """A score, and the contrast on which to judge it."""
+
+    contrast: Contrast
+    score: Floats
+    fold: Integers | None = None
+
+
+def credit_repeats(mean: Estimate, splits: Sequence[Scored]) -> Estimate:
+    """`mean` is the splits' average area, with the average of their errors."""
+    influence = np.array([_influence(split) for split in splits])
+    covariance = influence @ influence.T
+    deviation = np.sqrt(np.diag(covariance))
+    if not (0 < mean.variance < np.inf and deviation.any()):
+        return mean
+    most = np.outer(deviation, deviation)
+    kept = float(np.clip(_BOTH_ORDERS * covariance, 0, most).sum() / most.sum())
+    return replace(mean, standard_error=mean.standard_error * kept**0.5, floor=mean.floor * kept, lean=mean.lean * kept)
+
+
+def _influence(split: Scored) -> Floats:
+    """Each row's or unit's part in the error of one split's area."""
+    influence = np.zeros(len(split.contrast))
+    for part in split_folds(split.contrast, split.fold):
+        rows = np.arange(len(influence))[part.rows]
+        for side in part.contrast.sides():
+            ranked = RankedSide.of(side, split.score[rows])
+            influence[rows[side.rows]] = part.share * ranked.area_influence(ranked.centred_rank())
+    return influence if split.contrast.unit is None else np.bincount(split.contrast.unit, influence)

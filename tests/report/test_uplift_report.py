@@ -1,0 +1,105 @@
+import base64
+import re
+from xml.etree import ElementTree
+
+import matplotlib
+import numpy as np
+import pytest
+from browser import DESK, PHONE, chromium, open_report  # noqa: F401
+from campaigns import LinearUplift, censored_trial, step_table
+
+import winnable as wn
+from winnable.evaluation.estimate import Estimate
+from winnable.report.numbers import amount, p_value
+from winnable.report.page import figure
+from winnable.report.scale import Scale
+
+ODD = [
+    "<script>alert(1)</script>",
+    "$a$ and $\\b$",
+    "=1+1",
+    "O'Brien & Söhne 顧客",
+    "W" * 120,
+    "long words " * 14 + "end",
+]
+
+
+def analyze(table, **options):
+    return wn.analyze(table, **{"treatment": "arm", "outcome": "y", "model": LinearUplift()} | options)
+
+
+def written(analysis, folder):
+    (folder / "report.html").write_text(analysis.report, encoding="utf-8")
+    return folder / "report.html"
+
+
+def drawn_text(source):
+    return " ".join(ElementTree.fromstring(base64.b64decode(source.split(",")[1])).itertext())
+
+
+@pytest.fixture(scope="module")
+def with_signal():
+    return analyze(step_table(3_000))
+
+
+@pytest.mark.parametrize("width", [PHONE, DESK])
+def test_the_report_opens_with_three_answers(with_signal, open_report, tmp_path, width):  # noqa: F811
+    page = open_report(written(with_signal, tmp_path), width)
+    assert page.locator(".lead").inner_text().startswith("People differ")
+    questions = ["Did the campaign work?", "Does targeting beat random?", "What share is worth treating?"]
+    assert page.locator(".answer h3").all_inner_texts() == questions
+    assert (
+        page.locator(".verdict").first.inner_text()
+        == f"Yes: {100 * with_signal.to_frame()['effect'].item():+.1f} points"
+    )
+    assert page.locator("figure img").count() == 3
+    assert page.locator(".driver h4").first.inner_text() == "x0"
+    assert not re.search(r"\b(nan|inf|None\b(?! for|\.))", page.inner_text("body"))
+
+
+def test_with_no_evidence_it_says_so_first_and_claims_no_driver(open_report, tmp_path):  # noqa: F811
+    page = open_report(written(analyze(step_table(1_000, effect=0)), tmp_path))
+    assert page.inner_text("main").startswith("There is no evidence that people differ")
+    assert page.locator(".driver").count() == 0
+    assert not page.locator(".importance").is_visible()
+
+
+def test_eight_treatments_with_odd_long_labels_stay_text_and_fit_a_phone_and_paper(open_report, tmp_path):  # noqa: F811
+    rng, labels = np.random.default_rng(0), [*ODD, "b", "c", "none"]
+    table = step_table(4_500, columns=2).assign(arm=rng.choice(labels, 4_500), kind=rng.choice(ODD, 4_500))
+    moved = table["kind"].isin(ODD[::2]) & table["arm"].isin(ODD[:3])
+    table = table.assign(y=table["y"] + 3 * moved).rename(columns={"y": ODD[4], "kind": ODD[0], "arm": ODD[1]})
+    analysis = analyze(table, treatment=ODD[1], outcome=ODD[4], control="none", model="tree", vouch=ODD[0])
+    page = open_report(written(analysis, tmp_path), PHONE)
+    assert sorted(page.locator(".verdicts a").all_inner_texts()) == sorted(labels[:-1])
+    assert page.locator(".driver h4").first.inner_text() == ODD[0]
+    assert "<script>" in drawn_text(page.locator(".tree img").get_attribute("src"))
+    page.set_viewport_size({"width": 680, "height": 900})
+    page.emulate_media(media="print")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 680
+
+
+def test_survival_curves_differ_by_more_than_colour(open_report, tmp_path):  # noqa: F811
+    table = censored_trial().replace({"arm": {0: "$a$", 1: ODD[4]}})
+    analysis = analyze(table, outcome=None, time="t", event="died", horizon=1, control="$a$")
+    source = open_report(written(analysis, tmp_path), PHONE).locator("#effects img").get_attribute("src")
+    assert "$a$" in drawn_text(source)
+    assert len(set(re.findall(rb"stroke-dasharray: [\d.,]+", base64.b64decode(source.split(",")[1])))) == 2
+
+
+def test_size_does_not_grow_with_rows(with_signal):
+    assert len(analyze(step_table(60_000)).report) < 1.2 * len(with_signal.report) < 400_000
+
+
+def test_a_figure_survives_control_characters_and_leaves_settings_alone():
+    before = matplotlib.rcParams["font.size"], matplotlib.rcParams["svg.fonttype"]
+    assert "ab" in drawn_text(figure(lambda ax: ax.set_title("a\x01b")))
+    assert (matplotlib.rcParams["font.size"], matplotlib.rcParams["svg.fonttype"]) == before
+
+
+def test_numbers_read_as_people_write_them():
+    assert [amount(value) for value in (1794.3, -0.012345, 0, np.nan)] == ["1,794", "−0.0123", "0", "–"]
+    assert [p_value(p) for p in (1e-9, 0.0432)] == ["p < 0.0001", "p = 0.043"]
+    rate, money = Scale("", is_rate=True, minimize=False), Scale("", is_rate=False, minimize=False)
+    assert rate.stated(Estimate(0.04523, 0.00323)) == "+4.5 points (95% interval +3.9 to +5.2)"
+    assert money.stated(Estimate(1794.3, 671)) == "+1,794 (95% interval +479 to +3,109)"

@@ -1,0 +1,92 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from campaigns import LinearUplift, censored_trial, step_table
+
+import winnable as wn
+from winnable.parameters import child_seeds
+from winnable.workflows import holdout
+from winnable.workflows.evidence import holm
+from winnable.workflows.fitting import judge_model
+from winnable.workflows.holdout import hold_out
+from winnable.workflows.roles import Roles
+from winnable.workflows.study import prepare_study
+
+
+def study_of(table, **roles):
+    roles = {
+        "treatment": "arm",
+        "outcome": "y",
+        "assignment": "random",
+        "independent_rows": "unit" not in roles,
+    } | roles
+    return prepare_study(table, Roles(**roles), 0, 1)
+
+
+def reported_p_value(table):
+    study = study_of(table)
+    return judge_model(study.experiment, hold_out(study, LinearUplift(), 0, 1))[0].curve.p_value
+
+
+def without_uplift(rows, seed):
+    """Unequal arms, and an outcome that a feature predicts."""
+    return step_table(rows, effect=0.0, treated_share=0.65, columns=3, seed=seed)
+
+
+def test_the_simulations_take_the_p_value_that_fit_reports():
+    table = without_uplift(200, 0)
+    analysis = wn.analyze(table, treatment="arm", outcome="y", model=LinearUplift(), random_state=3)
+    study, seed = study_of(table), child_seeds(3, 3)[0]
+    ranking = judge_model(study.experiment, hold_out(study, LinearUplift(), seed, 1))[0]
+    assert analysis.summary()["arms"]["1"]["auuc_p_value"] == ranking.curve.p_value
+
+
+@pytest.mark.parametrize(("rows", "trials"), [(1_000, 300), (120, 160)], ids=["one split", "repeated splits"])
+def test_with_no_signal_one_trial_in_twenty_is_significant(rows, trials):
+    rate = np.mean([reported_p_value(without_uplift(rows, seed)) < 0.05 for seed in range(trials)])
+    assert 0.025 <= rate <= 0.075
+
+
+def test_a_small_trial_with_a_real_subgroup_shows_it():
+    assert reported_p_value(step_table(900, effect=0.5)) < 0.001
+
+
+def test_no_score_or_baseline_depends_on_its_own_fold_or_a_later_one():
+    study = study_of(step_table(1_500))
+    (before,) = hold_out(study, LinearUplift(), 0, 1)
+    flipped = np.where(before.fold >= 2, 1 - study.experiment.y, study.experiment.y)
+    (after,) = hold_out(replace(study, experiment=replace(study.experiment, y=flipped)), LinearUplift(), 0, 1)
+    for field in ("uplift", "outcomes"):
+        same = (getattr(before, field) == getattr(after, field)).all(axis=1)
+        assert same[before.fold <= 2].all()
+        assert not same[before.fold == 3].any()
+
+
+def test_censored_outcomes_owe_nothing_to_other_folds():
+    study = study_of(censored_trial(), outcome=None, time="t", event="died", horizon=1.0)
+    fold = np.arange(600) % 3
+    changed = replace(study.censoring, event=np.where(fold == 2, ~study.censoring.event, study.censoring.event))
+    same = study.within_folds(fold).y == replace(study, censoring=changed).within_folds(fold).y
+    assert same[fold < 2].all()
+    assert not same[fold == 2].all()
+
+
+def test_a_unit_stays_in_one_fold():
+    table = step_table(300).assign(school=lambda rows: rows.index).loc[np.repeat(np.arange(300), 4)]
+    (split,) = hold_out(study_of(table, unit="school"), LinearUplift(), 0, 1)
+    assert len(set(zip(split.experiment.unit, split.fold, strict=True))) == 300
+
+
+def test_very_many_rows_are_tested_with_one_model(monkeypatch):
+    monkeypatch.setattr(holdout, "_LARGE_ROWS", 1_000)
+    analysis = wn.analyze(step_table(3_000), treatment="arm", outcome="y", model=LinearUplift())
+    assert analysis.summary()["holdout"] == {"splits": 1, "folds": 2, "rows": pytest.approx(1_800, abs=2)}
+    assert analysis.findings.drivers[1][0].feature == "x0"
+
+
+def test_holm_agrees_with_statsmodels():
+    from statsmodels.stats.multitest import multipletests
+
+    p_values = [0.04, 0.001, 0.6, 0.02, 0.021]
+    assert holm(p_values) == pytest.approx(multipletests(p_values, method="holm")[1])
