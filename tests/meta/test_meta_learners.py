@@ -105,7 +105,6 @@ def rare_outcome_mostly_treated():
         partial(build, wn.ClassTransformation, KNeighborsClassifier()),
         partial(build, wn.ClassTransformation, RandomForestClassifier(5)),
         partial(build, wn.ClassTransformation, RandomForestRegressor(3, max_features=1)),
-        partial(build, wn.RLearner, RandomForestClassifier(2)),
         partial(build, wn.DRLearner, KNeighborsClassifier()),
         partial(build, wn.SLearner, Lasso()),
         partial(wn.UpliftSVM, assignment="random", random_state=0),
@@ -253,6 +252,16 @@ def test_the_effect_can_have_its_own_estimator():
     X, y, arm, _ = step_experiment(2000)
     model = build(wn.DRLearner, effect_estimator=Ridge()).fit(X, y, treatment=arm)
     assert model.coefficients()[1].tolist() == pytest.approx([0.15, 0.12, 0, 0, 0], abs=0.05)
+
+
+def test_a_deep_forest_is_smoothed_before_it_regresses_uplift():
+    X, y, arm, new = rare_outcome_mostly_treated()
+    borrowed, as_given = (
+        build(wn.RLearner, **{setting: RandomForestClassifier(2)}).fit(X, y, treatment=arm).predict(new)
+        for setting in ("estimator", "effect_estimator")
+    )
+    assert np.abs(borrowed - 0.05).mean() < 0.06
+    assert np.abs(as_given - 0.05).mean() > 0.2
 
 
 def test_a_classifiers_twin_keeps_the_settings_that_carry_over():

@@ -158,10 +158,12 @@ def test_each_treatment_has_its_own_planes_in_money():
     assert (model.predict_effect(X) * truth >= 0).mean() > 0.99
 
 
-def test_float32_gives_the_same_model():
-    X, y, arm, _ = linear_experiment(2000)
-    wide, narrow = (svm().fit(X.astype(dtype), y, treatment=arm) for dtype in (np.float64, np.float32))
-    assert narrow.predict(X) == pytest.approx(wide.predict(X), abs=1e-4)
+def test_a_large_table_gives_the_truth_on_any_number_of_threads():
+    X, y, arm, truth = linear_experiment(510_000)
+    X = X + 1e7  # float32 could not tell these values apart, were they not centred first.
+    one, two = (svm(n_jobs=n_jobs).fit(X, y, treatment=arm).predict(X[:1000]) for n_jobs in (1, 2))
+    assert one.tolist() == two.tolist()
+    assert one == pytest.approx(truth[:1000], abs=0.015)
 
 
 def test_share_path_moves_from_nobody_neutral_to_nearly_all():

@@ -15,6 +15,8 @@ from winnable.uplift.svm.nystroem import NystroemMap
 MAX_WIDTH = 5_000
 # Not a power of two, at which the columns of a block would compete for the same cache lines.
 _BLOCK_ROWS = 10_000
+_SCALING_SAMPLE = 100_000
+_MOST_FLOAT64_CELLS = 2_000_000
 _LANDMARK_SAMPLE = 20_000
 
 
@@ -27,7 +29,9 @@ class SVMBasis:
     @classmethod
     def learn(cls, features: Features, weight: Floats | None, *, standardize: bool) -> "SVMBasis":
         """Columns are centred either way: the thresholds absorb it, and the solver is the steadier."""
-        design = Design.learn(features, weight)
+        # Means and scales only shape the penalty, which is slight beside this many rows.
+        rows = slice(None, None, max(1, features.n_rows // _SCALING_SAMPLE))
+        design = Design.learn(features.take(rows), None if weight is None else weight[rows])
         if len(design) > MAX_WIDTH:
             raise InputError(
                 f"The features make {len(design):,} columns once categories are spelled out, over the SVM's "
@@ -45,8 +49,8 @@ class SVMBasis:
         return len(self.design) if self.kernel_map is None else self.kernel_map.width
 
     def matrix(self, features: Features, n_jobs: int | None) -> Floats:
-        """Stored by row, and in float32 if no feature is any wider."""
-        narrow = all(column.itemsize <= 4 for column in features.columns)
+        """Stored by row. A large one is float32: its columns are centred, so rounding is far below sampling error."""
+        narrow = features.n_rows * self.width > _MOST_FLOAT64_CELLS
         matrix = np.empty((features.n_rows, self.width), dtype=np.float32 if narrow else np.float64)
 
         def fill(rows: slice) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
+from threadpoolctl import threadpool_limits
 
 from winnable.arrays import Array, Floats, Integers, Label
 from winnable.data.experiment import Experiment
@@ -194,7 +195,8 @@ class UpliftSVM(UpliftEstimator):
         expected = self._expected_outcomes(experiment, seed)
         matrix = basis.matrix(experiment.features, self.n_jobs)
         contrasts = []
-        with task("Fitting the SVM", experiment.n_arms - 1) as advance:
+        # Blocks are too small for BLAS's own threads, which would only spin against ours.
+        with task("Fitting the SVM", experiment.n_arms - 1) as advance, threadpool_limits(1, user_api="blas"):
             for code, label in enumerate(experiment.arms.treatments, start=1):
                 problem = pose_problem(experiment, matrix, code, center=self.center)
                 if self.C2 is None:
