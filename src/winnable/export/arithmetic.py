@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from winnable.arrays import Booleans, Floats
-from winnable.data.design import Design, Term
-from winnable.data.schema import BLANK_CODE, Schema
+from winnable.data.design import MAX_INDICATORS, Design, Term
+from winnable.data.schema import BLANK_CODE, Feature, Schema
 from winnable.engine.binning import BLANK_BIN, FIRST_CATEGORY_BIN, OTHER_BIN, Binner
 from winnable.engine.trees import TreeModel, ValuedTree
 from winnable.export.query import Query
@@ -33,40 +34,52 @@ def safe_exp(query: Query, exponent: str) -> str:
     return f"exp({_clipped(query, exponent, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)})"
 
 
-def weighted_terms(query: Query, schema: Schema, design: Design, coefficients: Floats) -> list[str]:
-    """The design's terms times their coefficients. A category's terms become one look-up."""
-    number, written = query.dialect.number, []
-    by_category = defaultdict(list)
-    for term, coefficient in zip(design.terms, coefficients, strict=True):
-        if schema.features[term.feature].kind == "category":
-            by_category[term.feature].append((term, coefficient))
-        elif coefficient:
-            written.append(f"{number(coefficient)} * {term_value(query, schema, term)}")
-    for index, terms in by_category.items():
-        if any(coefficient for _, coefficient in terms):
-            feature = schema.features[index]
-            category = Category(query, feature, 1 + max(term.code for term, _ in terms), knows_rare=True)
-            values = np.zeros(len(category.codes))
-            for term, coefficient in terms:
-                raw = np.nan_to_num(term.raw(feature, category.codes), nan=term.fill)
-                values += coefficient * (raw - term.center) / term.scale
-            cases = " ".join(f"WHEN {code} THEN {number(value)}" for code, value in zip(category.codes, values, strict=True))
-            written.append(f"CASE {category.name} {cases} END")
-    return written
+@dataclass(frozen=True)
+class TermWriter:
+    """A design's terms. A feature named in `log_floors` enters as log(max(value, floor))."""
 
+    query: Query
+    schema: Schema
+    design: Design
+    log_floors: Mapping[str, float] = field(default_factory=dict)
 
-def term_value(query: Query, schema: Schema, term: Term) -> str:
-    """A number's or a date's column of the design."""
-    number, value = query.dialect.number, read_value(query, schema.features[term.feature])
-    raw = f"COALESCE({value}, {number(term.fill)})"
-    if term.kind == "blank":
-        raw = f"CASE WHEN {value} IS NULL THEN {number(1)} ELSE {number(0)} END"
-    return raw if (term.center, term.scale) == (0, 1) else f"(({raw} - {number(term.center)}) / {number(term.scale)})"
+    def weighted(self, coefficients: Floats) -> list[str]:
+        """Terms times their coefficients. A category's terms become one look-up."""
+        written, by_category = [], defaultdict(list)
+        for term, coefficient in zip(self.design.terms, coefficients, strict=True):
+            if coefficient and self.schema.features[term.feature].kind == "category":
+                by_category[term.feature].append((term, coefficient))
+            elif coefficient:
+                written.append(f"{self.query.dialect.number(coefficient)} * {self.value(term)}")
+        return written + [self._look_up(self.schema.features[index], terms) for index, terms in by_category.items()]
+
+    def value(self, term: Term) -> str:
+        """A number's or a date's column of the design."""
+        feature, number = self.schema.features[term.feature], self.query.dialect.number
+        value = read_value(self.query, feature)
+        if term.kind == "blank":
+            raw = f"CASE WHEN {value} IS NULL THEN {number(1)} ELSE {number(0)} END"
+        elif (floor := self.log_floors.get(feature.name)) is not None:
+            raw = f"CASE WHEN {value} IS NULL THEN {number(term.fill)} ELSE ln(GREATEST({value}, {number(floor)})) END"
+        else:
+            raw = f"COALESCE({value}, {number(term.fill)})"
+        is_plain = (term.center, term.scale) == (0, 1)
+        return raw if is_plain else f"(({raw} - {number(term.center)}) / {number(term.scale)})"
+
+    def _look_up(self, feature: Feature, terms: Sequence[tuple[Term, float]]) -> str:
+        n_coded = max(min(len(feature.categories), MAX_INDICATORS), *(term.code + 1 for term, _ in terms))
+        category = Category(self.query, feature, n_coded, knows_rare=True)
+        values = np.zeros(len(category.codes))
+        for term, coefficient in terms:
+            raw = np.nan_to_num(term.raw(feature, category.codes), nan=term.fill)
+            values += coefficient * (raw - term.center) / term.scale
+        cases = zip(category.codes, map(self.query.dialect.number, values), strict=True)
+        return f"CASE {category.name} {' '.join(f'WHEN {code} THEN {value}' for code, value in cases)} END"
 
 
 def _write_source(query: Query, schema: Schema, source: TreeModel | LinearModel, output: int) -> str:
     if isinstance(source, LinearModel):
-        terms = weighted_terms(query, schema, source.design, source.coefficients[:, output])
+        terms = TermWriter(query, schema, source.design).weighted(source.coefficients[:, output])
     else:
         terms = _TreeWriter(query, schema, source.binner).write(source, output)
     return query.let(query.dialect.add([query.dialect.number(source.intercept[output]), *terms]))
@@ -74,7 +87,10 @@ def _write_source(query: Query, schema: Schema, source: TreeModel | LinearModel,
 
 def _write_step(query: Query, step: Step, inputs: Sequence[str]) -> str:
     number = query.dialect.number
-    terms = [value if weight == 1 else f"{number(weight)} * {value}" for value, weight in zip(inputs, step.weights, strict=True)]
+    terms = [
+        value if weight == 1 else f"{number(weight)} * {value}"
+        for value, weight in zip(inputs, step.weights, strict=True)
+    ]
     total = _clipped(query, query.dialect.add([*terms, number(step.bias)] if step.bias else terms), step.low, step.high)
     if step.link == "logistic":
         return query.let(f"{number(1)} / ({number(1)} + {safe_exp(query, f'-({total})')})")

@@ -101,7 +101,7 @@ class DuckDB(Dialect):
 
     def select(self, table: str, layers: Sequence[Layer], outputs: Layer) -> str:
         helpers = ", ".join(name for layer in layers for name in layer)
-        return _chain(table, "*", layers, f"* EXCLUDE ({helpers})", outputs)
+        return _chain(table, ("*", f"* EXCLUDE ({helpers})"), layers, outputs)
 
 
 class Spark(Dialect):
@@ -122,7 +122,7 @@ class Spark(Dialect):
         return super().string(text).replace("${", r"\u0024{")
 
     def select(self, table: str, layers: Sequence[Layer], outputs: Layer) -> str:
-        return _chain(table, f"struct({TABLE}.*) AS _wn_row", layers, "_wn_row.*", outputs)
+        return _chain(table, (f"struct({TABLE}.*) AS _wn_row", "_wn_row.*"), layers, outputs)
 
 
 class Postgres(Dialect):
@@ -137,7 +137,7 @@ class Postgres(Dialect):
     code_point = r"\u{0:04x}"
 
     _NAME_BYTES = 63
-    _COLUMNS_A_SELECT = 1_000  # of the 1,664 allowed
+    _MOST_COLUMNS = 1_664
 
     def string(self, text: str) -> str:
         # An E string means the same whatever standard_conforming_strings is.
@@ -176,13 +176,13 @@ class Postgres(Dialect):
         return [f"(SELECT sum(part) FROM (VALUES\n      {rows}\n    ) AS parts (part))"]
 
     def select(self, table: str, layers: Sequence[Layer], outputs: Layer) -> str:
-        """OFFSET 0 stops the planner from pasting a layer's expressions into every place that uses them."""
-        size, lines = self._COLUMNS_A_SELECT, [f"FROM {table} AS {TABLE}"]
-        for layer in layers:
-            for start in range(0, len(layer), size):
-                columns = _columns(dict(list(layer.items())[start : start + size]))
-                lines.append(f"CROSS JOIN LATERAL (\n  SELECT\n    {columns}\n  OFFSET 0\n) AS _wn_step{len(lines)}")
-        return "\n".join([f"SELECT\n    {TABLE}.*,\n    {_columns(outputs)}", *lines])
+        if (n_values := sum(map(len, layers))) >= self._MOST_COLUMNS:
+            raise InputError(
+                f"The query needs {n_values:,} values a row, and PostgreSQL allows {self._MOST_COLUMNS:,} columns. "
+                "Fit on fewer features."
+            )
+        # OFFSET 0 stops the planner from pasting a step's expressions into every place that uses them.
+        return _chain(table, (f"{TABLE} AS _wn_row", "(_wn_row).*"), layers, outputs, fence=" OFFSET 0")
 
 
 DIALECTS = {dialect.name: dialect for dialect in (DuckDB(), Postgres(), Spark())}
@@ -192,10 +192,12 @@ def _columns(layer: Layer) -> str:
     return ",\n    ".join(f"{value} AS {name}" for name, value in layer.items())
 
 
-def _chain(table: str, packed: str, layers: Sequence[Layer], unpacked: str, outputs: Layer) -> str:
-    """A step a layer, each carrying the table's columns along."""
-    steps, source, carried = [], f"{table} AS {TABLE}", packed
+def _chain(table: str, own_columns: tuple[str, str], layers: Sequence[Layer], outputs: Layer, fence: str = "") -> str:
+    """A step a layer, each carrying the table's columns along. `own_columns` picks them up, and puts them down."""
+    steps, source, (carried, unpacked) = [], f"{table} AS {TABLE}", own_columns
     for number, layer in enumerate(layers, 1):
-        steps.append(f"_wn_step{number} AS (\n  SELECT\n    {carried},\n    {_columns(layer)}\n  FROM {source}\n)")
+        steps.append(
+            f"_wn_step{number} AS (\n  SELECT\n    {carried},\n    {_columns(layer)}\n  FROM {source}{fence}\n)"
+        )
         source, carried = f"_wn_step{number}", "*"
     return f"WITH {', '.join(steps)}\nSELECT\n    {unpacked},\n    {_columns(outputs)}\nFROM {source}"

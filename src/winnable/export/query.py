@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-
 from winnable.errors import InputError
 from winnable.export.dialects import TABLE, Dialect, Layer
 

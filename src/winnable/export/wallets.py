@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from winnable.arrays import Floats
 from winnable.errors import InputError, quoted
-from winnable.export.arithmetic import safe_exp, term_value, weighted_terms
+from winnable.export.arithmetic import TermWriter, safe_exp
 from winnable.export.query import Query
 from winnable.export.reading import read_number
 from winnable.wallet.basis import Basis, Bend
@@ -73,7 +73,9 @@ def _write_posterior(query: Query, basis: Basis, split: Split, responses: Sequen
     for view, response in enumerate(responses, 1):
         if response:
             loading, noise = parameters.loading[view], parameters.variance[view]
-            residual = f"{response} - {number(loading)} * {prior} - {_write_equation(query, basis, parameters.coef[view])}"
+            residual = (
+                f"{response} - {number(loading)} * {prior} - {_write_equation(query, basis, parameters.coef[view])}"
+            )
             pulls.append(f"COALESCE({number(loading / noise)} * ({residual}), 0)")
             precisions.append(f"CASE WHEN {response} IS NULL THEN 0 ELSE {number(loading**2 / noise)} END")
     precision, kept = query.let(add(precisions)), 1 - split.shared_noise
@@ -86,14 +88,16 @@ def _write_posterior(query: Query, basis: Basis, split: Split, responses: Sequen
 
 def _write_equation(query: Query, basis: Basis, coef: Floats) -> str:
     number, first_bend = query.dialect.number, 1 + len(basis.design)
-    terms = [number(coef[0]), *weighted_terms(query, basis.schema, basis.design, coef[1:first_bend])]
+    writer = TermWriter(query, basis.schema, basis.design, basis.logs)
+    terms = [number(coef[0]), *writer.weighted(coef[1:first_bend])]
     bends = zip(basis.bends, coef[first_bend:], strict=True)
-    terms += [f"{number(coefficient)} * {_write_bend(query, basis, bend)}" for bend, coefficient in bends if coefficient]
+    terms += [f"{number(coefficient)} * {_write_bend(writer, bend)}" for bend, coefficient in bends if coefficient]
     return query.let(query.dialect.add(terms))
 
 
-def _write_bend(query: Query, basis: Basis, bend: Bend) -> str:
-    number, x = query.dialect.number, query.let(term_value(query, basis.schema, basis.design.terms[bend.term]))
+def _write_bend(writer: TermWriter, bend: Bend) -> str:
+    query = writer.query
+    number, x = query.dialect.number, query.let(writer.value(writer.design.terms[bend.term]))
 
     def cubic(knot: float) -> str:
         cubes = " - ".join(f"power(GREATEST({x} - {number(start)}, 0), 3)" for start in (knot, bend.last))
@@ -113,9 +117,15 @@ def _total(query: Query, parts: Sequence[str]) -> str:
 def _in_money(query: Query, estimates: Sequence[str], spend: str, known: str | None) -> list[str]:
     """GREATEST passes over a NULL in all three engines."""
     mean, median, factor = estimates
-    ends = [f"GREATEST({mean}, {spend})", f"GREATEST({median} / {factor}, {spend})", f"GREATEST({median}, {spend}) * {factor}"]
+    ends = [
+        f"GREATEST({mean}, {spend})",
+        f"GREATEST({median} / {factor}, {spend})",
+        f"GREATEST({median}, {spend}) * {factor}",
+    ]
     if known:
-        ends = [f"CASE WHEN {known} > 0 AND {known} >= COALESCE({spend}, 0) THEN {known} ELSE {end} END" for end in ends]
+        ends = [
+            f"CASE WHEN {known} > 0 AND {known} >= COALESCE({spend}, 0) THEN {known} ELSE {end} END" for end in ends
+        ]
     wallet = query.let(ends[0])
     return [wallet, *ends[1:], f"{spend} / {wallet}", f"{wallet} - COALESCE({spend}, 0)"]
 

@@ -1,0 +1,125 @@
+
+import numpy as np
+import pandas as pd
+import pytest
+import sqlglot
+from sklearn.neighbors import KNeighborsClassifier
+from sql_cases import CASES, as_arrow, assert_same, case, hillstrom_case, python_columns, retyped_cases
+from tables import ab_table
+from wallet_tables import DIRECT, latent_table, views_of
+
+import winnable as wn
+from winnable.export.dialects import DIALECTS
+from winnable.export.query import Query
+from winnable.export.reading import read_number
+
+pytestmark = pytest.mark.filterwarnings("ignore::winnable.WinnableWarning")
+WHOLE_TREE = {"honest": False, "prune": None, "assignment": "random"}
+
+
+def check(engine, model, table, expected=None, **options):
+    engine.load("customers", table)
+    found = engine.run(wn.to_sql(model, "customers", engine.dialect, **options))
+    assert_same(found, table, python_columns(model, table) if expected is None else expected)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_sql_equals_python(engine, name):
+    check(engine, *case(name))
+
+
+@pytest.mark.parametrize("name", ["forest", "svm"])
+def test_columns_of_other_types_read_as_in_python(engine, name):
+    for retyped in retyped_cases(name):
+        check(engine, *retyped)
+
+
+def test_a_wallet_does_without_views_that_the_table_lacks(engine):
+    model, table, _ = case("wallet")
+    check(engine, model, table.drop_columns(["s2", "y2"]), absent=["s2"])
+    check(engine, model, table.drop_columns(["s1", "y1", "s2", "y2"]), absent=["s1", "s2"])
+    with pytest.raises(wn.InputError, match="can do without only 's1', 's2'"):
+        wn.to_sql(model, "customers", absent=["x1"])
+
+
+def test_a_tables_name_is_never_sql(engine):
+    model, table, expected = case("root")
+    engine.connection.execute('CREATE SCHEMA "My crm"')
+    engine.load('"My crm"."a.b""; DROP TABLE x; --"', table)
+    engine.load('"My crm"."order by"', table)
+    for name in (["My crm", 'a.b"; DROP TABLE x; --'], 'My crm."a.b""; DROP TABLE x; --"', "My crm.order by"):
+        assert_same(engine.run(wn.to_sql(model, name, engine.dialect)), table, expected)
+
+
+def test_the_query_can_be_a_subquery(engine):
+    model, table, expected = case("tree")
+    engine.load("customers", table)
+    found = engine.run(f"SELECT avg(uplift) FROM ({wn.to_sql(model, 'customers', engine.dialect)}) AS scored")
+    assert found.iloc[0, 0] == pytest.approx(expected["uplift"].mean())
+
+
+def test_over_a_thousand_trees_and_a_very_deep_one(engine):
+    table = ab_table()
+    check(
+        engine,
+        wn.UpliftForest(1200, max_depth=1, random_state=0).fit(table, "y", treatment="arm"),
+        as_arrow(table[:20]),
+    )
+    table = pd.DataFrame({"shop": np.repeat(range(250), 4).astype(str), "arm": [0, 1] * 500})
+    model = wn.UpliftTree(multiway=True, min_samples_leaf=2, **WHOLE_TREE)
+    model.fit(table, table.arm * (table.shop.astype(int) + np.random.default_rng(0).random(1000)), treatment="arm")
+    assert len(model.nodes()) == 251
+    check(engine, model, as_arrow(table))
+
+
+def test_more_values_than_postgres_has_columns_are_refused():
+    query = Query(DIALECTS["postgres"], "customers")
+    with pytest.raises(wn.InputError, match="1,664"):
+        query.finish({"total": query.dialect.add([read_number(query, f"f{index}") for index in range(1700)])})
+
+
+def test_the_default_hillstrom_model_fits_the_engine(engine, shared):
+    check(engine, *hillstrom_case(shared))
+
+
+@pytest.mark.parametrize("name", ["multiway", "svm", "wallet"])
+def test_sparks_query_parses_and_holds_no_variable(name):
+    query = wn.to_sql(case(name)[0], "crm.customers", "spark")
+    assert sqlglot.parse_one(query, "spark").named_selects[-1] == case(name)[2].columns[-1]
+    assert "${" not in query
+
+
+def test_other_models_say_why_not():
+    table, binary = ab_table(), ["binary"]
+    refused = {
+        "not kept as trees and linear terms": wn.TwoModel(KNeighborsClassifier()).fit(table, "y", treatment="arm"),
+        "linear SVM": wn.UpliftSVM(kernel="rbf").fit(table, "y", treatment="arm"),
+        "binary target or view": wn.LatentTargetModel(DIRECT, views_of(binary)).fit(latent_table(300, binary)),
+        "no closed form": wn.AttainableSpend(),
+    }
+    for reason, model in refused.items():
+        with pytest.raises(wn.InputError, match=reason):
+            wn.to_sql(model, "customers")
+
+
+@pytest.mark.parametrize(
+    ("dialect", "table", "renamed", "reason"),
+    [
+        ("oracle", "customers", {}, "'duckdb', 'postgres', 'spark'"),
+        ("duckdb", "crm.", {}, "table's name"),
+        ("duckdb", pd.DataFrame(), {}, "table's name"),
+        ("duckdb", "customers", {"segment": "Uplift"}, "cannot tell apart"),
+        ("spark", "customers", {"segment": "${x}"}, "as a variable"),
+        ("postgres", "customers", {"segment": "a\0"}, "NUL"),
+    ],
+)
+def test_what_cannot_be_written_is_refused(dialect, table, renamed, reason):
+    model = wn.UpliftTree(**WHOLE_TREE).fit(ab_table().rename(columns=renamed), "y", treatment="arm")
+    with pytest.raises(wn.InputError, match=reason):
+        wn.to_sql(model, table, dialect)
+
+
+def test_a_name_that_postgres_would_cut_is_refused():
+    table = ab_table().assign(arm=np.resize(["none", "a", "é" * 29], 400))
+    with pytest.raises(wn.InputError, match="63 bytes"):
+        wn.to_sql(wn.UpliftTree(control="none").fit(table, "y", treatment="arm"), "customers", "postgres")
