@@ -36,6 +36,10 @@ class ModelFileError(InputError):
     """A model file is damaged, too new, or holds something that is not trusted."""
 
 
+class ClusterError(InputError):
+    """A Dask cluster cannot be reached, or lost work that cannot be done again."""
+
+
 class WinnableWarning(_TwoAudiences, UserWarning):
     """The result stands, but there is something that the user should know about it."""
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
+from importlib import import_module
 from typing import Any
 
 import narwhals.stable.v1 as nw
@@ -21,6 +22,11 @@ def has_column_names(table: Any) -> bool:
 def is_dask(*values: Any) -> bool:
     """Whether any is a Dask collection. Dask is not imported to find out."""
     return any(hasattr(type(value), "__dask_graph__") for value in values)
+
+
+def cluster(name: str) -> Any:
+    """A module of `winnable.cluster`. It needs Dask, so it is loaded only for Dask input."""
+    return import_module(f"winnable.cluster.{name}")
 
 
 def refuse_dask(*values: Any) -> None:

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from winnable.arrays import Array, Floats, Label
 from winnable.data.arms import Arms
 from winnable.data.experiment import Experiment, check_experiment, names_columns
+from winnable.data.frames import cluster, is_dask
 from winnable.data.outcomes import Outcome
 from winnable.data.schema import Features, Schema, warn_of_novelties
 from winnable.errors import InputError
@@ -85,7 +86,7 @@ class UpliftEstimator(BaseEstimator, ABC):
     ) -> Self:
         """Learn uplift from an experiment.
 
-        X is a pandas, polars or Arrow table, or an array. Each other argument is values, or the name of a
+        X is a pandas, polars, Arrow or Dask table, or an array. Each other argument is values, or the name of a
         column of X, which is then no feature. `propensity` is the chance of treatment or, with several
         treatments, one column an arm. `unit` is the group that was randomized, if rows were not.
         """
@@ -95,10 +96,12 @@ class UpliftEstimator(BaseEstimator, ABC):
             "propensity": propensity,
             "unit": unit,
         }
-        experiment = self._check_experiment(X, y, roles)
         seed = resolve_seed(self.random_state)
-        n_jobs = getattr(self, "n_jobs", None)
-        self.fit_experiment(settle_assignment(experiment, self.assignment, self.vouch, seed, n_jobs), seed)
+        if is_dask(X):
+            cluster("estimators").fit(self, X, {"y": y, **roles}, seed)
+        else:
+            experiment, n_jobs = self._check_experiment(X, y, roles), getattr(self, "n_jobs", None)
+            self.fit_experiment(settle_assignment(experiment, self.assignment, self.vouch, seed, n_jobs), seed)
         # None marks a role that was given as values, which `score` cannot find again.
         given = {role: value for role, value in roles.items() if value is not None}
         self.role_columns_ = {role: value if names_columns(role, value) else None for role, value in given.items()}
@@ -128,7 +131,12 @@ class UpliftEstimator(BaseEstimator, ABC):
         return self
 
     def predict(self, X: Any) -> Floats:
-        """Treated minus control, in the outcome's units: (n,), or (n, k) in the order of `treatments_`."""
+        """Treated minus control, in the outcome's units: (n,), or (n, k) in the order of `treatments_`.
+
+        For a Dask table it is a lazy series or, with several treatments, a frame.
+        """
+        if is_dask(X):
+            return cluster("predicting").predict(self, X)
         return self._as_returned(self.predict_features(self._encode(X)))
 
     def predict_features(self, features: Features) -> Floats:
@@ -165,7 +173,7 @@ class UpliftEstimator(BaseEstimator, ABC):
             )
         if roles["propensity"] is None and "propensity" in self.role_columns_:
             raise InputError("The model was fitted with propensities, so score needs them too. Pass propensity=.")
-        return mean_auuc(self, X, y, roles)
+        return (cluster("curves").mean_auuc if is_dask(X) else mean_auuc)(self, X, y, roles)
 
     def formula(self) -> Formula:
         """What `predict` computes, as plain arithmetic with an output a treatment, for explanations and SQL."""

@@ -10,6 +10,7 @@ from scipy.special import ndtri
 
 from winnable.arrays import Floats, Label
 from winnable.data.experiment import Experiment
+from winnable.data.frames import cluster, is_dask
 from winnable.engine.binning import Binned
 from winnable.engine.rules import Rules
 from winnable.engine.sampling import as_units
@@ -20,12 +21,12 @@ from winnable.storage.registry import require, storable
 from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.centering import quick_baseline
 from winnable.uplift.forest_calibration import Calibration, calibrate
-from winnable.uplift.forest_growing import ForestJob, Sampling
+from winnable.uplift.forest_growing import ForestJob, GrownForest, Sampling
 from winnable.uplift.forest_intervals import FEWEST_TREES, ForestErrors
 from winnable.uplift.tree_based import ClassUpliftTrees
 from winnable.uplift.tree_inputs import TreeInputs, criterion_rules
 
-_MAX_BINS = 128
+FOREST_BINS = 128
 _MIN_CHILD_SHARE = 0.03
 _CALIBRATION_EVENTS = 12_000
 _MOST_RARITY = 16
@@ -109,20 +110,26 @@ class UpliftForest(ClassUpliftTrees):
         self.random_state = random_state
 
     def _fit(self, experiment: Experiment, seed: int) -> None:
-        for name in ("honest", "center", "calibrate"):
-            check_choice(name, getattr(self, name), (True, False))
-        sampling = self._sampling(experiment)
-        rarity = _rarity(experiment)
-        rules = self._rules(experiment, sampling, rarity)
+        sampling, rules, rarity = self.plan(experiment, experiment.n_rows)
         baseline_seed, trees_seed = child_seeds(seed, 2)
-        binned = Binned.learn(experiment.features, _MAX_BINS, self.n_jobs)
+        binned = Binned.learn(experiment.features, FOREST_BINS, self.n_jobs)
         centers = self.center and experiment.y_class is None
         baseline = quick_baseline(experiment, binned, baseline_seed, self.n_jobs) if centers else None
         inputs = TreeInputs.of(experiment, self.criterion, baseline)
         rules = rules._replace(n_classes=inputs.split_classes)
         job = ForestJob(binned, inputs, as_units(experiment.unit), rules, sampling)
-        grown = job.grow(trees_seed, self.n_jobs)
-        trees = grown.trees
+        self.keep(job, job.grow(trees_seed, self.n_jobs), trees_seed, rarity)
+
+    def plan(self, experiment: Experiment, n_rows: int) -> tuple[Sampling, Rules, float]:
+        """The checked settings for `n_rows` rows like these, and the outcome's rarity."""
+        for name in ("honest", "center", "calibrate"):
+            check_choice(name, getattr(self, name), (True, False))
+        sampling, rarity = self._sampling(n_rows), _rarity(experiment)
+        return sampling, self._rules(experiment, n_rows, sampling, rarity), rarity
+
+    def keep(self, job: ForestJob, grown: GrownForest, trees_seed: int, rarity: float) -> None:
+        """Calibrate grown trees, and make them the model. `job` may hold only a sample of their rows."""
+        trees, binned = grown.trees, job.binned
         calibration = Calibration.neutral(trees)
         if self.calibrate:
             calibration = calibrate(job, trees, trees_seed, _CALIBRATION_EVENTS * rarity, self.n_jobs)
@@ -132,7 +139,7 @@ class UpliftForest(ClassUpliftTrees):
         self.calibration_slope_ = calibration.slope
         importance = np.maximum(grown.importance, 0.0)
         self.feature_importances_ = importance / (importance.sum() or 1.0)
-        has_intervals = sampling.bag_size > 1 and len(trees) >= FEWEST_TREES
+        has_intervals = job.sampling.bag_size > 1 and len(trees) >= FEWEST_TREES
         self.errors_ = (
             ForestErrors.learn(trees, grown.leaf_noise, calibration, binned.X_binned) if has_intervals else None
         )
@@ -142,6 +149,8 @@ class UpliftForest(ClassUpliftTrees):
 
         The level holds on average over rows. It does not hold at every row, least of all beside a sudden step.
         """
+        if is_dask(X):
+            return cluster("predicting").predict_interval(self, X, level)
         features, outputs, errors = self._encode(X), self._uplift_outputs(), self.errors_
         z = ndtri((1 + check_number("level", level, 0, 1, closed="neither")) / 2)
         if errors is None:
@@ -167,8 +176,7 @@ class UpliftForest(ClassUpliftTrees):
             self.errors_ is None or self.errors_.center.shape == self.model_.intercept.shape, "its errors are misshapen"
         )
 
-    def _sampling(self, experiment: Experiment) -> Sampling:
-        n_rows = experiment.n_rows
+    def _sampling(self, n_rows: int) -> Sampling:
         if isinstance(self.max_samples, Integral) and self.max_samples != 1:
             share = check_integer("max_samples", self.max_samples, 2, n_rows) / n_rows
         else:
@@ -178,11 +186,11 @@ class UpliftForest(ClassUpliftTrees):
         )
         return Sampling(n_trees, share, self.honest, bag_size=2 if self.honest and share <= 0.5 else 1)
 
-    def _rules(self, experiment: Experiment, sampling: Sampling, rarity: float) -> Rules:
+    def _rules(self, experiment: Experiment, n_rows: int, sampling: Sampling, rarity: float) -> Rules:
         rules = criterion_rules(
             experiment, self.criterion, gain_ratio=self.gain_ratio, smoothing=self.smoothing, max_depth=self.max_depth
         )
-        splitting_rows = experiment.n_rows * sampling.share / (2 if sampling.honest else 1)
+        splitting_rows = n_rows * sampling.share / (2 if sampling.honest else 1)
         rows_leaf = _or_auto(
             "min_samples_leaf", self.min_samples_leaf, max(5, round(splitting_rows**0.6 * math.sqrt(rarity) / 1.5))
         )

@@ -1,5 +1,6 @@
 """Growing a forest's trees: which rows each one sees, and what its leaves then say."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from threading import local
 
@@ -47,6 +48,10 @@ class GrownForest:
     leaf_noise: Floats  # by output
 
 
+# A tree with its values, the importance that it gives each feature, and the variance of its leaves' uplifts.
+FilledTree = tuple[ValuedTree, Floats, Floats]
+
+
 @dataclass(frozen=True, eq=False)
 class ForestJob:
     binned: Binned
@@ -57,30 +62,38 @@ class ForestJob:
 
     def grow(self, seed: int, n_jobs: int | None) -> GrownForest:
         everyone = np.arange(self.binned.n_rows, dtype=np.uint32)
-        root = GrownTree.allocate(1, 1)
-        overall = node_uplift(self._sums(root, everyone), root.left, np.zeros(1))[0]
+        root_sums = self.sums(GrownTree.allocate(1, 1), everyone)
         per_thread = local()
 
-        def grow_tree(seeds: tuple[int, int]) -> tuple[ValuedTree, Floats, Floats]:
+        def grow_tree(seeds: tuple[int, int]) -> FilledTree:
             if not hasattr(per_thread, "grower"):
                 per_thread.grower = Grower(self.binned, self.rules)
-            splitting, estimating = self._draw(everyone, *seeds)
+            splitting, estimating = self.draw(everyone, *seeds)
             grown = per_thread.grower.grow(self.inputs.splitting.entries(splitting), seeds[1] + 1)
             if estimating is splitting and self.inputs.estimating is self.inputs.splitting:
                 sums = grown.sums.reshape(len(grown.sums), -1, self.rules.n_arms, 4)
             else:
-                sums = self._sums(grown, estimating)
-            uplift = node_uplift(sums, grown.left, overall)
-            cover = grown.sums[:, : self.rules.n_arms, WEIGHT].sum(axis=1)
-            tree = ValuedTree.of(grown, uplift.reshape(len(uplift), -1) * self.inputs.scale, cover)
+                sums = self.sums(grown, estimating)
             advance(1)
-            return tree, self._importance(grown, uplift, cover), _leaf_noise(sums[grown.is_leaf])
+            return self.fill(grown, sums, root_sums)
 
         with progress.task("Growing trees", self.sampling.n_trees) as advance:
-            trees, importance, noise = zip(*map_in_threads(grow_tree, self.sampling.seeds(seed), n_jobs), strict=True)
+            return self.gather(map_in_threads(grow_tree, self.sampling.seeds(seed), n_jobs))
+
+    def fill(self, grown: GrownTree, sums: Floats, root_sums: Floats) -> FilledTree:
+        """`sums` are those of the rows that fill the leaves, and `root_sums` those of all rows."""
+        overall = node_uplift(root_sums, np.zeros(1, dtype=np.uint32), np.zeros(1))[0]
+        uplift = node_uplift(sums, grown.left, overall)
+        cover = grown.sums[:, : self.rules.n_arms, WEIGHT].sum(axis=1)
+        tree = ValuedTree.of(grown, uplift.reshape(len(uplift), -1) * self.inputs.scale, cover)
+        return tree, self._importance(grown, uplift, cover), _leaf_noise(sums[grown.is_leaf])
+
+    def gather(self, filled: Iterable[FilledTree]) -> GrownForest:
+        trees, importance, noise = zip(*filled, strict=True)
         return GrownForest(trees, np.sum(importance, axis=0), np.mean(noise, axis=0) * self.inputs.scale**2)
 
-    def _draw(self, rows: Integers, bag_seed: int, tree_seed: int) -> tuple[Integers, Integers]:
+    def draw(self, rows: Integers, bag_seed: int, tree_seed: int) -> tuple[Integers, Integers]:
+        """The rows that choose a tree's splits, and those that fill its leaves."""
         share = self.sampling.share
         if self.sampling.bag_size > 1:
             rows, share = sample_rows(rows, self.unit, bag_seed, 0.0, 0.5), 2 * share
@@ -90,7 +103,7 @@ class ForestJob:
         drawn = sample_rows(rows, self.unit, tree_seed, 0.0, share)
         return drawn, drawn
 
-    def _sums(self, grown: GrownTree, rows: Integers) -> Floats:
+    def sums(self, grown: GrownTree, rows: Integers) -> Floats:
         n_classes, n_arms = self.inputs.leaf_classes, self.rules.n_arms
         return sum_by_node(grown, self.binned.X_binned, rows, self.inputs.estimating, (n_classes, n_arms))
 

@@ -1,6 +1,7 @@
 """What the tree and the forest hand to the engine: each row's statistics, and the rules for a criterion."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,22 @@ from winnable.engine.leaves import Responses
 from winnable.engine.rules import DIVERGENCES, UNLIMITED_DEPTH, UPLIFT_CRITERIA, Rules
 from winnable.errors import InputError
 from winnable.parameters import check_choice, check_integer, check_number
+
+
+class Scales(NamedTuple):
+    """Splits are chosen in single precision, which an outcome such as 1e9 + noise would defeat."""
+
+    weight: float
+    center: float = 0.0
+    spread: float = 1.0
+
+    @classmethod
+    def of(cls, experiment: Experiment, baseline: Floats | None) -> "Scales":
+        weight = float(experiment.balancing_weights().mean())
+        if experiment.outcome.is_rate:
+            return cls(weight)
+        target = experiment.y if baseline is None else experiment.y - baseline
+        return cls(weight, float(target.mean()), float(target.std()) or 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +40,15 @@ class TreeInputs:
     scale: float
 
     @classmethod
-    def of(cls, experiment: Experiment, criterion: str, baseline: Floats | None = None) -> "TreeInputs":
-        """`baseline` is a prediction of the outcome that ignores the arm. Subtracting it leaves less noise."""
-        weight, outcome = experiment.balancing_weights(), experiment.outcome
-        weight = weight / weight.mean()
+    def of(
+        cls, experiment: Experiment, criterion: str, baseline: Floats | None = None, scales: Scales | None = None
+    ) -> "TreeInputs":
+        """`baseline` is a prediction of the outcome that ignores the arm. Subtracting it leaves less noise.
+
+        Rows whose sums are to be added to others' must share their `scales`.
+        """
+        scales = scales or Scales.of(experiment, baseline)
+        weight, outcome = experiment.balancing_weights() / scales.weight, experiment.outcome
         if experiment.y_class is not None:
             n_classes = len(outcome.labels)
             cell = experiment.y_class.astype(np.uint16) * experiment.n_arms + experiment.arm
@@ -35,14 +57,12 @@ class TreeInputs:
                 return cls(by_class, by_class, n_classes, n_classes, 1.0)
             return cls(Responses.of(experiment.arm, weight, experiment.y), by_class, 1, n_classes, 1.0)
 
-        target, scale = experiment.y if baseline is None else experiment.y - baseline, 1.0
+        target = experiment.y if baseline is None else experiment.y - baseline
         if not outcome.is_rate:
-            # Splits are chosen in single precision, which an outcome such as 1e9 + noise would defeat.
-            scale = float(target.std()) or 1.0
-            target = (target - target.mean()) / scale
+            target = (target - scales.center) / scales.spread
         centred = Responses.of(experiment.arm, weight, target)
         needs_raw = criterion in DIVERGENCES and baseline is not None
-        return cls(centred._replace(target=experiment.y.copy()) if needs_raw else centred, centred, 1, 1, scale)
+        return cls(centred._replace(target=experiment.y.copy()) if needs_raw else centred, centred, 1, 1, scales.spread)
 
 
 def criterion_rules(
