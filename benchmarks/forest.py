@@ -1,6 +1,6 @@
 """The forest beside YDF's uplift forest and LightGBM's random-forest mode, on one fixed workload.
 
-    python -m benchmarks.forest [--skip-ydf]
+python -m benchmarks.forest [--skip-ydf]
 """
 
 import sys

@@ -1,5 +1,6 @@
 """What was measured on each row: a success, an amount, or one of several classes."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -40,14 +41,20 @@ class Outcome:
     labels: tuple[Label, ...] = ()
     positive: Label | None = None
     minimize: bool = False
+    span: float = math.inf  # for an amount whose mean is bounded, such as survival to a horizon: its range
 
     def __post_init__(self) -> None:
         require(self.kind in ("binary", "numeric", "classes"), "the outcome is of an unknown kind")
+        require(self.span > 0, "the outcome's range is not positive")
 
     @property
     def is_rate(self) -> bool:
         """Whether uplift is a difference of chances, which lies within -1 and 1."""
         return self.kind != "numeric"
+
+    @property
+    def largest_uplift(self) -> float:
+        return 1.0 if self.is_rate else self.span
 
     @classmethod
     def learn(cls, column: pd.Series, positive: Any = None, *, takes_classes: bool = False) -> "Outcome":

@@ -144,8 +144,7 @@ class UpliftEstimator(BaseEstimator, ABC):
         self.outcome_.require_positive()
         if not features.n_rows:
             return np.empty((0, len(self.arms_.treatments)))
-        uplift = self._predict(features)
-        return np.clip(uplift, -1.0, 1.0) if self.outcome_.is_rate else uplift
+        return np.clip(self._predict(features), -self.outcome_.largest_uplift, self.outcome_.largest_uplift)
 
     def score(
         self,
@@ -178,8 +177,8 @@ class UpliftEstimator(BaseEstimator, ABC):
     def formula(self) -> Formula:
         """What `predict` computes, as plain arithmetic with an output a treatment, for explanations and SQL."""
         check_is_fitted(self, "schema_")
-        formula = self._formula()
-        return formula.clipped(-1.0, 1.0) if self.outcome_.is_rate else formula
+        formula, largest = self._formula(), self.outcome_.largest_uplift
+        return formula.clipped(-largest, largest) if np.isfinite(largest) else formula
 
     def _formula(self) -> Formula:
         raise InputError(

@@ -166,8 +166,7 @@ class UpliftForest(ClassUpliftTrees):
             ends[:, block] = (uplift - z * error)[:, outputs], (uplift + z * error)[:, outputs]
 
         map_in_threads(predict_block, row_blocks(features.n_rows, 8_192), self.n_jobs)
-        if self.outcome_.is_rate:
-            ends = np.clip(ends, -1.0, 1.0)
+        ends = np.clip(ends, -self.outcome_.largest_uplift, self.outcome_.largest_uplift)
         return self._as_returned(ends[0]), self._as_returned(ends[1])
 
     def _check_learned(self) -> None:
