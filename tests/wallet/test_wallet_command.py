@@ -7,22 +7,12 @@ from browser import PHONE, chromium, open_report  # noqa: F401
 from commands import refusal, succeed
 
 import winnable
-from winnable.cli import main
-from winnable.cli.wallet import wallet, wallet_demo
-from winnable.data.files import open_table
+from winnable.cli.wallet import wallet_demo
 from winnable.workflows.wallet_demo import DIRECT, demo_model, score_demo, simulate_customers
-from winnable.workflows.wallet_scoring import score_wallets
 
 FILES = ["model.winnable", "report.html", "summary.json", "wallets.csv"]
 ONE_VIEW = ["--direct", ",".join(DIRECT), "--spend", "hardware"]
 HOSTILE = "<script>$a$</script>"
-
-
-@pytest.fixture(scope="module", autouse=True)
-def registered():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(main, "COMMANDS", tuple(dict.fromkeys([*main.COMMANDS, wallet])))
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -76,8 +66,10 @@ def test_the_report_reads_on_a_phone_and_keeps_labels_as_text(finished, open_rep
 def test_new_customers_are_scored_without_spend_or_indirect_columns(finished, tmp_path):
     new, model = simulate_customers(50, random_state=1)[DIRECT], winnable.load(finished[1] / "model.winnable")
     new.to_csv(tmp_path / "new.csv", index=False)
-    with open_table(tmp_path / "new.csv") as table, pytest.warns(UserWarning, match="no column 'hardware'"):
-        score_wallets([model], table, tmp_path / "scored.parquet")
+    result = succeed(
+        "score", finished[1] / "model.winnable", tmp_path / "new.csv", "--out", tmp_path / "scored.parquet"
+    )
+    assert "no column 'hardware'" in result.err
     scored = pd.read_parquet(tmp_path / "scored.parquet")
     np.testing.assert_allclose(scored["wallet"], model.predict(new))
     assert scored["share"].isna().all()

@@ -196,6 +196,17 @@ def test_a_row_far_outside_the_data_stays_finite_and_is_counted():
         assert np.isfinite(anchored(table).predict_table(table.head(2).assign(x1=[0, 1e6]))).all(axis=None)
 
 
+def test_two_views_keep_equal_loadings_unless_the_direct_predictors_can_tell():
+    weak = spend_table(800, 2, target_sd=0.8)
+    weak["hint"] = weak["x3"] + 3 * np.random.default_rng(1).normal(size=800)
+    weak["s2"] *= np.exp(0.015 * weak["hint"])
+    model = WalletModel(["hint"], spend_of(2), average_share=true_share(weak)).fit(weak)
+    np.testing.assert_allclose(model.summary().views["loading"], 1)
+    strong = spend_table(3_000, 2, loadings=[1, 0.6])
+    model = WalletModel(DIRECT, spend_of(2), "s1", average_share=0.02).fit(strong)
+    np.testing.assert_allclose(model.summary().views["loading"], [1, 0.6], atol=0.03)
+
+
 def test_a_saved_model_gives_the_same_wallets_and_summary(tmp_path):
     table = spend_table(500, 2)
     model = anchored(table, 2, upper_bound="revenue", splines=["x1"])

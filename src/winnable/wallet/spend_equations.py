@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import stats
 from scipy.optimize import nnls
 
 from winnable.arrays import Floats
@@ -16,8 +15,6 @@ from winnable.wallet.views import Roles
 
 # Spend of one kind grows roughly in proportion to the wallet. This prior matters only where the data say little.
 LOADING_SPREAD = 0.25
-# The p-value below which the views are taken to disagree about the direct predictors.
-DISAGREEMENT = 0.001
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +44,7 @@ def fit_equations(fit: Fitter, roles: Roles, options: Options, weights: Floats) 
         return SpendEquations(fit(roles, options))
     main, split = int(np.argmax(weights)), options.variance_split
     options = replace(options, loading_spread=LOADING_SPREAD)
-    latent, options = _allowing_for_mix(fit, _with_unit_loadings(roles, [main]), options)
+    latent, options = _simplest_adequate(fit, _with_unit_loadings(roles, [main]), options)
     notes = []
     if options.own_slopes:
         notes.append(
@@ -81,19 +78,26 @@ def _with_unit_loadings(roles: Roles, fixed: Sequence[int]) -> Roles:
     return replace(roles, views=tuple(views))
 
 
-def _allowing_for_mix(fit: Fitter, roles: Roles, options: Options) -> tuple[LatentFit, Options]:
-    """The strict model, unless a likelihood ratio test shows that each view needs its own direct slopes.
+def _simplest_adequate(fit: Fitter, roles: Roles, options: Options) -> tuple[LatentFit, Options]:
+    """By BIC: equal loadings, fitted loadings, or each view with its own direct slopes.
 
-    Under the strict model such slopes would be taken for noise, and would distort the loadings and the variances.
+    Unless allowed for, slopes that differ between views are taken for noise, and distort loadings and variances.
     """
-    strict, loose_options = fit(roles, options), replace(options, own_slopes=True)
-    # Two views with their own slopes say nothing about the second loading.
-    loose = fit(roles if len(roles.views) > 2 else _with_unit_loadings(roles, [0, 1]), loose_options)
-    added = int(loose.terms.sum() - strict.terms.sum())
-    gain = 2 * (loose.log_likelihood - strict.log_likelihood) / loose.widening
-    if added and stats.chi2.sf(gain, added) < DISAGREEMENT:
-        return loose, loose_options
-    return strict, options
+    loose, free = replace(options, own_slopes=True), fit(roles, options)
+    if len(roles.views) > 2:
+        candidates = [(free, options), (fit(roles, loose), loose)]
+    else:
+        # Two views have only the direct slopes to tell a loading by, and weak slopes let it drift until a variance
+        # collapses. So it is 1 unless the data clearly say otherwise.
+        equal = _with_unit_loadings(roles, [0, 1])
+        candidates = [(fit(equal, options), options), (fit(equal, loose), loose)]
+        candidates += [] if free.collapsed else [(free, options)]
+    return min(candidates, key=lambda candidate: _bic(candidate[0]))
+
+
+def _bic(latent: LatentFit) -> float:
+    n_parameters = latent.terms.sum() + sum(view.loading is None for view in latent.roles.views)
+    return float(n_parameters * np.log(latent.rows) - 2 * latent.log_likelihood)
 
 
 def _following_the_total(latent: LatentFit, weights: Floats) -> LatentFit:
