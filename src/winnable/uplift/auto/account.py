@@ -1,5 +1,6 @@
 """What the default model chose and why, as a table and in words."""
 
+import math
 from collections.abc import Sequence
 
 import pandas as pd
@@ -10,6 +11,7 @@ from winnable.uplift.auto.blend import Blend
 COLUMNS = ["treatment", "candidate", "held_out_loss", "weight"]
 _CONSTANT = "constant"
 _MOST_NAMED = 3
+_CLEAR_EVIDENCE = math.log(20)
 
 
 def candidate_table(treatments: Sequence[Label], blends: Sequence[Blend]) -> pd.DataFrame:
@@ -29,10 +31,10 @@ def reason(treatment: Label, blend: Blend) -> str:
     if not weights.any():
         return f"{opening} No candidate clearly beat a constant on held-out rows, so everyone gets that score."
     spread = f"a standard deviation of {blend.deviation:.2g}"
-    if weights.sum() < 0.5:
+    if blend.stack.log_evidence < _CLEAR_EVIDENCE:
         return (
-            f"{opening} No candidate clearly beat a constant on held-out rows, so scores stay near that average, "
-            f"with {spread}."
+            f"{opening} No candidate clearly beat a constant on held-out rows, so scores are held near that average, "
+            f"with {spread}, and their differences may be noise."
         )
     heaviest = sorted(zip(weights, blend.names, strict=True), reverse=True)[:_MOST_NAMED]
     named = "; ".join(f"{name} ({weight:.2f})" for weight, name in heaviest if weight)

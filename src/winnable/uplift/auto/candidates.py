@@ -19,6 +19,7 @@ _SCALE_NAMES = {"logistic": "logit scale", "poisson": "log scale"}
 _HEAVY_KURTOSIS = 6.0
 _CAP_DEVIATIONS = 1.5
 _CAP_QUANTILE = 0.75
+_CAPPED_PRIOR = 2.0
 
 
 def in_outcome_units(comparison: Comparison, seed: int, n_jobs: int | None) -> list[Candidate]:
@@ -52,7 +53,7 @@ def with_tails_capped(comparison: Comparison, seed: int, n_jobs: int | None) -> 
         found = [*fits.simple(), fits.additive_with_trees()]
     else:
         found = []
-    return [replace(candidate, name=f"{candidate.name}, tails capped") for candidate in found]
+    return [replace(one, name=f"{one.name}, tails capped", prior=one.prior * _CAPPED_PRIOR) for one in found]
 
 
 def from_outcome_model(comparison: Comparison, _seed: int, _n_jobs: int | None) -> list[Candidate]:
@@ -118,4 +119,4 @@ class _LinkScale:
         held_out = scale.mean(middle + (1 - share) * effect.held_out) - scale.mean(middle - share * effect.held_out)
         model = links.by_arm[0] * (1 - share) + links.by_arm[1] * share
         uplift = scale.mean_of(model + effect.model * (1 - share)) - scale.mean_of(model - effect.model * share)
-        return Candidate(f"{effect.name}, {_SCALE_NAMES[scale.loss]}", held_out, uplift)
+        return Candidate(f"{effect.name}, {_SCALE_NAMES[scale.loss]}", held_out, uplift, effect.prior)

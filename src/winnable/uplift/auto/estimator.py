@@ -92,14 +92,15 @@ class AutoUplift(FormulaUplift):
         check_is_fitted(self, "schema_")
         return "\n".join(self.reasons_)
 
-    def predict_outcomes(self, X: Any) -> Floats:
-        """The expected outcome under each arm, as (rows, arms): the control, and then `treatments_`.
+    def predict_outcomes(self, X: Any) -> pd.DataFrame:
+        """Each row's expected outcome under each arm: a column an arm, control first.
 
         A treatment's column minus the control's is `predict`, unless a chance had to be cut off at 0 or 1.
         """
         features = self._encode(X)
         outcomes = self._outcomes(features, self.predict_features(features))
-        return np.clip(outcomes, 0.0, 1.0) if self.outcome_.is_rate else outcomes
+        outcomes = np.clip(outcomes, 0.0, 1.0) if self.outcome_.is_rate else outcomes
+        return pd.DataFrame(outcomes, X.index if isinstance(X, pd.DataFrame) else None, list(self.arms_.labels))
 
     def _outcomes(self, features: Features, uplift: Floats) -> Floats:
         control = self.baseline_.predict(features, self.n_jobs) - uplift @ self.arm_shares_[1:, None]

@@ -1,6 +1,6 @@
 """The kinds of regression that are tried for an effect, on whatever scale the objective sets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,8 @@ _MOST_NODES = 3_000
 # A linear model is held within the range of its predictions, less the rarest and plus a margin.
 _LINEAR_TAIL = 0.0005
 _LINEAR_MARGIN = 0.1
+# Where the held-out rows cannot tell, the simpler kinds are the better bet.
+_LINEAR_PRIOR, _TREES_PRIOR = 2.5, 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,7 @@ class Candidate:
     name: str
     held_out: Floats  # each row's prediction by the fit that left it out
     model: Sum
+    prior: float = 1.0  # how much weight it may expect before it is judged, relative to the others
 
 
 class Regressions:
@@ -47,8 +50,8 @@ class Regressions:
         held_out, linear = fit_ridge(self._rows, self._design, self._objective, self._scores[:, FULL_FIT])
         low, high = np.quantile(held_out, [_LINEAR_TAIL, 1 - _LINEAR_TAIL])
         low, high = low - _LINEAR_MARGIN * (high - low), high + _LINEAR_MARGIN * (high - low)
-        bounded = Candidate("linear", np.clip(held_out, low, high), Sum.of(linear).squashed(low=low, high=high))
-        return [self.additive, bounded]
+        bounded = Sum.of(linear).squashed(low=low, high=high)
+        return [self.additive, Candidate("linear", np.clip(held_out, low, high), bounded, _LINEAR_PRIOR)]
 
     def trees(self) -> Candidate:
         return self._boost("trees", None, None)
@@ -58,7 +61,7 @@ class Regressions:
 
     def additive_with_trees(self) -> Candidate:
         trees = self._boost("additive with trees", self._scores, self._focus)
-        return Candidate(trees.name, self.additive.held_out + trees.held_out, self.additive.model + trees.model)
+        return replace(trees, held_out=self.additive.held_out + trees.held_out, model=self.additive.model + trees.model)
 
     @cached_property
     def _focus(self) -> list[Integers]:
@@ -68,7 +71,7 @@ class Regressions:
     def _boost(self, name: str, start: Floats | None, features: list[Integers] | None) -> Candidate:
         rows, settings = self._rows, effect_boosting(len(self._rows))
         boosted = fit_boosted(rows, self._objective, settings, self._seed, self._n_jobs, start=start, features=features)
-        return Candidate(name, boosted.held_out(rows), Sum.of(boosted.model(_MOST_NODES)))
+        return Candidate(name, boosted.held_out(rows), Sum.of(boosted.model(_MOST_NODES)), _TREES_PRIOR)
 
 
 def effect_boosting(n_rows: int) -> Boosting:

@@ -1,6 +1,6 @@
 """Weights for the candidates, from their held-out R-loss.
 
-The weights that minimize that loss are very noisy, so these are a posterior mean. Beforehand it is likelier than not
+The weights that minimize that loss are very noisy, so these are a posterior mean. Beforehand it is quite likely
 that uplift is the same for all. Otherwise a few candidates share a total weight of about 1.
 """
 
@@ -15,10 +15,14 @@ from winnable.arrays import Floats
 from winnable.uplift.auto.comparison import Comparison
 from winnable.uplift.auto.regressions import Candidate
 
-_ODDS_OF_VARYING = 1 / 3
+# The odds of varying are even at this many rows. Fewer could not show even a large variation, and more would.
+_ROWS_AT_EVEN_ODDS = 1_500
+_LOWEST_ODDS, _HIGHEST_ODDS = 0.25, 1.5
+_CONCENTRATION = 1.5
 _TOTAL_MEAN, _TOTAL_DEVIATION = 0.95, 0.2
 _N_BLENDS = 20_000
 _SMALLEST_WEIGHT = 0.025
+_SMALLEST_VARIATION = 0.05  # in squared standard errors of the average
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +33,7 @@ class Stack:
     weights: Floats
     losses: Floats
     constant_loss: float
+    log_evidence: float  # the log Bayes factor of the blends against a constant
 
 
 def stack(comparison: Comparison, candidates: Sequence[Candidate]) -> Stack:
@@ -40,26 +45,30 @@ def stack(comparison: Comparison, candidates: Sequence[Candidate]) -> Stack:
     target = residuals.outcome - lever * (mean_of @ residuals.outcome)
     columns = lever[:, None] * (departures - mean_of * lever @ departures)
     gram, totals = columns.T @ (weight[:, None] * columns), (weight * target) @ columns
-    dispersion = comparison.rows.noise(weight * lever * target) / (weight @ lever**2)
-    weights = weigh(gram / dispersion, totals / dispersion) if dispersion > 0 else np.zeros(len(candidates))
+    dispersion = comparison.rows.noise(weight * lever * target) / (weight @ lever**2) or math.inf
+    priors = np.array([candidate.prior for candidate in candidates])
+    odds = float(np.clip(math.sqrt(_ROWS_AT_EVEN_ODDS / (4 * lever @ lever)), _LOWEST_ODDS, _HIGHEST_ODDS))
+    weights, log_evidence = weigh(gram / dispersion, totals / dispersion, priors, odds)
     constant_loss = float(weight @ target**2 / weight.sum())
     losses = constant_loss + (np.diag(gram) - 2 * totals) / weight.sum()
-    return Stack(residuals.less(departures @ weights).constant_uplift(), weights, losses, constant_loss)
+    return Stack(residuals.less(departures @ weights).constant_uplift(), weights, losses, constant_loss, log_evidence)
 
 
-def weigh(gram: Floats, totals: Floats) -> Floats:
-    """The posterior mean of w, where the log likelihood is w @ totals - w @ gram @ w / 2.
+def weigh(gram: Floats, totals: Floats, priors: Floats, odds_of_varying: float) -> tuple[Floats, float]:
+    """The posterior mean of w, where the log likelihood is w @ totals - w @ gram @ w / 2, and the log Bayes factor.
 
     Shares are drawn from a sparse Dirichlet prior. Their total, with its normal prior, is integrated exactly.
     """
-    shares = np.random.default_rng(0).dirichlet(np.full(len(totals), 1 / len(totals)), _N_BLENDS)
+    shares = np.random.default_rng(0).dirichlet(_CONCENTRATION * priors / priors.sum(), _N_BLENDS)
     prior_precision = _TOTAL_DEVIATION**-2
     precision = np.maximum(np.einsum("ij,ij->i", shares @ gram, shares), 0.0) + prior_precision
     pull = shares @ totals + prior_precision * _TOTAL_MEAN
     total = np.maximum(pull / precision, 0.0)
     evidence = (total * pull - prior_precision * _TOTAL_MEAN**2 - np.log(precision / prior_precision)) / 2
-    varies = expit(logsumexp(evidence) + math.log(_ODDS_OF_VARYING / _N_BLENDS))
-    return _without_small(varies * (softmax(evidence) * total) @ shares)
+    log_evidence = float(logsumexp(evidence)) - math.log(_N_BLENDS)
+    weights = expit(log_evidence + math.log(odds_of_varying)) * (softmax(evidence) * total) @ shares
+    # A candidate that is itself all but constant keeps its prior weight, which would mean nothing.
+    return _without_small(weights * (np.diag(gram) > _SMALLEST_VARIATION)), log_evidence
 
 
 def _without_small(weights: Floats) -> Floats:
