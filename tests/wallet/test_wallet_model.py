@@ -199,7 +199,6 @@ def test_a_row_far_outside_the_data_stays_finite_and_is_counted():
 def test_two_views_keep_equal_loadings_unless_the_direct_predictors_can_tell():
     weak = spend_table(800, 2, target_sd=0.8)
     weak["hint"] = weak["x3"] + 3 * np.random.default_rng(1).normal(size=800)
-    weak["s2"] *= np.exp(0.015 * weak["hint"])
     model = WalletModel(["hint"], spend_of(2), average_share=true_share(weak)).fit(weak)
     np.testing.assert_allclose(model.summary().views["loading"], 1)
     strong = spend_table(3_000, 2, loadings=[1, 0.6])

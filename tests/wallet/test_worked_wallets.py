@@ -113,3 +113,11 @@ def test_real_wallets_beat_spend_over_the_average_share(shared, name, views, mos
     direct, indirect = (list(table.filter(regex=f"^{prefix}_")) for prefix in "xy")
     model = WalletModel(direct, dict.fromkeys(views, indirect), "s_total", average_share=share).fit(table)
     assert log_error(model.predict(table), truth) <= most * log_error(table["s_total"] / share, truth)
+
+
+@pytest.mark.filterwarnings("ignore::winnable.WinnableWarning")
+def test_two_real_periods_under_one_weak_predictor_weigh_alike(shared):
+    table = pd.read_csv(shared / "data" / "wallet_cj_private_label.csv.gz")
+    model = WalletModel(["x_age"], ["s_weeks27_39", "s_weeks40_53"], average_share=0.2).fit(table)
+    first, second = model.summary().views["weight"]
+    assert first == pytest.approx(second, rel=0.1)
