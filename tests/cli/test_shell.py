@@ -29,9 +29,9 @@ def test_the_version_and_the_commands_are_shown():
     assert "evaluate" in succeed().out
 
 
-def test_usage_errors_are_short():
+def test_usage_errors_are_short(tmp_path):
     assert refusal("fit", "data.csv") == "Error: Missing option '--out'.\nSee: winnable fit --help\n"
-    assert "--seed" in refusal("demo", "--seed", "-1")
+    assert "--seed" in refusal("fit", saved(ab_table(), tmp_path), *AB, "--seed", "-1", "--out", tmp_path)
     assert "'fits'" in refusal("fits")
 
 

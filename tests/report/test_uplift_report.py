@@ -1,5 +1,6 @@
 import base64
 import re
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import matplotlib
@@ -85,6 +86,12 @@ def test_survival_curves_differ_by_more_than_colour(open_report, tmp_path):  # n
     source = open_report(written(analysis, tmp_path), PHONE).locator("#effects img").get_attribute("src")
     assert "$a$" in drawn_text(source)
     assert len(set(re.findall(rb"stroke-dasharray: [\d.,]+", base64.b64decode(source.split(",")[1])))) == 2
+
+
+def test_a_saved_model_that_cannot_rank_is_not_recommended(with_signal):
+    flat = wn.Analysis(replace(with_signal.findings, importance=0 * with_signal.findings.importance))
+    assert "cannot target" in repr(flat)
+    assert "cannot target" not in repr(with_signal)
 
 
 def test_size_does_not_grow_with_rows(with_signal):

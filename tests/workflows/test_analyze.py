@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -108,6 +110,14 @@ def test_too_few_rows_to_hold_out_is_said():
         analysis = analyze(step_table(16, seed=1))
     assert analysis.summary()["arms"]["1"]["auuc"] is None
     assert "Too few rows to tell" in analysis.report
+
+
+def test_a_silenced_warning_is_still_in_the_report():
+    with warnings.catch_warnings(record=True) as shown:
+        warnings.simplefilter("ignore")
+        analysis = analyze(step_table(16, seed=1))
+    assert not shown
+    assert "untested" in analysis.summary()["notes"][-1]
 
 
 def test_an_outcome_too_rare_for_the_early_folds_gives_no_evidence():

@@ -35,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if not received:
                 raise
     if received:
-        terminal.note("Stopped. Earlier output is as it was.")
+        terminal.note("Stopped. No file was left half written.")
         return 128 + received[0]
     return status
 

@@ -30,7 +30,7 @@ Data = Annotated[str, typer.Argument(metavar="DATA", help="A CSV, Parquet or Exc
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model.winnable file.")]
 OutFolder = Annotated[Path, option("DIR", "The folder for the results.")]
 OutFile = Annotated[Path, option("FILE", "The file to write: .csv, .parquet or .xlsx.")]
-Seed = Annotated[int, typer.Option(metavar="N", min=0, max=2**32 - 1, help="Fixes all randomness.")]
+Seed = Annotated[int, option("N", "Fixes all randomness. The default is 0.")]
 Jobs = Annotated[int | None, typer.Option(metavar="N", min=1, help="Threads. The default is every core.")]
 Verbatim = Annotated[bool, flag("--verbatim", "In CSV, put no apostrophe before text that looks like a formula.")]
 Trust = Annotated[list[str] | None, option("TYPE", "A type in the model file that you accept. May be repeated.")]
@@ -55,7 +55,7 @@ class Reading:
         """The open table. When the block ends, what was done to read it is told, unless the job does that itself."""
         from winnable.data.files import ReadOptions, open_table
 
-        settings = dataclasses.asdict(self) | {"categories": split_names(self.categories)}
+        settings: dict[str, Any] = dataclasses.asdict(self) | {"categories": split_names(self.categories)}
         with open_table(path, ReadOptions(**settings)) as table:
             yield table
             for note in table.notes if tell_notes else ():

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from winnable.data.files import open_table
-from winnable.parameters import RandomState, resolve_seed
+from winnable.parameters import RandomState
 from winnable.report.answers import answers, lead
 from winnable.report.scale import arm_name
 from winnable.report.uplift import uplift_report
@@ -54,7 +54,7 @@ def analyze(
     time, event, horizon, measure, event_label
         A censored outcome, in place of `outcome`: two column names, and the rest as for `survival_outcome`.
     """
-    job = (Roles(treatment, outcome, **roles), model, resolve_seed(random_state), n_jobs)
+    job = (Roles(treatment, outcome, **roles), model, random_state, n_jobs)
     if isinstance(table, str | os.PathLike):
         with open_table(table) as source:
             return Analysis(fit_table(source, *job))

@@ -49,6 +49,11 @@ def lead(findings: Findings) -> tuple[str, str]:
         if is_convincing
         else "The evidence is modest: confirm it in a new experiment before relying on it."
     )
+    if findings.importance is not None and (flat := [one for one in proven if not findings.importance[one].any()]):
+        advice = (
+            f"But the saved model, unlike the copies that were tested, gives everyone the same score for "
+            f"{_named(findings, flat)}, so it cannot target. Fit another kind of model."
+        )
     if others := [label for label in treatments if label not in proven]:
         advice += f" For {_named(findings, others)} there is no evidence that people differ."
     return headline, advice

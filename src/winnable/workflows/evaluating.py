@@ -9,6 +9,7 @@ from winnable.data.columns import find_label
 from winnable.errors import InputError
 from winnable.evaluation.inputs import warn_if_score_predicts_arm
 from winnable.evaluation.uplift_curves import comparison_of
+from winnable.parameters import resolve_seed
 from winnable.uplift.nuisance import cross_fit_outcomes
 from winnable.workflows.evidence import allow_for_several, holm, judge_ranking, measure_effects
 from winnable.workflows.findings import Description, Findings, Rivalry
@@ -25,6 +26,7 @@ def evaluate_table(table: Any, roles: Roles, seed: int, n_jobs: int | None) -> F
     """Scores are read as uplift: the highest are treated first or, for an outcome to minimize, the lowest."""
     if not 1 <= len(roles.scores) <= MAX_SCORES:
         raise InputError(f"Name from 1 to {MAX_SCORES} columns to evaluate with [[scores=|--score]].")
+    seed = resolve_seed(seed)
     with keeping_notes() as notes:
         study = prepare_study(table, roles, seed, n_jobs)
         experiment, rankings, pairs = study.experiment, [], []

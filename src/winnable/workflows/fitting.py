@@ -7,7 +7,7 @@ import numpy as np
 from winnable import progress
 from winnable.data.experiment import Experiment
 from winnable.errors import warn
-from winnable.parameters import child_seeds
+from winnable.parameters import RandomState, child_seeds, resolve_seed
 from winnable.uplift.base import UpliftEstimator
 from winnable.uplift.nuisance import cross_fit_outcomes
 from winnable.workflows.drivers import find_drivers, importance
@@ -21,8 +21,9 @@ from winnable.workflows.roles import Roles
 from winnable.workflows.study import Study, prepare_study
 
 
-def fit_table(table: Any, roles: Roles, model: Any, seed: int, n_jobs: int | None) -> Findings:
+def fit_table(table: Any, roles: Roles, model: Any, seed: RandomState, n_jobs: int | None) -> Findings:
     """`model` is a name or an estimator, which is left as it is."""
+    seed = resolve_seed(seed)
     estimator = make_model(model, random_state=seed, n_jobs=n_jobs)
     with keeping_notes() as notes:
         study = prepare_study(table, roles, seed, n_jobs)

@@ -17,7 +17,7 @@ def read_with_possible_ids(table: TableSource, features: list[str], roles: Roles
     """
     used = {*roles.design_columns, *features, *roles.scores}
     unused = [] if roles.independent_rows else [name for name in table.columns if name not in used]
-    facts = table.facts([*used, *unused])
+    facts = table.facts(unused) if unused else {}
     suspects = [name for name in unused if _could_repeat(facts[name], table.n_rows)]
     frame = table.read(
         [*features, *filter(None, [roles.outcome, roles.time, roles.event])],

@@ -48,4 +48,4 @@ def _influence(split: Scored) -> Floats:
         for side in part.contrast.sides():
             ranked = RankedSide.of(side, split.score[rows])
             influence[rows[side.rows]] = part.share * ranked.area_influence(ranked.centred_rank())
-    return influence if split.contrast.unit is None else np.bincount(split.contrast.unit, influence)
+    return np.asarray(influence if split.contrast.unit is None else np.bincount(split.contrast.unit, influence))
