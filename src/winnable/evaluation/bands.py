@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from winnable.arrays import Floats, Integers
+from winnable.arrays import Array, Floats, Integers
 from winnable.evaluation.contrast import Side
 from winnable.evaluation.estimate import Estimate, estimate_from, interval_end, margin, pooled_dof
 from winnable.evaluation.ranking import Line, RankedSide
@@ -103,13 +103,19 @@ def cut_into_cells(line: Line) -> tuple[Integers, Floats]:
     return np.repeat(np.arange(len(edges) - 1, dtype=np.int16), np.diff(edges)), inside
 
 
-def line_sensitivity(ranked: RankedSide) -> Sensitivity:
-    """A row above the cut-off adds its value, and pushes out a row at the cut-off: the ranking's own noise."""
-    line, side = ranked.line, ranked.side
+def line_coefficients(line: Line, n_rows: int) -> tuple[Integers, Floats, Floats]:
+    """Each block's cell, and how the line moves with each cell's sums of w and of wy.
+
+    A row above the cut-off adds its value, and pushes out a row at the cut-off: the ranking's own noise.
+    """
     cell, inside = cut_into_cells(line)
-    marginal = line.slope(GRID, len(side.rows))
-    to_weight = marginal * (GRID - inside) - line.at(GRID)
-    return Sensitivity(side, cell[ranked.block], side.sign * to_weight, side.sign * inside)
+    return cell, line.slope(GRID, n_rows) * (GRID - inside) - line.at(GRID), inside
+
+
+def line_sensitivity(ranked: RankedSide) -> Sensitivity:
+    side = ranked.side
+    cell, to_weight, to_value = line_coefficients(ranked.line, len(side.rows))
+    return Sensitivity(side, cell[ranked.block], side.sign * to_weight, side.sign * to_value)
 
 
 def grid_covariance(parts: Sequence[Sensitivity]) -> Floats:
@@ -121,12 +127,15 @@ def grid_covariance(parts: Sequence[Sensitivity]) -> Floats:
 def _covariance_of_rows(part: Sensitivity) -> Floats:
     weight, value, coefficients = part.row_terms()
     on_weight, on_value = np.split(coefficients, 2)
+    pairs = (weight, weight), (weight, value), (value, value)
+    sums = (np.bincount(part.cell, first * second, minlength=len(on_value)) for first, second in pairs)
+    return covariance_of_cells(on_weight, on_value, *sums)
 
-    def term(left: Floats, products: Floats, right: Floats) -> Floats:
-        return np.asarray((left.T * np.bincount(part.cell, products, minlength=len(left))) @ right)
 
-    cross = term(on_weight, weight * value, on_value)
-    return np.asarray(term(on_weight, weight**2, on_weight) + cross + cross.T + term(on_value, value**2, on_value))
+def covariance_of_cells(on_weight: Floats, on_value: Floats, ww: Array, wv: Array, vv: Array) -> Floats:
+    """From each cell's sums of the products of its rows' w and v = wy."""
+    cross = (on_weight.T * wv) @ on_value
+    return np.asarray((on_weight.T * ww) @ on_weight + cross + cross.T + (on_value.T * vv) @ on_value)
 
 
 def _covariance_of_units(parts: Sequence[Sensitivity]) -> Floats:

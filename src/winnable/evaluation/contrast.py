@@ -4,7 +4,7 @@ An effect is a signed sum of weighted means, one a side. There are two sides, tr
 side of doubly robust pseudo-outcomes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -148,18 +148,14 @@ class Contrast:
     def dof(self) -> float:
         """Welch's degrees of freedom, from each arm's effective number of units. 0 if an arm has but one."""
         units = [self._effective_count(self.role == role, self.unit) for role in (CONTROL, TREATED)]
-        if min(units) < 1 + 1e-9:
-            return 0.0
-        welch = sum(1 / count for count in units) ** 2 / sum(1 / (count**2 * (count - 1)) for count in units)
         # Units that hold both arms count once.
-        return max(1.0, welch if self.unit is None else min(welch, float(self.unit.max())))
+        return welch_dof(units, np.inf if self.unit is None else float(self.unit.max(initial=0)))
 
     @cached_property
     def floor(self) -> float:
         """The variance that the effect would have with just a few large outcomes in each arm."""
         counts = [self._effective_count(self.role == role, None) for role in (CONTROL, TREATED)]
-        rounding = _ROUNDING * max(self.value.max(), -self.value.min())
-        return float(max(_UNSEEN_OUTCOMES * sum((self.jump / count) ** 2 for count in counts), rounding**2))
+        return least_variance(self.jump, counts, max(self.value.max(), -self.value.min()))
 
     def _effective_count(self, members: Booleans, unit: Integers | None) -> float:
         weight = None if self.balanced_weight is None else self.balanced_weight[members]
@@ -191,7 +187,23 @@ class Contrast:
             squares += totals @ totals
             cubes += totals**2 @ totals
             imbalance += sign / count
-        return float(_LEAN_SHARE * imbalance * cubes / squares) if squares else 0.0
+        return lean_of(squares, cubes, imbalance)
+
+
+def welch_dof(counts: Sequence[float], most: float = np.inf) -> float:
+    if min(counts) < 1 + 1e-9:
+        return 0.0
+    welch = sum(1 / count for count in counts) ** 2 / sum(1 / (count**2 * (count - 1)) for count in counts)
+    return max(1.0, min(welch, most))
+
+
+def least_variance(jump: float, counts: Sequence[float], largest_value: float) -> float:
+    unseen = _UNSEEN_OUTCOMES * sum((jump / count) ** 2 for count in counts)
+    return float(max(unseen, (_ROUNDING * largest_value) ** 2))
+
+
+def lean_of(squares: float, cubes: float, imbalance: float) -> float:
+    return float(_LEAN_SHARE * imbalance * cubes / squares) if squares else 0.0
 
 
 @dataclass(frozen=True, eq=False)

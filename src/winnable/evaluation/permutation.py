@@ -26,17 +26,27 @@ class ShuffleTest:
     """Tests columns against one assignment, in which every row was as likely as any other to get each arm."""
 
     def __init__(self, arm: Integers) -> None:
-        sizes = np.bincount(arm)
-        present = np.flatnonzero(sizes)
-        # With two arms, one against the rest is the same test either way round.
-        tested = present if len(present) > 2 else present[np.argsort(sizes[present])][:-1]
-        self._members = [np.flatnonzero(arm == code) for code in tested]
+        self._members = [np.flatnonzero(arm == code) for code in _arms_to_test(np.bincount(arm))]
 
     def p_value(self, values: Array) -> float:
         cells = Cells.learn(values)
         if np.count_nonzero(cells.sizes) < 2:
             return 1.0
         return smallest_of([_arm_p_value(cells, cells.count(values[rows])) for rows in self._members])
+
+
+def p_value_of_counts(cells: Cells, counts: Integers) -> float:
+    """The same test, from the rows in each cell as (arms, cells)."""
+    cells = Cells(counts.sum(axis=0), cells.starts)
+    if np.count_nonzero(cells.sizes) < 2:
+        return 1.0
+    return smallest_of([_arm_p_value(cells, counts[code]) for code in _arms_to_test(counts.sum(axis=1))])
+
+
+def _arms_to_test(sizes: Integers) -> Integers:
+    present = np.flatnonzero(sizes)
+    # With two arms, one against the rest is the same test either way round.
+    return present if len(present) > 2 else present[np.argsort(sizes[present])][:-1]
 
 
 def _arm_p_value(cells: Cells, in_arm: Integers) -> float:

@@ -1,0 +1,107 @@
+"""The assignment and leak checks, and the propensities and expected outcomes that the sample teaches."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from winnable.arrays import Floats, Integers
+from winnable.cluster.experiments import Part, Spread
+from winnable.data.experiment import require_fittable
+from winnable.errors import InputError, counted, warn
+from winnable.evaluation.cells import Cells
+from winnable.evaluation.permutation import p_value_of_counts
+from winnable.evaluation.predictors_of_arm import predicts_arm
+from winnable.parameters import check_choice, child_seeds
+from winnable.uplift import assignment as checks
+from winnable.uplift import nuisance
+from winnable.uplift.centering import halves_of
+from winnable.uplift.expression import write_formula
+from winnable.uplift.formula import Formula
+from winnable.uplift.regression.rows import FoldedRows
+
+
+@dataclass(frozen=True, eq=False)
+class CrossFit:
+    """A model from each half of the sample's units. Any row is predicted by the half that its unit is not in."""
+
+    models: list[Formula]
+    halving_seed: int
+
+    @classmethod
+    def learn(cls, sample: Part, fit: Callable, seed: int) -> "CrossFit":
+        halving_seed, fold_seed, fit_seed = child_seeds(seed, 3)
+        halves = [sample.take(rows).alone() for rows in halves_of(sample.n_rows, sample.lots, halving_seed)]
+        try:
+            for half in halves:
+                require_fittable(half)
+        except InputError as error:
+            raise InputError(
+                f"These rows are too few to halve, so fit them without Dask. In one half: {error}"
+            ) from None
+        fits = (fit(half, FoldedRows.of(half, fold_seed, 1), fit_seed, 1) for half in halves)
+        return cls([write_formula(models) for _, models in fits], halving_seed)
+
+    def predict(self, part: Part) -> Floats:
+        predictions = np.empty((part.n_rows, len(self.models[0].outputs)))
+        for model, rows in zip(self.models[::-1], halves_of(part.n_rows, part.lots, self.halving_seed), strict=True):
+            predictions[rows] = model.predict(part.features.take(rows))
+        return predictions
+
+
+def learn_outcomes(sample: Part, seed: int) -> CrossFit:
+    return CrossFit.learn(sample, nuisance._fit_outcomes, seed)
+
+
+def settle_assignment(spread: Spread, assignment: str, vouch: Sequence[str], seed: int) -> tuple[Spread, int]:
+    """As on one machine. Also returns the number of rows without overlap."""
+    check_choice("[[assignment|--assignment]]", assignment, checks.ASSIGNMENTS)
+    tested = assignment == "check" and not spread.has_propensity
+    if cells := spread.sample.ask(_check_sample, tested, vouch, seed, spread.n_rows):
+        counts = spread.parts.map(_count_cells, cells).sum()
+        spread.sample.ask(_check_counts, cells, counts)
+    if assignment == "observational" and not spread.has_propensity:
+        model = spread.sample.then(CrossFit.learn, nuisance._fit_propensity, seed).kept()
+        parts, sample = spread.parts.map(_with_propensity, model), spread.sample.then(_with_propensity, model)
+        spread = replace(spread, parts=parts.kept(), sample=sample.kept(), has_propensity=True)
+    stranded = spread.parts.map(checks.count_without_overlap).sum().get() if spread.has_propensity else 0
+    if stranded:
+        warn(f"There is no overlap for {counted(stranded)}, so their uplift is borrowed from other rows.")
+    return spread, stranded
+
+
+def _check_sample(sample: Part, tested: bool, vouch: Sequence[str], seed: int, n_rows: int) -> list[Cells]:
+    """Returns each feature's cells, if the assignment test can be repeated on the counts of all rows."""
+    checks.settle_assignment(replace(sample.alone(), propensity=None), "check" if tested else "random", vouch, seed, 1)
+    if not tested or sample.n_rows == n_rows or sample.weight is not None or sample.unit is not None:
+        return []
+    features = zip(sample.features.schema.features, sample.features.columns, strict=True)
+    return [
+        Cells(np.zeros(1 + len(feature.categories), dtype=int)) if feature.categories else _open_cells(values)
+        for feature, values in features
+    ]
+
+
+def _open_cells(values: Floats) -> Cells:
+    """The lowest cell also takes what is below all of the sample."""
+    starts = np.concatenate([[-np.inf], np.asarray(Cells.learn(values).starts)[1:]])
+    return Cells(np.zeros(1 + len(starts), dtype=int), starts)
+
+
+def _count_cells(part: Part, cells: list[Cells]) -> list[Integers]:
+    members = [np.flatnonzero(part.arm == code) for code in range(part.n_arms)]
+    columns = zip(cells, part.features.columns, strict=True)
+    return [np.array([own.count(values[rows]) for rows in members]) for own, values in columns]
+
+
+def _check_counts(sample: Part, cells: list[Cells], counts: list[Integers]) -> None:
+    p_values = np.array([p_value_of_counts(*pair) for pair in zip(cells, counts, strict=True)])
+    names = sample.features.schema.names
+    checks._stop_on([], [names[index] for index in np.flatnonzero(predicts_arm(p_values))], sample)
+
+
+def _with_propensity(part: Part, model: CrossFit) -> Part:
+    chances = model.predict(part)
+    chances = np.hstack([1 - chances, chances]) if part.n_arms == 2 else chances
+    chances = np.maximum(chances, nuisance._SMALLEST_PROPENSITY_RATIO * part.arm_shares())
+    return replace(part, propensity=chances / chances.sum(axis=1, keepdims=True))

@@ -1,0 +1,151 @@
+"""A Dask table as pandas partitions, and what merged counts say of its columns."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from winnable.arrays import Integers
+from winnable.cluster.parts import Parts
+from winnable.data.columns import Kind, kind_of, label_text, refuse_blanks, to_labels
+from winnable.data.experiment import names_columns
+from winnable.data.frames import is_dask
+from winnable.data.schema import Feature, Schema
+from winnable.errors import ClusterError, InputError, quoted
+from winnable.limits import MAX_CATEGORIES, MAX_CLUSTER_ROWS
+
+_MOST_SAMPLED_CELLS = 37_500_000
+
+
+def sample_size(most_rows: int, n_columns: int) -> int:
+    """A wide table's sample is smaller, so that it still fits on one worker."""
+    return min(most_rows, _MOST_SAMPLED_CELLS // max(n_columns, 1))
+
+
+def partitions_of(given: Mapping[str, Any]) -> Parts[dict[str, Any]]:
+    """`given`, once for each partition, with every Dask collection in it replaced by that partition."""
+    lazy = {role: value for role, value in given.items() if is_dask(value)}
+    plain = {role: value for role, value in given.items() if role not in lazy}
+    for role, value in given.items():
+        is_plain = value is None or names_columns(role, value) or (role == "propensity" and isinstance(value, Real))
+        if not (is_plain or (role in lazy and hasattr(value, "dtypes" if value.ndim == 2 else "divisions"))):
+            raise InputError(
+                f"On Dask, {role} must be a Dask series or frame, or the name of a column, but its type is "
+                f"{type(value).__name__}. Add it to the table."
+            )
+    # Optimized one by one, columns of the same table could be divided differently.
+    pieces = {role: Parts.of(value.to_delayed(optimize_graph=len(lazy) == 1)) for role, value in lazy.items()}
+    if len({len(parts) for parts in pieces.values()}) > 1:
+        sizes = ", ".join(f"{role} has {len(parts):,}" for role, parts in pieces.items())
+        raise InputError(f"The inputs differ in partitions: {sizes}. Take them from one Dask data frame.")
+    first, *others = pieces.values()
+    roles = list(lazy)
+    return first.map(lambda *values: plain | dict(zip(roles, values, strict=True)), *others)
+
+
+@dataclass
+class ColumnSurvey:
+    """`counts` maps each label's text to its rows, and `labels` to the label. Numbers are not counted."""
+
+    name: str
+    kinds: set[Kind] = field(default_factory=set)
+    blanks: int = 0
+    counts: Counter[str] = field(default_factory=Counter)
+    labels: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, column: pd.Series, *, as_labels: bool = False) -> "ColumnSurvey":
+        survey, kind = cls(str(column.name), blanks=int(column.isna().sum())), kind_of(column)
+        # A partition of blanks alone says nothing of its column's kind.
+        if survey.blanks < len(column):
+            survey.kinds.add(kind)
+        if kind == "category" or as_labels:
+            codes, labels = to_labels(column)
+            survey.blanks, *counts = np.bincount(codes + 1, minlength=len(labels) + 1).tolist()
+            survey.labels = {label_text(label): label for label in labels}
+            survey.counts = Counter(dict(zip(survey.labels, counts, strict=True)))
+            survey._refuse_too_many()
+        return survey
+
+    def __add__(self, other: "ColumnSurvey") -> "ColumnSurvey":
+        kinds, blanks = self.kinds | other.kinds, self.blanks + other.blanks
+        total = ColumnSurvey(self.name, kinds, blanks, self.counts + other.counts, other.labels | self.labels)
+        total._refuse_too_many()
+        return total
+
+    def _refuse_too_many(self) -> None:
+        if len(self.counts) > MAX_CATEGORIES:
+            raise InputError(
+                f"Column {self.name!r} has more than the limit of {MAX_CATEGORIES:,} categories. "
+                "If it is an id or free text, leave it out[[| with --ignore]]."
+            )
+
+    @property
+    def kind(self) -> Kind:
+        if len(self.kinds) > 1:
+            raise InputError(
+                f"Column {self.name!r} is of different kinds in different partitions: {quoted(sorted(self.kinds))}. "
+                "Convert it to one type."
+            )
+        return next(iter(self.kinds), "number")
+
+    def feature(self) -> Feature:
+        if self.kind != "category":
+            return Feature(self.name, self.kind, has_blanks=self.blanks > 0)
+        return Feature.of_categories(self.name, *zip(*self.counts.items(), strict=True), has_blanks=self.blanks > 0)
+
+    def distinct(self, role: str) -> tuple[pd.Series, Integers]:
+        """Each label once, and its rows, for a column that may not be blank."""
+        values = pd.Series([self.labels[text] for text in self.counts], name=self.name)
+        refuse_blanks(self.blanks, values, role)
+        return values.astype("category") if self.kind == "category" else values, np.array([*self.counts.values()])
+
+
+def schema_of(surveys: Iterable[ColumnSurvey]) -> Schema:
+    return Schema(tuple(survey.feature() for survey in surveys))
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a partition lies among all the rows, and what it held when it was first read."""
+
+    start: int
+    n_rows: int
+    digest: bytes
+
+    def confirm(self, frames: Sequence[pd.DataFrame | pd.Series]) -> None:
+        """A partition that is computed again, after a worker is lost, must be what it was."""
+        if fingerprint(frames) != (self.n_rows, self.digest):
+            raise ClusterError(
+                "A partition had to be computed again, and came out different. Its file changed, or the table "
+                "comes from a shuffle or from unseeded chance. Write it to Parquet, and fit on that."
+            )
+
+    def rows(self) -> Integers:
+        return np.arange(self.start, self.start + self.n_rows, dtype=np.uint32)
+
+
+def fingerprint(frames: Sequence[pd.DataFrame | pd.Series]) -> tuple[int, bytes]:
+    digest = hashlib.sha256()
+    for frame in frames:
+        if frame.size:
+            digest.update(pd.util.hash_pandas_object(frame, index=False).to_numpy())
+    return len(frames[0]), digest.digest()
+
+
+def find_places(fingerprints: Parts[tuple[int, bytes]]) -> tuple[Parts[Place], int]:
+    """Each partition's place, and the number of rows in all."""
+    places, n_rows = [], 0
+    for size, digest in fingerprints.get():
+        places.append(Place(n_rows, size, digest))
+        n_rows += size
+    if not n_rows:
+        raise InputError("The table has no rows, or none with a weight above 0. Check the filter that made it.")
+    if n_rows > MAX_CLUSTER_ROWS:
+        raise InputError(f"The table has {n_rows:,} rows, over the limit of {MAX_CLUSTER_ROWS:,}. Use a sample.")
+    return Parts.of(places), n_rows
