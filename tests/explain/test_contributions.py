@@ -61,7 +61,7 @@ def test_contributions_are_the_shapley_values(model):
     table = table[[NUMBER, TEXT, "single", "Count", "day", "arm"]]
     found = wn.uplift_contributions(model.fit(table, y, treatment="arm"), table)
     X_binned = model.model_.binner.transform(model.schema_.encode(table))
-    for row in (0, 127, 128, 700, 1499):
+    for row in (0, 255, 256, 700, 1499):
         baseline, shapley = brute_force_shapley(model.model_.trees, X_binned[row])
         np.testing.assert_allclose(found.baseline, baseline, atol=1e-12)
         np.testing.assert_allclose(found.values[row], shapley, atol=1e-12)

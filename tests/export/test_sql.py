@@ -1,4 +1,3 @@
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -123,3 +122,11 @@ def test_a_name_that_postgres_would_cut_is_refused():
     table = ab_table().assign(arm=np.resize(["none", "a", "é" * 29], 400))
     with pytest.raises(wn.InputError, match="63 bytes"):
         wn.to_sql(wn.UpliftTree(control="none").fit(table, "y", treatment="arm"), "customers", "postgres")
+
+
+def test_postgres_plans_the_trees_as_values_with_a_subplan_which_it_never_compiles(postgres):
+    model, table, _ = case("forest")
+    postgres.load("customers", table)
+    plan = postgres.run(f"EXPLAIN {wn.to_sql(model, 'customers', 'postgres')}").iloc[:, 0].tolist()
+    after_scans = [plan[line + 1].split()[0] for line, text in enumerate(plan) if "Values Scan" in text]
+    assert after_scans == ["SubPlan", "SubPlan"]

@@ -18,7 +18,7 @@ from winnable.arrays import Array, Floats, Integers
 from winnable.engine.jit import inner_kernel, kernel
 from winnable.engine.trees import TreeModel
 
-_RUN = 128
+_RUN = 256
 
 
 class _Plan(NamedTuple):

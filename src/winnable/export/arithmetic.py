@@ -116,11 +116,7 @@ class _TreeWriter:
             stop_if_abandoned()
             tree = model.trees[index]
             trees.append(self._subtree(tree, tree.value[:, output], _count_leaves(tree), 0))
-        some_input = next(iter(self._inputs.values()), None)
-        if some_input is None:
-            return trees
-        name = some_input.name if isinstance(some_input, Category) else some_input
-        return self._query.dialect.gather_trees(trees, name)
+        return self._query.dialect.gather_trees(trees)
 
     def _subtree(self, tree: ValuedTree, values: Floats, n_leaves: list[int], node: int) -> str:
         """The smaller side of each split nests, and the larger continues the CASE, so no tree nests deeply."""

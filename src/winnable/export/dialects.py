@@ -80,8 +80,8 @@ class Dialect(ABC):
             terms = [f"({self.add(terms[at : at + _TERMS_A_GROUP])})" for at in range(0, len(terms), _TERMS_A_GROUP)]
         return "\n      + ".join(terms) or self.number(0)
 
-    def gather_trees(self, trees: list[str], some_input: str) -> list[str]:  # noqa: ARG002
-        """Terms with the same sum, in the form that the engine runs best. `some_input` is a value that they use."""
+    def gather_trees(self, trees: list[str]) -> list[str]:
+        """Terms with the same sum, in the form that the engine runs best."""
         return trees
 
     @abstractmethod
@@ -167,13 +167,16 @@ class Postgres(Dialect):
             f"WHEN 'real' THEN {column}::text::real::float8 ELSE {self.filled_text(column)}::float8 END"
         )
 
-    def gather_trees(self, trees: list[str], some_input: str) -> list[str]:
-        """On a large table PostgreSQL would spend minutes compiling the trees to machine code. It never compiles
-        the rows of a VALUES list that hold a subquery, and prepares them only once. So each row gets one that is 0."""
-        zero = f"(SELECT 0 * ({some_input} IS NULL)::int)"
+    def gather_trees(self, trees: list[str]) -> list[str]:
+        """As two rows of a VALUES list, each with a correlated subquery that gives 0.
+
+        On a large table PostgreSQL would spend minutes compiling the trees to machine code. Rows like these are the
+        one place where it prepares an expression once and never compiles it.
+        """
         middle = len(trees) // 2
-        rows = ",\n      ".join(f"({zero} + {self.add(half)})" for half in (trees[:middle], trees[middle:]))
-        return [f"(SELECT sum(part) FROM (VALUES\n      {rows}\n    ) AS parts (part))"]
+        rows = ",\n      ".join(f"((SELECT _wn_zero) + {self.add(half)})" for half in (trees[:middle], trees[middle:]))
+        values = f"LATERAL (VALUES\n      {rows}\n    ) AS parts (part)"
+        return [f"(SELECT sum(part) FROM generate_series(0, 0) AS _wn_zero, {values})"]
 
     def select(self, table: str, layers: Sequence[Layer], outputs: Layer) -> str:
         if (n_values := sum(map(len, layers))) >= self._MOST_COLUMNS:

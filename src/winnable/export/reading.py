@@ -68,7 +68,8 @@ class Category:
 
         return (
             f"CASE WHEN {kind} = 'boolean' THEN {look_up(text, by_truth, f'{column} IS NULL')}\n"
-            f"      WHEN {kind} IN ({dialect.fractional_types}) THEN {look_up(number, by_number, f'{number} IS NULL')}\n"
+            f"      WHEN {kind} IN ({dialect.fractional_types}) "
+            f"THEN {look_up(number, by_number, f'{number} IS NULL')}\n"
             f"      ELSE {look_up(text, by_text, dialect.is_blank_text(text))} END"
         )
 

@@ -134,7 +134,8 @@ def _percentile(query: Query, index: str, percentiles: Floats) -> str:
     """Straight lines between the fitted percentiles."""
     number, gaps = query.dialect.number, np.diff(percentiles)
     lines = " ".join(
-        f"WHEN {index} < {number(percentiles[at + 1])} THEN {at} + ({index} - {number(percentiles[at])}) / {number(gaps[at])}"
+        f"WHEN {index} < {number(percentiles[at + 1])} "
+        f"THEN {at} + ({index} - {number(percentiles[at])}) / {number(gaps[at])}"
         for at in np.flatnonzero(gaps > 0)
     )
     return f"CASE WHEN {index} < {number(percentiles[0])} THEN {number(0)} {lines} ELSE {number(100)} END"
