@@ -15,11 +15,12 @@ from winnable.uplift.expression import LINK_OF_LOSS, Sum
 from winnable.uplift.regression.additive import Additive, fit_additive
 from winnable.uplift.regression.arm_trees import divide_by_arm, with_arm
 from winnable.uplift.regression.boosted import Boosted, fit_boosted, rows_in_leaf
-from winnable.uplift.regression.rows import FoldedRows
+from winnable.uplift.regression.rows import N_FITS, FoldedRows
 
 _MOST_NODES = 10_000
 # An amount that is never negative may follow the log scale if its deviation is at least this share of its mean.
 _SKEWED = 0.3
+_CAP_QUANTILE = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +77,14 @@ def outcome_boosting(n_rows: int) -> Boosting:
     return Boosting(rate, max_rounds=300, max_depth=4, min_rows_leaf=rows_in_leaf(n_rows, 0.25), patience=15)
 
 
+def capped_amounts(y: Floats) -> Floats | None:
+    """Where most amounts are zero: with the largest cut down, and then all scaled back to their mean."""
+    if not 0 < np.mean(y > 0) < 0.5:
+        return None
+    capped = np.minimum(y, np.quantile(y[y > 0], _CAP_QUANTILE))
+    return np.asarray(capped * (y.mean() / capped.mean()))
+
+
 def _scales(experiment: Experiment) -> list[Scale]:
     y = experiment.y
     if experiment.outcome.is_rate:
@@ -107,14 +116,20 @@ class _AdditiveFit:
 
     @classmethod
     def of(cls, experiment: Experiment, rows: FoldedRows, scale: Scale) -> "_AdditiveFit":
-        objective, coding = Objective.of(scale.loss, experiment.y, experiment.weight), _coding(experiment)
-        components = fit_additive(rows, objective, [by_arm[experiment.arm] for by_arm in coding[1:]])
-        own_links, held_out = np.zeros((len(rows), 1)), np.zeros((len(rows), experiment.n_arms))
-        for by_arm, component in zip(coding, components, strict=True):
-            scores = component.scores(rows.binned.X_binned)
-            own_links = own_links + by_arm[experiment.arm, None] * scores
-            held_out += np.outer(rows.held_out(scores), by_arm)
-        return cls(rows, scale, objective, coding, components, own_links, held_out)
+        coding, capped = _coding(experiment), capped_amounts(experiment.y) if scale.loss == "poisson" else None
+        contrasts = [by_arm[experiment.arm] for by_arm in coding[1:]]
+        # Capped amounts show who buys far more clearly. The real ones then add what they can show beyond that.
+        targets = [experiment.y] if capped is None else [capped, experiment.y]
+        own_links, held_out = np.zeros((len(rows), N_FITS)), np.zeros((len(rows), experiment.n_arms))
+        components: list[Additive] = []
+        for target in targets:
+            objective = Objective.of(scale.loss, target, experiment.weight)
+            components += fit_additive(rows, objective, contrasts, own_links if components else None)
+            for by_arm, component in zip(coding, components[-len(coding) :], strict=True):
+                scores = component.scores(rows.binned.X_binned)
+                own_links += by_arm[experiment.arm, None] * scores
+                held_out += np.outer(rows.held_out(scores), by_arm)
+        return cls(rows, scale, objective, np.tile(coding, (len(targets), 1)), components, own_links, held_out)
 
     def links(self) -> Links:
         parts = [Sum.of(component.model(self.rows)) for component in self.components]

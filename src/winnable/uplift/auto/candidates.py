@@ -14,11 +14,11 @@ from winnable.uplift.auto.comparison import Comparison
 from winnable.uplift.auto.noise import precision_of
 from winnable.uplift.auto.regressions import Candidate, Regressions
 from winnable.uplift.expression import Sum
+from winnable.uplift.outcome_model import capped_amounts
 
 _SCALE_NAMES = {"logistic": "logit scale", "poisson": "log scale"}
 _HEAVY_KURTOSIS = 6.0
 _CAP_DEVIATIONS = 1.5
-_CAP_QUANTILE = 0.75
 _CAPPED_PRIOR = 2.0
 
 
@@ -43,10 +43,10 @@ def with_tails_capped(comparison: Comparison, seed: int, n_jobs: int | None) -> 
 
     It may also distort it. These candidates are judged on the outcomes as they are, like all others.
     """
-    y, loss = comparison.y, comparison.scale.loss
-    if loss == "poisson" and 0 < np.mean(y > 0) < 0.5:
-        link, capped = _LinkScale(comparison), np.minimum(y, np.quantile(y[y > 0], _CAP_QUANTILE))
-        fits = Regressions(comparison, link.objective(capped * (y.mean() / capped.mean())), seed, n_jobs)
+    loss = comparison.scale.loss
+    if loss == "poisson" and (capped := capped_amounts(comparison.y)) is not None:
+        link = _LinkScale(comparison)
+        fits = Regressions(comparison, link.objective(capped), seed, n_jobs)
         found = [link.as_uplift(effect) for effect in (*fits.simple(), fits.additive_with_trees())]
     elif loss == "squared" and (objective := _capped_r_loss(comparison)):
         fits = Regressions(comparison, objective, seed, n_jobs)

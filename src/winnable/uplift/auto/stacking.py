@@ -17,7 +17,7 @@ from winnable.uplift.auto.regressions import Candidate
 
 # The odds of varying are even at this many rows. Fewer could not show even a large variation, and more would.
 _ROWS_AT_EVEN_ODDS = 1_500
-_LOWEST_ODDS, _HIGHEST_ODDS = 0.25, 1.5
+_LOWEST_ODDS, _HIGHEST_ODDS = 0.2, 1.5
 _CONCENTRATION = 1.5
 _TOTAL_MEAN, _TOTAL_DEVIATION = 0.95, 0.2
 _N_BLENDS = 20_000
@@ -47,7 +47,7 @@ def stack(comparison: Comparison, candidates: Sequence[Candidate]) -> Stack:
     gram, totals = columns.T @ (weight[:, None] * columns), (weight * target) @ columns
     dispersion = comparison.rows.noise(weight * lever * target) / (weight @ lever**2) or math.inf
     priors = np.array([candidate.prior for candidate in candidates])
-    odds = float(np.clip(math.sqrt(_ROWS_AT_EVEN_ODDS / (4 * lever @ lever)), _LOWEST_ODDS, _HIGHEST_ODDS))
+    odds = float(np.clip(_ROWS_AT_EVEN_ODDS / (4 * lever @ lever), _LOWEST_ODDS, _HIGHEST_ODDS))
     weights, log_evidence = weigh(gram / dispersion, totals / dispersion, priors, odds)
     constant_loss = float(weight @ target**2 / weight.sum())
     losses = constant_loss + (np.diag(gram) - 2 * totals) / weight.sum()

@@ -61,12 +61,18 @@ class Additive:
         return TreeModel(rows.binned.binner, Trees.gather(kept, 1), np.atleast_1d(intercept))
 
 
-def fit_additive(rows: FoldedRows, objective: Objective, contrasts: Sequence[Floats] = ()) -> list[Additive]:
-    """The first component has the objective's multiplier, and one more follows for each of `contrasts`."""
+def fit_additive(
+    rows: FoldedRows, objective: Objective, contrasts: Sequence[Floats] = (), start: Floats | None = None
+) -> list[Additive]:
+    """The first component has the objective's multiplier, and one more follows for each of `contrasts`.
+
+    With `start`, each fit's link from another model as (rows, fits), it learns only what that model missed.
+    """
     first = objective.multiplier if len(objective.multiplier) else np.ones(len(rows))
-    start, _ = objective.best_constant(np.arange(len(rows), dtype=np.uint32))
-    state = _Residuals(rows, objective, start * first)
-    components = [_Component(rows, first, start), *(_Component(rows, contrast, 0.0) for contrast in contrasts)]
+    constant = objective.best_constant(np.arange(len(rows), dtype=np.uint32))[0] if start is None else 0.0
+    link = constant * first + (objective.offset if len(objective.offset) else 0.0)
+    state = _Residuals(rows, objective, link[:, None] + (np.zeros(N_FITS) if start is None else start))
+    components = [_Component(rows, first, constant), *(_Component(rows, contrast, 0.0) for contrast in contrasts)]
     for component in reversed(components):
         component.fit_constant(state)
     for sweep in range(_MOST_SWEEPS):
@@ -81,10 +87,10 @@ def fit_additive(rows: FoldedRows, objective: Objective, contrasts: Sequence[Flo
 class _Residuals:
     """Every fit's link, and the quadratic that stands in for its loss, as (rows, fits)."""
 
-    def __init__(self, rows: FoldedRows, objective: Objective, start: Floats) -> None:
+    def __init__(self, rows: FoldedRows, objective: Objective, link: Floats) -> None:
         self._rows, self._objective = rows, objective
         self.is_quadratic = objective.loss_name == "squared"
-        self._link = np.repeat((start + objective.offset if len(objective.offset) else start)[:, None], N_FITS, axis=1)
+        self._link = link
         self._descent, self._curvature = np.empty_like(self._link), np.empty_like(self._link)
         self._refresh()
 
