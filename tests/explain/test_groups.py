@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from mixed_tables import TREATMENTS, mixed_experiment
 from tables import ab_table, step_experiment
 
 import winnable as wn
@@ -141,3 +142,17 @@ def test_what_cannot_be_done_is_refused(ab):
         wn.uplift_profiles(*ab, held_out=True)
     with pytest.raises(TypeError, match="heldout"):
         wn.policy_tree(*ab, "y", heldout=True)
+
+
+def test_awkward_tables_several_treatments_classes_and_weights():
+    table, y = mixed_experiment(1500, treatments=2)
+    table["outcome"] = np.where(y, "buy", np.where(table.index % 2, "wait", "leave"))
+    table["weight"] = table.index % 3
+    model = wn.UpliftForest(20, control="none", positive="buy", random_state=0)
+    model.fit(table, "outcome", treatment="arm", sample_weight="weight")
+    policy = wn.policy_tree(model, table, "outcome", value=table["Count"] + 10, cost=dict.fromkeys(TREATMENTS, 0.5))
+    assert set(policy.predict(table)) <= {"none", *TREATMENTS}
+    assert policy.shares.sum() == pytest.approx(1) and policy.shares.min() >= 0.02
+    assert wn.uplift_profiles(model, table, "outcome", arm=TREATMENTS[1]).persuaded.observed.value > 0
+    with pytest.raises(wn.InputError, match="Name one of the treatments"):
+        wn.customer_type_shares(model, table, "outcome")

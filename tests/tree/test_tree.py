@@ -206,6 +206,8 @@ def test_an_empty_control_has_to_be_asked_for():
     assert "Chance of y" in model.rules()
     with pytest.raises(wn.InputError, match="predict_proba"):
         model.predict_class_uplift(new)
+    with pytest.raises(wn.InputError, match="no uplift"):
+        wn.to_sql(model, "customers")
 
 
 def test_a_classical_trees_interval_is_wilsons():
@@ -219,3 +221,27 @@ def test_a_classical_trees_interval_is_wilsons():
 def test_a_saved_tree_reads_the_same(multiway, tmp_path):
     multiway.save(tmp_path / "tree.winnable")
     pd.testing.assert_frame_equal(wn.load(tmp_path / "tree.winnable").nodes(), multiway.nodes())
+
+
+@pytest.mark.parametrize("settings", [{}, {"prune": "sign", "min_samples_leaf": 1}, {"multiway": True, "smoothing": 0}])
+@pytest.mark.parametrize("rows", [10, 24])
+def test_the_smallest_experiments_give_finite_answers(rows, settings):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        table = pd.DataFrame({"x": rng.normal(size=rows), "kind": rng.choice(list("abc"), rows), "empty": np.nan})
+        model = wn.UpliftTree(assignment="random", vouch=list(table), random_state=seed, **settings)
+        model.fit(
+            table, rng.permutation(rows) < 3, treatment=np.arange(rows) % 2, unit=np.arange(rows) if seed else None
+        )
+        assert np.isfinite(model.predict(table)).all()
+        assert np.isfinite(model.nodes()[["gain", "ratio"]]).all(axis=None)
+
+
+def test_propensities_undo_a_confounded_assignment():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(20_000, 1))
+    propensity = np.where(x[:, 0] > 0, 0.8, 0.3)
+    arm = rng.random(20_000) < propensity
+    y = 3.0 * (x[:, 0] > 0) + arm + rng.normal(size=20_000)
+    model = wn.UpliftTree(random_state=0).fit(x, y, treatment=arm, propensity=propensity)
+    assert np.abs(model.predict(x) - 1).mean() < 0.1

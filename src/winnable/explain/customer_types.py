@@ -5,6 +5,7 @@ lies between max(0, a + b - 1) and min(a, b). The same holds among any rows chos
 each row's bound from the side that predictions favour is valid however poor they are, and tighter if they are good.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -115,7 +116,7 @@ def _unbiased_chance(experiment: Experiment, arm: int, predicted: Floats) -> Flo
     return np.asarray(predicted + (experiment.y - predicted) * (balanced / balanced.sum()) / (weight / weight.sum()))
 
 
-def _tightest(contrast: Contrast, floors: list[Floats], ceilings: list[Floats], level: float) -> Floats:
+def _tightest(contrast: Contrast, floors: Sequence[Floats], ceilings: Sequence[Floats], level: float) -> Floats:
     strict = 1 - (1 - level) / _BOUNDS_AN_END
     low, high = (
         [effect_of(replace(contrast, value=by_row), level=strict) for by_row in end] for end in (floors, ceilings)

@@ -39,7 +39,7 @@ class UpliftAlong:
         return pd.DataFrame({name: column.T.ravel() for name, column in table.items()}, index=rows).reset_index()
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
-        ax = prepare_axes(ax, xlabel=self.feature.name, ylabel="Predicted uplift: mean, and middle 80% of rows")
+        ax = prepare_axes(ax, xlabel=self.feature.name, ylabel="Predicted uplift (mean, and middle 80%)")
         ax.axhline(0, color=GREY, linewidth=1)
         draw = self._draw_categories if self.feature.kind == "category" else self._draw_line
         for position in range(len(self.treatments)):

@@ -97,8 +97,8 @@ def read_unseen_rows(model: UpliftEstimator, table: Any, y: Any, options: Option
     settle_seed, half_seed, fit_seed, outcome_seed = child_seeds(resolve_seed(options.get("random_state", 0)), 4)
     experiment, n_jobs = _as_the_model_reads_it(model, table, y, roles), getattr(model, "n_jobs", None)
     # Of several classes, only the success and the rest matter here.
-    kind = "binary" if experiment.outcome.is_rate else "numeric"
-    experiment = replace(experiment, outcome=replace(experiment.outcome, kind=kind, minimize=minimize))
+    outcome = replace(experiment.outcome, kind="binary" if experiment.outcome.is_rate else "numeric", minimize=minimize)
+    experiment = replace(experiment, outcome=outcome)
     warn_of_novelties(experiment.features.count_novelties())
     experiment = settle_assignment(experiment, model.assignment, model.vouch, settle_seed, n_jobs)
     frame, _, values = resolve_columns(table, {"y": y, **roles})

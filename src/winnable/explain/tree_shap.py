@@ -78,12 +78,9 @@ class TreeExplainer:
         """As (rows, features). With the baseline, a row's add up to its prediction."""
         n_rows, n_features = X_binned.shape
         levels, n_points = self._plan.depth + 1, len(self._plan.points)
-        path = _Path(
-            *np.zeros((2, levels), dtype=np.int64),
-            np.ones(levels),
-            np.ones((levels, _RUN)),
-            *np.ones((2, levels, n_points, _RUN)),
-        )
+        node, earlier = np.zeros((2, levels), dtype=np.int64)
+        product, total = np.ones((2, levels, n_points, _RUN))
+        path = _Path(node, earlier, np.ones(levels), np.ones((levels, _RUN)), product, total)
         value = self._model.trees.value[:, output].copy()
         out = np.empty(X_binned.shape)
         for start in range(0, n_rows, _RUN):
@@ -105,6 +102,7 @@ def _quadratures(most: int) -> tuple[Floats, Floats]:
 
 @kernel
 def _walk_trees(plan: _Plan, value: Floats, bins: Array, path: _Path, shapley: Floats) -> None:
+    """Depth first: down to a leaf, then back up to the nearest left turn, whose right side is next."""
     starts, feature, left, goes_right, edge_share, n_points, points, weights, _ = plan
     nodes, earlier, share, passes, product, total = path
     for tree in range(len(starts) - 1):

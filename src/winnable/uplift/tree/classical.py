@@ -66,8 +66,7 @@ def chance_interval(experiment: Experiment, rows: Integers, level: float) -> tup
         return math.nan, math.nan
     weight = np.ones(len(rows)) if experiment.weight is None else experiment.weight[rows]
     chance = float(np.average(experiment.y[rows], weights=weight))
-    if experiment.unit is not None:
-        weight = np.bincount(experiment.unit[rows], weight)
-    pull = critical_value(level, math.inf) ** 2 * float(np.sum((weight / weight.sum()) ** 2))
+    by_unit = weight if experiment.unit is None else np.bincount(experiment.unit[rows], weight)
+    pull = critical_value(level, math.inf) ** 2 * float(np.sum((by_unit / weight.sum()) ** 2))
     reach = math.sqrt(pull * chance * (1 - chance) + pull**2 / 4)
     return (chance + pull / 2 - reach) / (1 + pull), (chance + pull / 2 + reach) / (1 + pull)

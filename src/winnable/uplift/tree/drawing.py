@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from winnable import plotting
-from winnable.arrays import Floats
 from winnable.errors import InputError
 from winnable.uplift.tree.reading import ShownNode, TreeView
 
@@ -33,8 +32,10 @@ def draw_tree(view: TreeView, ax: "Axes | None", max_depth: int | None) -> "Axes
     x = np.concatenate([[0.0], np.cumsum(widths + _GAP_INCHES)])
     row_height = _LINE_INCHES * (max(map(len, texts.values())) + 1)
     y = _heights(nodes, ends, row_height)
-    ax = _frame(view, ax, max(x[-1], 6.4), row_height * len(ends))
-    font = _FONT_POINTS * min(1.0, *_inches(ax) / (max(x[-1], 6.4), row_height * len(ends)))
+    size = np.array([max(x[-1], 6.4), row_height * len(ends)])
+    # Our own figure is made to fit the tree. On the user's axes, the text shrinks to fit instead.
+    font = _FONT_POINTS * (1.0 if ax is None else min(1.0, *ax.get_window_extent().size / (size * ax.figure.dpi)))
+    ax = _frame(view, ax, *size)
     for position, node in nodes.items():
         if node.parent >= 0:
             elbow = x[node.depth] - _GAP_INCHES / 2
@@ -92,12 +93,6 @@ def _frame(view: TreeView, ax: "Axes | None", width: float, height: float) -> "A
     note = view.caveat() + key * (view.figures.honest and view.figures.has_control)
     ax.text(0, 0, note, transform=ax.transAxes, va="top", fontsize=7.5, color=plotting.GREY, parse_math=False)
     return ax
-
-
-def _inches(ax: "Axes") -> Floats:
-    """The room that the axes have, allowing for the margins that a constrained layout takes back."""
-    size = np.array(ax.get_window_extent().size) / ax.figure.dpi
-    return size * 1.3 if ax.figure.get_constrained_layout() else size
 
 
 def _colours(view: TreeView, node: ShownNode) -> tuple[str, str]:

@@ -16,6 +16,7 @@ from winnable.engine.rules import DIVERGENCES, UPLIFT_CRITERIA, Rules
 from winnable.errors import InputError, quoted, warn
 from winnable.parameters import RandomState, check_choice, check_integer, resolve_seed
 from winnable.storage.registry import require, storable
+from winnable.uplift.formula import Formula
 from winnable.uplift.tree.classical import check_one_group
 from winnable.uplift.tree.drawing import draw_tree
 from winnable.uplift.tree.figures import NodeFigures, importance_by_feature
@@ -190,6 +191,11 @@ class UpliftTree(ClassUpliftTrees):
         return rules._replace(
             min_rows_leaf=rows_leaf, min_rows_arm=rows_arm, multiway=self.multiway, needs_control=has_control
         )
+
+    def _formula(self) -> Formula:
+        if not self.figures_.has_control:
+            raise InputError("A classical tree predicts chances, so it has no uplift to explain or export.")
+        return super()._formula()
 
     def _view(self) -> TreeView:
         check_is_fitted(self, "schema_")

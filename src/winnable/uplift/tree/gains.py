@@ -20,7 +20,7 @@ def with_ratios(grown: GrownTree, binned: Binned, responses: Responses, rows: In
     if rules.gain_ratio or rules.criterion > CHI2:
         return grown
     shape, ratio = Shape.of(grown), grown.merit.copy()
-    for node in np.flatnonzero(~grown.is_leaf & ~grown.is_link):
+    for node in np.flatnonzero(~grown.is_leaf & ~grown.is_link).tolist():
         branch_sums = grown.sums[list(shape.branches(node))]
         ratio[node] = grown.gain[node] / _normalizer(branch_sums, grown.sums[node : node + 1], rules)
     if (rejected := grown.is_leaf & (grown.gain != 0)).any():
@@ -33,4 +33,4 @@ def with_ratios(grown: GrownTree, binned: Binned, responses: Responses, rows: In
 
 @kernel
 def _normalizer(branch_sums: Floats, node: Floats, rules: Rules) -> float:
-    return normalizer(branch_sums, np.intp(0), len(branch_sums), node, rules)
+    return normalizer(branch_sums, np.intp(0), len(branch_sums), node, rules)  # type: ignore[arg-type]

@@ -74,4 +74,4 @@ def cut(grown: GrownTree, splits: Booleans) -> GrownTree:
     trimmed = grown._replace(
         left=np.where(splits, number[grown.left], number), goes_right=grown.goes_right * splits[:, None]
     )
-    return GrownTree(*(array[kept] for array in trimmed))
+    return GrownTree._make(array[kept] for array in trimmed)
