@@ -46,7 +46,9 @@ def uplift_by_node(sums: Floats, shape: Shape, fallback: Floats, control_mean: f
 
     `control_mean` stands in for an empty control group.
     """
-    sums = sums[np.where(shape.is_link, shape.parents(), np.arange(len(sums)))]
+    sums = sums.copy()
+    if shape.is_link.any():
+        sums[shape.is_link] = sums[shape.parents()[shape.is_link]]
     if control_mean is not None:
         sums[:, :, 0, [COUNT, WEIGHT, SUM]] = 1.0, 1.0, control_mean
     return node_uplift(sums, shape.left, fallback)
