@@ -7,10 +7,10 @@ from sklearn.base import clone
 
 from winnable.cluster.auto import fit_auto
 from winnable.cluster.boosting import fit_boosting
-from winnable.cluster.experiments import SAMPLE_ROWS, Reading, Spread, check_spread
+from winnable.cluster.experiments import Reading, Spread, check_spread
 from winnable.cluster.forest import fit_forest
 from winnable.cluster.nuisances import settle_assignment
-from winnable.cluster.tables import partitions_of
+from winnable.cluster.tables import SAMPLE_ROWS, partitions_of
 from winnable.errors import InputError
 from winnable.threads import thread_count
 from winnable.uplift.auto.estimator import MOST_ROWS_TO_CHOOSE, AutoUplift

@@ -9,7 +9,16 @@ import pandas as pd
 
 from winnable.arrays import Array, Floats, Integers
 from winnable.cluster.parts import Parts, Remote
-from winnable.cluster.tables import ColumnSurvey, Place, find_places, fingerprint, sample_size, schema_of
+from winnable.cluster.tables import (
+    SAMPLE_ROWS,
+    ColumnSurvey,
+    Place,
+    find_places,
+    fingerprint,
+    sample_size,
+    sampled,
+    schema_of,
+)
 from winnable.data.arms import Arms
 from winnable.data.columns import kind_of, label_text, refuse_blanks, to_complete_numbers, to_labels
 from winnable.data.experiment import Experiment, propensity_rows, require_fittable, resolve_columns
@@ -17,14 +26,12 @@ from winnable.data.frames import as_series
 from winnable.data.outcomes import Outcome
 from winnable.data.sampling import encode_weights, read_propensity, refuse_wrong_order
 from winnable.data.schema import Features, Schema
-from winnable.engine.sampling import as_units, sample_rows
+from winnable.engine.sampling import as_units
 from winnable.errors import InputError, counted
 from winnable.limits import MIN_ARM_ROWS
 
-SAMPLE_ROWS = 200_000
 _FEWEST_SAMPLED_IN_ARM = 50
 _MOST_OUTCOME_VALUES = 1_000
-_SAMPLE_SEED = 2**32  # which no seed of a fit can equal
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,13 +171,8 @@ def check_spread(given: Parts[dict[str, Any]], reading: Reading) -> Spread:
     return Spread(parts, sample, schema, arms, outcome, n_rows, *facts)
 
 
-def is_sampled(row: Integers, rate: float) -> Integers:
-    """The positions of the rows, known by their numbers among all, that a sample at this rate holds."""
-    return sample_rows(np.arange(len(row), dtype=np.uint32), row, _SAMPLE_SEED, 0.0, rate)
-
-
 def _draw(part: Part, rate: float) -> Part:
-    return part.take(is_sampled(part.row, rate))
+    return part.take(sampled(part.row, rate))
 
 
 def _join(parts: list[Part]) -> Part:

@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 
 _FAN_IN = 8
 _SECONDS_WITHOUT_WORKERS = 60
-_LOSSES = (distributed.KilledWorker, distributed.CancelledError, distributed.comm.CommClosedError)
+LOSSES = (distributed.KilledWorker, distributed.CancelledError, distributed.comm.CommClosedError)
 
 
 @dataclass
@@ -65,6 +65,11 @@ class Remote(Generic[Value]):
 
     task: Any
 
+    @classmethod
+    def of(cls, value: Value) -> "Remote[Value]":
+        """A value that is sent once, for many tasks."""
+        return cls(_task(lambda same: same, [_Box(value)])).kept()
+
     def then(self, work: Callable[..., Result], *arguments: Any) -> "Remote[Result]":
         """work(this value, *arguments), on a worker. An argument may be remote too."""
         return Remote(_task(work, [self.task, *map(_as_task, arguments)]))
@@ -83,22 +88,30 @@ class Remote(Generic[Value]):
 
     def ask(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """`then` and `get`, with the work's warnings repeated here."""
-        result, notes = self.then(_noting, work, *arguments).get()
-        for note in notes:
-            warnings.warn(note, stacklevel=2)
-        return result
+        return self.start(work, *arguments)()
+
+    def start(self, work: Callable[..., Result], *arguments: Any) -> Callable[[], Result]:
+        """Like `ask`, but it returns at once, with a function that waits for the result."""
+        started = self.then(_noting, work, *arguments).kept()
+
+        def wait() -> Result:
+            result, notes = started.get()
+            for note in notes:
+                warnings.warn(note, stacklevel=3)
+            return result
+
+        return wait
 
 
 @dataclass(frozen=True, eq=False)
 class Parts(Generic[Value]):
-    """A value for each partition."""
+    """A value for each partition. `tasks` may also be a collection's `to_delayed()`."""
 
     tasks: Sequence[Any]
 
     @classmethod
     def of(cls, values: Sequence[Value]) -> "Parts[Value]":
-        """From plain values, futures, or a collection's `to_delayed()`."""
-        return cls(values)
+        return cls([_Box(value) for value in values])
 
     def __len__(self) -> int:
         return len(self.tasks)
@@ -176,10 +189,10 @@ def _compute(task: Any) -> _Box:
         return task.compute(optimize_graph=False)
     if dask.base.get_scheduler() != client.get:
         return task.compute(optimize_graph=False)
-    return result_of(client.compute(task, optimize_graph=False))
+    return _result_of(client.compute(task, optimize_graph=False))
 
 
-def result_of(future: distributed.Future) -> Any:
+def _result_of(future: distributed.Future) -> Any:
     """Wait, though not for ever: with no worker left, Dask would."""
     last_seen = time.monotonic()
     try:
@@ -194,7 +207,7 @@ def result_of(future: distributed.Future) -> Any:
                 last_seen = time.monotonic()
             elif time.monotonic() - last_seen > _SECONDS_WITHOUT_WORKERS:
                 raise ClusterError(f"The cluster has had no worker for {_SECONDS_WITHOUT_WORKERS} s. Start some.")
-    except _LOSSES as error:
+    except LOSSES as error:
         raise ClusterError(
             f"The cluster lost a worker or its scheduler, and the work could not be done again ({error!r}). "
             "Nothing was changed. If workers ran out of memory, give them more, and then try again."

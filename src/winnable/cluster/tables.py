@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
@@ -11,20 +11,28 @@ import numpy as np
 import pandas as pd
 
 from winnable.arrays import Integers
-from winnable.cluster.parts import Parts
+from winnable.cluster.parts import Parts, Remote
 from winnable.data.columns import Kind, kind_of, label_text, refuse_blanks, to_labels
 from winnable.data.experiment import names_columns
 from winnable.data.frames import is_dask
 from winnable.data.schema import Feature, Schema
+from winnable.engine.sampling import sample_rows
 from winnable.errors import ClusterError, InputError, quoted
 from winnable.limits import MAX_CATEGORIES, MAX_CLUSTER_ROWS
 
+SAMPLE_ROWS = 200_000
 _MOST_SAMPLED_CELLS = 37_500_000
+_SAMPLE_SEED = 2**32  # which no seed of a fit can equal
 
 
 def sample_size(most_rows: int, n_columns: int) -> int:
     """A wide table's sample is smaller, so that it still fits on one worker."""
     return min(most_rows, _MOST_SAMPLED_CELLS // max(n_columns, 1))
+
+
+def sampled(row: Integers, rate: float) -> Integers:
+    """Where among some rows, known by their numbers among all, are those that a random sample at this rate holds."""
+    return sample_rows(np.arange(len(row), dtype=np.uint32), np.array(row, dtype=np.uint32), _SAMPLE_SEED, 0.0, rate)
 
 
 def partitions_of(given: Mapping[str, Any]) -> Parts[dict[str, Any]]:
@@ -39,7 +47,7 @@ def partitions_of(given: Mapping[str, Any]) -> Parts[dict[str, Any]]:
                 f"{type(value).__name__}. Add it to the table."
             )
     # Optimized one by one, columns of the same table could be divided differently.
-    pieces = {role: Parts.of(value.to_delayed(optimize_graph=len(lazy) == 1)) for role, value in lazy.items()}
+    pieces = {role: Parts[Any](value.to_delayed(optimize_graph=len(lazy) == 1)) for role, value in lazy.items()}
     if len({len(parts) for parts in pieces.values()}) > 1:
         sizes = ", ".join(f"{role} has {len(parts):,}" for role, parts in pieces.items())
         raise InputError(f"The inputs differ in partitions: {sizes}. Take them from one Dask data frame.")
@@ -149,3 +157,41 @@ def find_places(fingerprints: Parts[tuple[int, bytes]]) -> tuple[Parts[Place], i
     if n_rows > MAX_CLUSTER_ROWS:
         raise InputError(f"The table has {n_rows:,} rows, over the limit of {MAX_CLUSTER_ROWS:,}. Use a sample.")
     return Parts.of(places), n_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Frames:
+    """A table's partitions, each indexed by its rows' numbers among all."""
+
+    parts: Parts[pd.DataFrame]
+    n_rows: int
+
+    @classmethod
+    def of(cls, frames: Parts[pd.DataFrame]) -> "Frames":
+        frames = frames.kept()
+        places, n_rows = find_places(frames.map(lambda frame: fingerprint([frame])))
+        return cls(frames.map(_numbered, places).kept(), n_rows)
+
+    def schema(self, names: Sequence[str]) -> Schema:
+        return schema_of(self.parts.map(lambda frame: [ColumnSurvey.of(frame[name]) for name in names]).sum().get())
+
+    def select(self, choose: Callable[[pd.DataFrame], pd.DataFrame]) -> Remote[pd.DataFrame]:
+        """A bounded choice of each partition's rows, together on one worker."""
+        return self.parts.map(choose).combine(join_frames).kept()
+
+    def sample(self, most_rows: int) -> Remote[pd.DataFrame]:
+        rate = most_rows / self.n_rows
+        return self.select(lambda frame: frame.iloc[sampled(frame.index.to_numpy(), rate)])
+
+
+def _numbered(frame: pd.DataFrame, place: Place) -> pd.DataFrame:
+    place.confirm([frame])
+    return frame.set_axis(pd.RangeIndex(place.start, place.start + place.n_rows))
+
+
+def join_frames(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    """A categorical stays one, whichever levels each frame has."""
+    frames = [frame for frame in frames if len(frame)] or frames[:1]
+    joined = pd.concat(frames)
+    categorical = [name for name, dtype in frames[0].dtypes.items() if isinstance(dtype, pd.CategoricalDtype)]
+    return joined.astype(dict.fromkeys(categorical, "category"))

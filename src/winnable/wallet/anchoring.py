@@ -88,7 +88,7 @@ def _from_known(column: str, logs: LogWallets, customers: Customers) -> Level:
 
 
 def _from_order(column: str, logs: LogWallets, customers: Customers) -> Level:
-    usable = (customers.spend > 0) & (customers.bound >= customers.spend)
+    usable = customers.can_be_ordered()
     if not usable.any():
         raise InputError(
             f"No row has positive spend at or below its upper bound ({column!r}). Check that both are in the same "

@@ -31,10 +31,14 @@ class TableEstimator(BaseEstimator):
         return tags
 
 
-def fitting_frame(table: Any, y: Any, columns: Mapping[str, Collection[str]]) -> pd.DataFrame:
-    """`columns` maps a purpose, such as "the spend", to the names that the table must have for it."""
+def refuse_y(y: Any) -> None:
     if y is not None:
         raise InputError("fit takes no y: every response is a column of the table, named in the constructor.")
+
+
+def fitting_frame(table: Any, y: Any, columns: Mapping[str, Collection[str]]) -> pd.DataFrame:
+    """`columns` maps a purpose, such as "the spend", to the names that the table must have for it."""
+    refuse_y(y)
     frame = as_frame(table, {name for names in columns.values() for name in names})
     for purpose, names in columns.items():
         require_columns(frame.columns, names, purpose)

@@ -15,7 +15,7 @@ from winnable.errors import InputError, counted, quoted
 from winnable.storage.registry import require, storable
 
 MAX_TERMS = 2_000
-_SCALING_ROWS = 200_000
+SCALING_ROWS = 200_000
 # Harrell's places for five knots (Regression Modeling Strategies).
 KNOT_QUANTILES = (0.05, 0.275, 0.5, 0.725, 0.95)
 
@@ -61,7 +61,7 @@ class Basis:
         schema, features = features.schema, _with_logs(features, logs)
         _refuse_identifiers(features)
         # Centres and scales serve only to keep the sums well conditioned, so evenly spaced rows are enough.
-        terms = Design.learn(features.take(slice(None, None, features.n_rows // _SCALING_ROWS + 1))).terms
+        terms = Design.learn(features.take(slice(None, None, features.n_rows // SCALING_ROWS + 1))).terms
         if intercept:
             terms = tuple(term for term in terms if not _is_baseline(term, schema.features[term.feature]))
         else:

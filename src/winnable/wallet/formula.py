@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtri
 
-from winnable.arrays import Floats
+from winnable.arrays import Booleans, Floats
 from winnable.storage.registry import require, storable
 from winnable.threads import row_blocks, stop_if_abandoned
 from winnable.wallet.level import Level
@@ -34,6 +34,13 @@ class Customers:
 
     def take(self, rows: np.ndarray | slice) -> "Customers":
         return Customers(self.sample.take(rows), self.spend[rows], self.known[rows], self.bound[rows])
+
+    def is_known(self) -> Booleans:
+        return ~np.isnan(self.known)
+
+    def can_be_ordered(self) -> Booleans:
+        """Whether any wallet could lie between spend and the upper bound."""
+        return (self.spend > 0) & (self.bound >= self.spend)
 
 
 @dataclass(frozen=True, eq=False)

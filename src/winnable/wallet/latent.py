@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from winnable.arrays import Floats
-from winnable.data.frames import as_frame
+from winnable.data.frames import as_frame, cluster, is_dask
 from winnable.data.schema import warn_of_novelties
 from winnable.errors import InputError, quoted, warn
 from winnable.parameters import RandomState, check_choice, check_integer, check_number, resolve_seed
@@ -93,17 +93,21 @@ class LatentTargetModel(TableEstimator):
         self.random_state = random_state
 
     def fit(self, table: Any, y: None = None) -> Self:
-        """Learn from a pandas, polars or Arrow table that holds the predictors and the responses."""
+        """Learn from a pandas, polars, Arrow or Dask table that holds the predictors and the responses."""
         roles, options = self._roles(), self._options()
         needed = {
             "the predictors": roles.predictors,
             "a view's response": roles.responses,
             "the known targets": column_names(roles.known, "known_target"),
         }
-        frame = fitting_frame(table, y, needed)
-        splines = column_names(self.splines, "splines")
-        sample = Sample.learn(frame, roles, _responses(frame, roles), splines, intercept=bool(self.fit_intercept))
-        self.fit_ = fitter_for(sample, roles)(roles, options)
+        splines, intercept = column_names(self.splines, "splines"), bool(self.fit_intercept)
+        if is_dask(table):
+            frames = cluster("cross_products").gaussian_frames(table, y, needed, roles)
+            self.fit_ = cluster("cross_products").fit_latent(frames, roles, options, _responses, splines, intercept)
+        else:
+            frame = fitting_frame(table, y, needed)
+            sample = Sample.learn(frame, roles, _responses(frame, roles), splines, intercept=intercept)
+            self.fit_ = fitter_for(sample, roles)(roles, options)
         for note in self.fit_.notes:
             warn(note)
         return self
@@ -148,7 +152,12 @@ class LatentTargetModel(TableEstimator):
         lower, upper = self._summarize(table, ends, count=2)
         return lower, upper
 
-    def _summarize(self, table: Any, summarize: Callable[[Posterior], list[Floats]], count: int = 1) -> Floats:
+    def _summarize(self, table: Any, summarize: Callable[[Posterior], list[Floats]], count: int = 1) -> Any:
+        if is_dask(table):
+            found = cluster("predicting").lazily(
+                self, table, lambda model, rows: model._summarize(rows, summarize, count).T
+            )
+            return [found[name].rename("target") for name in found.columns]
         sample, parameters = self._sample(table), self.fit_.parameters
         summaries = np.empty((count, sample.n_rows))
         for rows in row_blocks(sample.n_rows, 4_096):

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from winnable.arrays import Floats
-from winnable.data.frames import as_frame
+from winnable.data.frames import as_frame, cluster, is_dask
 from winnable.data.schema import warn_of_novelties
 from winnable.errors import InputError, WinnableWarning, counted, quoted, warn
 from winnable.parameters import RandomState, check_choice, check_number, resolve_seed
@@ -99,7 +99,7 @@ class WalletModel(TableEstimator):
         self.random_state = random_state
 
     def fit(self, table: Any, y: None = None) -> Self:
-        """Learn from a pandas, polars or Arrow table with a row a customer."""
+        """Learn from a pandas, polars, Arrow or Dask table with a row a customer."""
         plan = self.plan()
         needed = {
             "the predictors": plan.roles.predictors,
@@ -107,7 +107,13 @@ class WalletModel(TableEstimator):
             "the upper bound": column_names(self.upper_bound, "upper_bound"),
             "the known wallets": column_names(self.known_wallet, "known_wallet"),
         }
-        self.fit_ = fit_wallets(fitting_frame(table, y, needed), plan)
+        if is_dask(table):
+            return self.keep(cluster("wallets").fit_table(table, y, needed, plan))
+        return self.keep(fit_wallets(fitting_frame(table, y, needed), plan))
+
+    def keep(self, fit: WalletFit) -> Self:
+        """Make a finished fit the model, and tell its notes."""
+        self.fit_ = fit
         for note in self.fit_.notes:
             warn(note)
         return self
@@ -149,6 +155,8 @@ class WalletModel(TableEstimator):
 
         Without an anchor it is an index, on which the average fitted customer is 1.
         """
+        if is_dask(table):
+            return self.predict_table(table)[self.output_columns_[0]]
         customers = self._customers(table)
         return self._wallets(self.fit_.split.log_wallets(customers.sample), customers)
 
@@ -163,11 +171,16 @@ class WalletModel(TableEstimator):
 
     def predict_interval(self, table: Any, level: float = 0.95) -> tuple[Floats, Floats]:
         """(lower, upper) for each customer's own wallet. It takes the assumptions in `summary()` as true."""
+        if is_dask(table):
+            found = self.predict_table(table, level)
+            return found[self.output_columns_[1]], found[self.output_columns_[2]]
         columns = list(self.estimate(self._customers(table), level).values())
         return columns[1], columns[2]
 
     def predict_table(self, table: Any, level: float = 0.95) -> pd.DataFrame:
-        """The columns `output_columns_`, with the index of a pandas table."""
+        """The columns `output_columns_`, with the index of a pandas table. For a Dask table they are lazy."""
+        if is_dask(table):
+            return cluster("predicting").lazily(self, table, lambda model, rows: model.predict_table(rows, level))
         index = table.index if isinstance(table, pd.DataFrame) else None
         return pd.DataFrame(self.estimate(self._customers(table), level), index=index)
 

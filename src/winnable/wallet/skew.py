@@ -14,7 +14,7 @@ from winnable.errors import InputError, quoted
 
 AUTO = "auto"
 _SKEWED = 2.0
-_JUDGED_ROWS = 50_000
+JUDGED_ROWS = 50_000
 
 
 def choose_logs(features: Features, wanted: Sequence[str], log_spends: Sequence[Floats]) -> dict[str, float]:
@@ -22,12 +22,12 @@ def choose_logs(features: Features, wanted: Sequence[str], log_spends: Sequence[
     named = zip(features.schema.features, features.columns, strict=True)
     numbers = {feature.name: values for feature, values in named if feature.kind == "number"}
     if tuple(wanted) == (AUTO,):
-        rows = slice(None, None, features.n_rows // _JUDGED_ROWS + 1)
+        rows = slice(None, None, features.n_rows // JUDGED_ROWS + 1)
         spends = [spend[rows] for spend in log_spends]
         wanted = [name for name, values in numbers.items() if _fits_better_as_log(values[rows], spends)]
     if unfit := [name for name in wanted if name not in numbers or not (numbers[name] > 0).any()]:
         raise InputError(f"[[log|--log]] names {quoted(unfit)}, which is not a predictor with numbers above zero.")
-    return {name: _least_positive(numbers[name]) for name in wanted}
+    return {name: least_positive(numbers[name]) for name in wanted}
 
 
 def note_on_logs(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
@@ -39,7 +39,7 @@ def note_on_logs(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
     ]
 
 
-def _least_positive(values: Floats) -> float:
+def least_positive(values: Floats) -> float:
     return float(values.min(where=values > 0, initial=np.inf))
 
 
@@ -49,7 +49,7 @@ def _fits_better_as_log(values: Floats, log_spends: Sequence[Floats]) -> bool:
         return False
     if stats.skew(known) <= _SKEWED:
         return False
-    logs = np.log(np.maximum(values, _least_positive(known)))
+    logs = np.log(np.maximum(values, least_positive(known)))
     return sum(_explained(logs, spend) - _explained(values, spend) for spend in log_spends) > 0
 
 
