@@ -4,7 +4,8 @@ from typing import Annotated
 
 from winnable.cli import terminal
 from winnable.cli.experiment_options import ExperimentOptions
-from winnable.cli.options import DEFAULT_SEED, Data, Jobs, OutFolder, Reading, Seed, option
+from winnable.cli.options import DEFAULT_SEED, Data, Jobs, OutFolder, Reading, Scheduler, Seed, option
+from winnable.cli.scheduler import cluster_at
 from winnable.workflows.models import MODELS
 
 
@@ -18,6 +19,7 @@ def fit(
     model: Annotated[str, option("NAME", f"One of {', '.join(MODELS)}. The default is auto.")] = "auto",
     seed: Seed = DEFAULT_SEED,
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
     reading: Reading,
 ) -> None:
     """Learn from an experiment whom the treatment changes.
@@ -29,7 +31,7 @@ def fit(
     from winnable.workflows.results import check_folder
 
     check_folder(out)
-    with reading.open(data, tell_notes=False) as table:
+    with cluster_at(scheduler) as cluster, reading.open(data, tell_notes=False) as table:
         roles = experiment.roles(table, features=features, ignore=ignore)
-        analysis = Analysis(fit_table(table, roles, model, seed, jobs))
+        analysis = Analysis((cluster.fit_table if cluster else fit_table)(table, roles, model, seed, jobs))
     terminal.deliver(repr(analysis), analysis.save(out))

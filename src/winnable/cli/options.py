@@ -32,6 +32,7 @@ OutFolder = Annotated[Path, option("DIR", "The folder for the results.")]
 OutFile = Annotated[Path, option("FILE", "The file to write: .csv, .parquet or .xlsx.")]
 Seed = Annotated[int, option("N", "Fixes all randomness. The default is 0.")]
 Jobs = Annotated[int | None, typer.Option(metavar="N", min=1, help="Threads. The default is every core.")]
+Scheduler = Annotated[str | None, option("ADDRESS", "Work on this Dask cluster, such as tcp://127.0.0.1:8786.")]
 Verbatim = Annotated[bool, flag("--verbatim", "In CSV, put no apostrophe before text that looks like a formula.")]
 Trust = Annotated[list[str] | None, option("TYPE", "A type in the model file that you accept. May be repeated.")]
 

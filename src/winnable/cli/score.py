@@ -1,20 +1,29 @@
 """`winnable score`."""
 
 from winnable.cli import terminal
-from winnable.cli.options import Data, ModelFile, OutFile, Reading, Trust, Verbatim
+from winnable.cli.options import Data, ModelFile, OutFile, Reading, Scheduler, Trust, Verbatim
+from winnable.cli.scheduler import cluster_at
 from winnable.errors import counted, quoted, warn
 
 
 def score(
-    *, model: ModelFile, data: Data, out: OutFile, verbatim: Verbatim = False, trust: Trust = None, reading: Reading
+    *,
+    model: ModelFile,
+    data: Data,
+    out: OutFile,
+    verbatim: Verbatim = False,
+    trust: Trust = None,
+    scheduler: Scheduler = None,
+    reading: Reading,
 ) -> None:
     """Add a model's uplift or wallets to a table, keeping its rows, order and columns."""
     from winnable import load
+    from winnable.workflows.batches import run_here
     from winnable.workflows.scoring import score_table
 
     fitted = load(model, trusted=trust or ())
-    with reading.open(data) as table:
-        written, added = score_table(fitted, table, out, verbatim)
+    with cluster_at(scheduler) as cluster, reading.open(data) as table:
+        written, added = score_table(fitted, table, out, verbatim, cluster.run_on_workers if cluster else run_here)
     for note in written.notes:
         warn(note)
     terminal.deliver(f"Added {quoted(added)} to {counted(written.n_rows)}.", [written.path])

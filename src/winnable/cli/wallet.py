@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from winnable.cli import terminal
-from winnable.cli.options import DEFAULT_SEED, Data, OutFolder, Reading, Seed, Verbatim, option, split_names
+from winnable.cli.options import DEFAULT_SEED, Data, OutFolder, Reading, Scheduler, Seed, Verbatim, option, split_names
+from winnable.cli.scheduler import cluster_at
 from winnable.errors import InputError, quoted, warn
 
 if TYPE_CHECKING:
     from winnable.data.files import TableSource
     from winnable.wallet.attainable import AttainableSpend
     from winnable.wallet.model import WalletModel
+    from winnable.workflows.batches import Runner
     from winnable.workflows.wallets import WalletStudy
 
 WALLETS, ATTAINABLE_MODEL = "wallets.csv", "attainable.winnable"
@@ -58,6 +60,7 @@ def wallet(
     reading: Reading,
     seed: Seed = DEFAULT_SEED,
     verbatim: Verbatim = False,
+    scheduler: Scheduler = None,
 ) -> None:
     """Estimate what each customer spends in all, and so how much is left to win."""
     from winnable.data.files import check_output
@@ -66,12 +69,13 @@ def wallet(
     from winnable.workflows.wallets import study_wallets
 
     check_folder(out)
-    with reading.open(data) as table:
+    with cluster_at(scheduler) as cluster, reading.open(data) as table:
         model = _wallet_model(table, columns, settings, seed)
         check_output(out / WALLETS, table, INDEX_COLUMNS if model.plan().anchors.kind == "none" else MONEY_COLUMNS)
         attainable = _attainable_model(model, settings.attainable)
-        study = study_wallets(table, model, attainable, columns.id and table.resolve(columns.id, "--id"))
-        paths = write_results(study, table, out, verbatim)
+        id_column = columns.id and table.resolve(columns.id, "--id")
+        study = (cluster.study_wallets if cluster else study_wallets)(table, model, attainable, id_column)
+        paths = write_results(study, table, out, verbatim, cluster and cluster.run_on_workers)
     _tell(study, paths)
 
 
@@ -90,16 +94,19 @@ def wallet_demo(out: Path, seed: int = DEFAULT_SEED) -> None:
     terminal.say(str(score_demo(study.model, new_customers)))
 
 
-def write_results(study: "WalletStudy", table: "TableSource", out: Path, verbatim: bool = False) -> list[Path]:
+def write_results(
+    study: "WalletStudy", table: "TableSource", out: Path, verbatim: bool = False, run: "Runner | None" = None
+) -> list[Path]:
     """Every file, or none."""
     from winnable.report.wallet import wallet_report
+    from winnable.workflows.batches import run_here
     from winnable.workflows.results import MODEL, REPORT, SUMMARY, to_json, write_folder
     from winnable.workflows.wallet_scoring import score_wallets
 
     others = {} if study.attainable is None else {ATTAINABLE_MODEL: study.attainable}
 
     def write_wallets(path: Path) -> None:
-        for note in score_wallets([study.model, *others.values()], table, path, verbatim).notes:
+        for note in score_wallets([study.model, *others.values()], table, path, verbatim, run or run_here).notes:
             warn(note)
 
     texts = {REPORT: wallet_report(study), SUMMARY: to_json(study.to_dict())}

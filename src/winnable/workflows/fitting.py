@@ -1,5 +1,6 @@
 """The whole job of `winnable fit`: check a table, fit a model, and test it on rows that it did not see."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,31 +28,38 @@ def fit_table(table: Any, roles: Roles, model: Any, seed: RandomState, n_jobs: i
     estimator = make_model(model, random_state=seed, n_jobs=n_jobs)
     with keeping_notes() as notes:
         study = prepare_study(table, roles, seed, n_jobs)
-        experiment = study.experiment
-        holdout_seed, outcomes_seed, importance_seed = child_seeds(seed, 3)
         fitted = _fit_on_all_rows(study, estimator, seed)
-        splits = hold_out(study, estimator, holdout_seed, n_jobs)
-        if not splits:
-            warn(
-                f"An arm has fewer than {FEWEST_TO_HOLD_OUT} {'units' if roles.unit else 'rows'}, too few to hold "
-                "any out. The model was saved, but it is untested."
-            )
-        with progress.task("Weighing the evidence"):
-            rankings = judge_model(experiment, splits)
-            proven = [code for code, ranking in enumerate(rankings, start=1) if ranking.beats_random]
-            drivers = find_drivers(splits[0], proven, importance_seed) if splits else {}
-            outcomes = None if experiment.propensity is None else cross_fit_outcomes(experiment, outcomes_seed, n_jobs)
-            return Findings(
-                data=Description.of(study),
-                effects=measure_effects(experiment, outcomes),
-                rankings=rankings,
-                seed=seed,
-                notes=notes,
-                model=fitted,
-                holdout=_describe(splits),
-                importance=importance(fitted, experiment.features, importance_seed),
-                drivers={experiment.arms.labels[code]: found for code, found in drivers.items()},
-            )
+        return replace(weigh_evidence(study, estimator, fitted, seed, n_jobs), notes=notes)
+
+
+def weigh_evidence(
+    study: Study, estimator: UpliftEstimator, fitted: UpliftEstimator, seed: int, n_jobs: int | None
+) -> Findings:
+    """Test copies of `estimator` on held-out rows. The caller adds the notes."""
+    experiment = study.experiment
+    holdout_seed, outcomes_seed, importance_seed = child_seeds(seed, 3)
+    splits = hold_out(study, estimator, holdout_seed, n_jobs)
+    if not splits:
+        warn(
+            f"An arm has fewer than {FEWEST_TO_HOLD_OUT} {'units' if study.roles.unit else 'rows'}, too few to hold "
+            "any out. The model was saved, but it is untested."
+        )
+    with progress.task("Weighing the evidence"):
+        rankings = judge_model(experiment, splits)
+        proven = [code for code, ranking in enumerate(rankings, start=1) if ranking.beats_random]
+        drivers = find_drivers(splits[0], proven, importance_seed) if splits else {}
+        outcomes = None if experiment.propensity is None else cross_fit_outcomes(experiment, outcomes_seed, n_jobs)
+        return Findings(
+            data=Description.of(study),
+            effects=measure_effects(experiment, outcomes),
+            rankings=rankings,
+            seed=seed,
+            notes=[],
+            model=fitted,
+            holdout=_describe(splits),
+            importance=importance(fitted, experiment.features, importance_seed),
+            drivers={experiment.arms.labels[code]: found for code, found in drivers.items()},
+        )
 
 
 def judge_model(experiment: Experiment, splits: list[HeldOut]) -> list[Ranking]:
@@ -67,10 +75,18 @@ def judge_model(experiment: Experiment, splits: list[HeldOut]) -> list[Ranking]:
 
 def _fit_on_all_rows(study: Study, estimator: UpliftEstimator, seed: int) -> UpliftEstimator:
     """The saved model carries the settings and the column names with which `fit` would give it again."""
-    roles = study.roles
-    settings = {name: getattr(roles, name) for name in ("control", "positive", "assignment", "vouch")}
     with progress.task("Fitting on all rows"):
-        fitted = make_model(estimator, **settings).fit_experiment(study.experiment, seed)
+        fitted = with_settings(estimator, study.roles).fit_experiment(study.experiment, seed)
+    return ready_to_save(fitted, study.roles)
+
+
+def with_settings(estimator: UpliftEstimator, roles: Roles) -> UpliftEstimator:
+    return make_model(
+        estimator, **{name: getattr(roles, name) for name in ("control", "positive", "assignment", "vouch")}
+    )
+
+
+def ready_to_save(fitted: UpliftEstimator, roles: Roles) -> UpliftEstimator:
     columns = {
         "treatment": roles.treatment,
         "sample_weight": roles.weight,

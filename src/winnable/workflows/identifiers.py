@@ -1,5 +1,7 @@
 """Ids are no features, and an id that repeats may mean that rows are not independent."""
 
+from typing import Any
+
 import pandas as pd
 
 from winnable.data.files import ColumnFacts, TableSource
@@ -11,22 +13,32 @@ _FEWEST_IDS = 20
 
 
 def read_with_possible_ids(table: TableSource, features: list[str], roles: Roles) -> pd.DataFrame:
+    arguments, numeric_suspects = with_possible_ids(table, features, roles)
+    return ids_as_numbers(table.read(**arguments), numeric_suspects)
+
+
+def with_possible_ids(table: TableSource, features: list[str], roles: Roles) -> tuple[dict[str, Any], list[str]]:
     """The columns in use, and any other that could be a repeated id: ignoring one does not undo its repeats.
 
     Those others are read as typed, so that a messy column which nobody asked for never stops the job.
+    Returns the arguments of `read`, and the columns for `ids_as_numbers`.
     """
     used = {*roles.design_columns, *features, *roles.scores}
     unused = [] if roles.independent_rows else [name for name in table.columns if name not in used]
     facts = table.facts(unused) if unused else {}
     suspects = [name for name in unused if _could_repeat(facts[name], table.n_rows)]
-    frame = table.read(
-        [*features, *filter(None, [roles.outcome, roles.time, roles.event])],
-        labels=[roles.treatment],
-        ids=[*suspects, *filter(None, [roles.unit])],
-        numbers=[*roles.propensity, *roles.scores, *filter(None, [roles.weight])],
-    )
-    for name in suspects:
-        if facts[name].kind == "number" and not pd.api.types.is_numeric_dtype(frame[name]):
+    arguments = {
+        "columns": [*features, *filter(None, [roles.outcome, roles.time, roles.event])],
+        "labels": [roles.treatment],
+        "ids": [*suspects, *filter(None, [roles.unit])],
+        "numbers": [*roles.propensity, *roles.scores, *filter(None, [roles.weight])],
+    }
+    return arguments, [name for name in suspects if facts[name].kind == "number"]
+
+
+def ids_as_numbers(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    for name in names:
+        if not pd.api.types.is_numeric_dtype(frame[name]):
             frame[name] = pd.to_numeric(frame[name].astype(object), errors="coerce")
     return frame
 

@@ -1,5 +1,6 @@
 """From a table and its roles to a checked experiment, with a record of what was left out."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from winnable import progress
-from winnable.arrays import Floats, Integers
+from winnable.arrays import Booleans, Floats, Integers
 from winnable.data.columns import kind_of, label_text, to_complete_numbers, to_labels
 from winnable.data.experiment import Experiment, check_experiment
 from winnable.data.files import TableSource
@@ -62,7 +63,7 @@ def _check(table: Any, roles: Roles) -> Study:
         )
     features, id_columns = leave_out_ids(frame, features, roles)
     if isinstance(table, TableSource):
-        _tell_how_it_was_read(table, id_columns)
+        tell_how_it_was_read(table, id_columns)
     frame = frame[list(dict.fromkeys([*roles.design_columns, *features, *roles.scores]))]
     frame, blank_outcomes, blank_arms = _leave_out_blanks(frame, roles)
     weight = None if roles.weight is None else frame[roles.weight]
@@ -107,34 +108,46 @@ def _read(table: Any, roles: Roles) -> tuple[pd.DataFrame, Roles, list[str]]:
     return frame.reset_index(drop=True), roles.resolved(require), roles.candidates(list(frame.columns))
 
 
-def _tell_how_it_was_read(table: TableSource, left_out: list[str]) -> None:
+def tell_how_it_was_read(table: TableSource, left_out: list[str]) -> None:
     for note in table.notes:
         if not note.startswith(tuple(f"Column {name!r} " for name in left_out)):
             warn(note)
 
 
 def _leave_out_blanks(frame: pd.DataFrame, roles: Roles) -> tuple[pd.DataFrame, dict[str, int], int]:
+    blank, counts = find_blanks(frame, roles)
+    return frame[~blank].reset_index(drop=True) if blank.any() else frame, *tell_blanks(roles, *counts)
+
+
+def find_blanks(frame: pd.DataFrame, roles: Roles) -> tuple[Booleans, tuple[Counter[str], Counter[str], int]]:
+    """The rows to leave out. Then counts that add up: blank outcomes by arm, rows by arm, and blank arms."""
     arm, labels = to_labels(frame[roles.treatment])
     no_arm = arm < 0
     no_outcome = np.any([_is_blank(frame[name]) for name in roles.outcome_columns], axis=0) & ~no_arm
-    if not (blank := no_arm | no_outcome).any():
-        return frame, {}, 0
-    if blank.all():
+    counts, sizes = (
+        Counter(dict(zip(map(label_text, labels), np.bincount(arm[rows], minlength=len(labels)).tolist(), strict=True)))
+        for rows in (no_outcome, ~no_arm)
+    )
+    return no_arm | no_outcome, (counts, sizes, int(no_arm.sum()))
+
+
+def tell_blanks(roles: Roles, counts: Counter[str], sizes: Counter[str], no_arm: int) -> tuple[dict[str, int], int]:
+    if not (counts.total() or no_arm):
+        return {}, 0
+    if counts.total() == sizes.total():
         raise InputError(
             f"No row has both an arm ({roles.treatment!r}) and an outcome ({quoted(roles.outcome_columns)}). "
             "Check that these are the right columns."
         )
-    counts, sizes = (np.bincount(arm[rows], minlength=len(labels)).tolist() for rows in (no_outcome, ~no_arm))
-    by_arm = sorted(zip(map(label_text, labels), counts, sizes, strict=True))
-    if no_arm.any():
-        warn(f"Left out {counted(int(no_arm.sum()))} with a blank arm ({roles.treatment!r}).")
-    if no_outcome.any():
-        listed = ", ".join(f"{count:,} of {size:,} in {label!r}" for label, count, size in by_arm)
+    if no_arm:
+        warn(f"Left out {counted(no_arm)} with a blank arm ({roles.treatment!r}).")
+    if counts.total():
+        listed = ", ".join(f"{counts[label]:,} of {sizes[label]:,} in {label!r}" for label in sorted(sizes))
         warn(
-            f"Left out {counted(sum(counts))} with a blank outcome ({quoted(roles.outcome_columns)}): {listed}. "
+            f"Left out {counted(counts.total())} with a blank outcome ({quoted(roles.outcome_columns)}): {listed}. "
             "If a blank means that nothing happened, fill in 0: leaving such rows out biases the result."
         )
-    return frame[~blank].reset_index(drop=True), {label: count for label, count, _ in by_arm}, int(no_arm.sum())
+    return {label: counts[label] for label in sorted(sizes)}, no_arm
 
 
 def _is_blank(column: pd.Series) -> Any:

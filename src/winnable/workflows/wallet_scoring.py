@@ -15,6 +15,7 @@ from winnable.errors import InputError, quoted, warn
 from winnable.progress import Advance, task
 from winnable.wallet.attainable import AttainableSpend
 from winnable.wallet.model import WalletModel
+from winnable.workflows.batches import Runner, run_here
 
 Scorer = WalletModel | AttainableSpend
 ATTAINABLE = "attainable_spend"
@@ -34,7 +35,11 @@ def added_columns(model: Scorer, typed: pd.DataFrame) -> tuple[dict[str, Floats]
 
 
 def score_wallets(
-    models: Sequence[Scorer], table: TableSource, out: str | os.PathLike[str], verbatim: bool = False
+    models: Sequence[Scorer],
+    table: TableSource,
+    out: str | os.PathLike[str],
+    verbatim: bool = False,
+    run: Runner = run_here,
 ) -> Written:
     """Rows keep their order and their columns. Only the direct predictors are needed: spend is used if it is there."""
     check_output(out, table, [name for model in models for name in output_columns(model)])
@@ -44,10 +49,9 @@ def score_wallets(
     novelties = [Counter[str]() for _ in models]
 
     def scored(advance: Advance) -> Iterator[tuple[Rows, dict[str, Any]]]:
-        for rows, typed in batches:
+        for rows, by_model in run(lambda typed: [added_columns(model, typed) for model in models], batches):
             added = {}
-            for model, counter in zip(models, novelties, strict=True):
-                columns, found = added_columns(model, typed)
+            for (columns, found), counter in zip(by_model, novelties, strict=True):
                 added.update(columns)
                 counter.update(found)
             yield rows, added

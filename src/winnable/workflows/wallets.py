@@ -74,32 +74,55 @@ def study_wallets(
     table: TableSource, model: WalletModel, attainable: AttainableSpend | None = None, id_column: str | None = None
 ) -> WalletStudy:
     """The estimators are unfitted, and are left so. Their columns are spelled as the table spells them."""
-    plan, seed = model.plan(), resolve_seed(model.random_state)
-    money = [*plan.roles.responses, *plan.columns.spend, *filter(None, [model.upper_bound, model.known_wallet])]
     with keeping_notes() as notes:
-        frame = table.read(plan.roles.predictors, numbers=money)
-        fitted = clone(model).fit(frame)
-        attainable = None if attainable is None else clone(attainable).fit(frame)
-        customers, _ = fitted.encode(frame)
-        estimates = fitted.estimate(customers)
-        prize = estimates["wallet_index" if fitted.anchor_ == "none" else "headroom"]
-        ranked = np.argsort(-prize, kind="stable")
-        leaders = pd.DataFrame({name: values[ranked[:LEADERS]] for name, values in estimates.items()})
-        if fitted.anchor_ != "none":
-            leaders["spend"] = customers.spend[ranked[:LEADERS]]
-        leaders.index = _identify(table, ranked[:LEADERS], id_column or _find_id(table, list(frame)))
-        order = None if fitted.anchor_ == "none" else _check_order(model, frame, seed)
+        frame = table.read(model.plan().roles.predictors, numbers=money_columns(model))
+        study = describe_wallets(frame, model, clone(model).fit(frame))
+        if attainable is not None:
+            attainable = clone(attainable).fit(frame)
+            study = replace(study, attainable=attainable, attainable_total=float(attainable.predict(frame).sum()))
+        leaders = with_names(study.leaders, table, id_column, list(frame))
+    return replace(study, name=table.name, leaders=leaders, notes=[*table.notes, *notes])
+
+
+def money_columns(model: WalletModel) -> list[str]:
+    plan = model.plan()
+    return [*plan.roles.responses, *plan.columns.spend, *filter(None, [model.upper_bound, model.known_wallet])]
+
+
+def describe_wallets(frame: pd.DataFrame, model: WalletModel, fitted: WalletModel) -> WalletStudy:
+    """What these rows show. The caller adds the names and the notes."""
+    seed, (customers, _) = resolve_seed(model.random_state), fitted.encode(frame)
+    estimates = estimate_table(fitted, customers)
+    prize = np.sort(_prize(estimates))[::-1]
     return WalletStudy(
-        table.name,
+        "",
         fitted,
-        leaders,
-        by_tenth=np.array([prize[rows].sum() for rows in np.array_split(ranked, 10)]) / prize.sum(),
+        leaders_of(estimates),
+        by_tenth=np.array([tenth.sum() for tenth in np.array_split(prize, 10)]) / prize.sum(),
         drivers=_drivers(fitted, customers.take(sampled_rows(len(frame), _DRIVER_ROWS, seed))),
-        order=order,
-        attainable=attainable,
-        attainable_total=None if attainable is None else float(attainable.predict(frame).sum()),
-        notes=[*table.notes, *notes],
+        order=None if fitted.anchor_ == "none" else _check_order(model, frame, seed),
+        attainable=None,
+        attainable_total=None,
+        notes=[],
     )
+
+
+def estimate_table(fitted: WalletModel, customers: Customers) -> pd.DataFrame:
+    spend = {} if fitted.anchor_ == "none" else {"spend": customers.spend}
+    return pd.DataFrame(fitted.estimate(customers) | spend, copy=False)
+
+
+def leaders_of(estimates: pd.DataFrame) -> pd.DataFrame:
+    return estimates.iloc[np.argsort(-_prize(estimates), kind="stable")[:LEADERS]]
+
+
+def with_names(leaders: pd.DataFrame, table: TableSource, id_column: str | None, used: list[str]) -> pd.DataFrame:
+    """`leaders` are indexed by their positions in the table."""
+    return leaders.set_axis(_identify(table, leaders.index.to_numpy(), id_column or _find_id(table, used)))
+
+
+def _prize(estimates: pd.DataFrame) -> Floats:
+    return np.asarray(estimates["headroom" if "headroom" in estimates else "wallet_index"])
 
 
 def _find_id(table: TableSource, used: list[str]) -> str | None:

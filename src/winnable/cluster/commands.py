@@ -1,0 +1,148 @@
+"""The jobs of `fit`, `wallet` and `score` on a cluster. Reports come from sums and a stated sample."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import distributed
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from winnable import progress
+from winnable.arrays import Floats
+from winnable.cluster import wallets
+from winnable.cluster.connection import deal
+from winnable.cluster.curves import effect_of_spread
+from winnable.cluster.estimators import fit_spread, reading_for
+from winnable.cluster.experiments import Part, Spread, check_spread
+from winnable.cluster.parts import Remote
+from winnable.cluster.tables import SAMPLE_ROWS, Frames, sample_size
+from winnable.data.files import Rows, TableSource
+from winnable.errors import InputError, warn
+from winnable.parameters import resolve_seed
+from winnable.uplift.base import UpliftEstimator
+from winnable.wallet.model import WalletModel
+from winnable.workflows import fitting, identifiers, study
+from winnable.workflows import wallets as wallet_study
+from winnable.workflows.batches import Batches, Work
+from winnable.workflows.evidence import Effect, holm
+from winnable.workflows.findings import Findings
+from winnable.workflows.models import make_model
+from winnable.workflows.notes import keeping_notes
+from winnable.workflows.roles import Roles
+from winnable.workflows.study import Study
+from winnable.workflows.wallets import WalletStudy
+
+
+def fit_table(table: TableSource, roles: Roles, model: str, seed: int, n_jobs: int | None) -> Findings:
+    if roles.unit or not roles.outcome or n_jobs is not None:
+        option = "--unit" if roles.unit else "--jobs" if roles.outcome else "A censored outcome"
+        raise InputError(f"{option} cannot be used with --scheduler. Leave one of them out.")
+    seed, roles = resolve_seed(seed), roles.resolved(table.resolve)
+    estimator = make_model(model, random_state=seed)
+    fitted = fitting.with_settings(estimator, roles)
+    reading = reading_for(fitted)
+    with keeping_notes() as notes:
+        offered = roles.candidates(table.columns)
+        arguments, numeric_ids = identifiers.with_possible_ids(table, offered, roles)
+        frames = Frames.of(
+            deal((identifiers.ids_as_numbers(batch, numeric_ids) for batch in table.frames(**arguments)), table.n_rows)
+        )
+        glimpse = frames.sample(sample_size(SAMPLE_ROWS, len(table.columns)))
+        features, id_columns = glimpse.ask(identifiers.leave_out_ids, offered, roles)
+        study.tell_how_it_was_read(table, id_columns)
+        blanks = study.tell_blanks(
+            roles, *frames.parts.map(lambda frame: study.find_blanks(frame, roles)[1]).sum().get()
+        )
+        spread = check_spread(frames.parts.map(_arguments, features, roles), replace(reading, takes_classes=False))
+        del frames, glimpse
+        with progress.task("Fitting on all rows"):
+            spread = fit_spread(fitted, spread, seed)
+        fitted.outcome_ = replace(fitted.outcome_, minimize=bool(roles.minimize))
+        fitting.ready_to_save(fitted, roles)
+        with progress.task("Testing on held-out rows"):
+            described = (roles, table.name, {}, None, id_columns, *blanks)
+            findings = spread.sample.ask(_weigh_sample, described, estimator, fitted, seed)
+        return _with_all_rows(replace(findings, model=fitted, notes=notes), spread)
+
+
+def _arguments(frame: pd.DataFrame, features: list[str], roles: Roles) -> dict:
+    frame = frame[~study.find_blanks(frame, roles)[0]]
+    named = {"y": roles.outcome, "treatment": roles.treatment, "sample_weight": roles.weight}
+    return {"X": frame[[*roles.design_columns, *features]], **named, "propensity": list(roles.propensity) or None}
+
+
+def _weigh_sample(
+    sample: Part, described: tuple, estimator: UpliftEstimator, fitted: UpliftEstimator, seed: int
+) -> Findings:
+    experiment = replace(sample.alone(), outcome=fitted.outcome_)
+    return fitting.weigh_evidence(Study(experiment, *described), estimator, fitted, seed, 1)
+
+
+def _with_all_rows(findings: Findings, spread: Spread) -> Findings:
+    """Counts, means and plain effects from all rows, in place of the sample's."""
+    if spread.sampled_rows == spread.n_rows:
+        return findings
+    rows, weight, total = spread.parts.map(_sum_arms).sum().get()
+    by_arm = findings.data.by_arm.assign(rows=rows.astype(int), mean=total / weight)
+    data = replace(findings.data, by_arm=by_arm, rows_without_overlap=findings.model.rows_without_overlap_)
+    effects = findings.effects
+    if not spread.has_propensity:
+        estimates = [effect_of_spread(spread, code) for code in range(1, len(spread.arms))]
+        effects = list(map(Effect, spread.arms.treatments, estimates, holm([one.p_value for one in estimates])))
+    warn(
+        f"The model was fitted on all {spread.n_rows:,} rows. The {'effects, the ' * spread.has_propensity}held-out "
+        f"test and the checks for ids, leaks and balance use a random sample of {spread.sampled_rows:,}. The copies "
+        "that were tested learned from that sample alone, so the saved model is probably better than they are."
+    )
+    return replace(findings, data=data, effects=effects)
+
+
+def _sum_arms(part: Part) -> Floats:
+    weight = part.weights()
+    return np.array([np.bincount(part.arm, values, part.n_arms) for values in (None, weight, weight * part.y)])
+
+
+def study_wallets(table: TableSource, model: WalletModel, attainable: object, id_column: str | None) -> WalletStudy:
+    if attainable is not None:
+        raise InputError("--attainable cannot be used with --scheduler. Leave one of them out.")
+    plan, fitted = model.plan(), clone(model)
+    with keeping_notes() as notes:
+        money = wallet_study.money_columns(model)
+        frames = Frames.of(deal(table.frames(plan.roles.predictors, numbers=money), table.n_rows))
+        fitted.keep(wallets.fit_wallets(frames, plan))
+        most_rows = sample_size(wallets.SAMPLE_ROWS, len(plan.roles.predictors))
+        found = frames.sample(most_rows).ask(wallet_study.describe_wallets, model, fitted)
+        leaders = (
+            frames.parts.map(_leaders, fitted).combine(lambda parts: wallet_study.leaders_of(pd.concat(parts))).get()
+        )
+        if frames.n_rows > most_rows:
+            warn(
+                f"The equations, the totals and the leading customers come from all {frames.n_rows:,} rows. The "
+                "tenths, the percentiles, the checks, and a level from known wallets or an upper bound use a random "
+                f"sample of about {most_rows:,}."
+            )
+        leaders = wallet_study.with_names(leaders, table, id_column, [*plan.roles.predictors, *money])
+    return replace(found, name=table.name, model=fitted, leaders=leaders, notes=[*table.notes, *notes])
+
+
+def _leaders(frame: pd.DataFrame, fitted: WalletModel) -> pd.DataFrame:
+    estimates = wallet_study.estimate_table(fitted, fitted.encode(frame)[0])
+    return wallet_study.leaders_of(estimates.set_axis(frame.index))
+
+
+def run_on_workers(work: Work, batches: Batches) -> Iterator[tuple[Rows, Any]]:
+    """Each batch's rows with the result for its frame, in order. Only a few batches are under way at once."""
+    client, sent_work = distributed.get_client(), Remote.of(work)
+    most = 2 * sum(client.nthreads().values())
+    under_way: deque[tuple[Rows, Callable[[], Any]]] = deque()
+    for rows, frame in batches:
+        (sent,) = client.scatter([frame], hash=False)
+        under_way.append((rows, Remote[pd.DataFrame](sent).start(lambda frame, work: work(frame), sent_work)))
+        if len(under_way) > most:
+            rows, wait = under_way.popleft()
+            yield rows, wait()
+    for rows, wait in under_way:
+        yield rows, wait()
