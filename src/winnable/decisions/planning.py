@@ -11,14 +11,13 @@ import pandas as pd
 from scipy import special
 
 from winnable.errors import InputError, counted
-from winnable.limits import MAX_ARMS, MIN_ARM_ROWS
+from winnable.limits import MAX_ARMS, MAX_PLANNED_ROWS, MIN_ARM_ROWS
 from winnable.parameters import check_integer, check_number
 from winnable.plotting import BLUE, GREY, ORANGE, add_legend, prepare_axes, show_percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MAX_PLANNED_ROWS = 10**13
 _NORMAL_DOF = 1e5
 
 

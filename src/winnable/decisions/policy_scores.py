@@ -8,14 +8,11 @@ import numpy as np
 from winnable.arrays import Array, Floats, Integers
 from winnable.data.experiment import Experiment
 from winnable.decisions.prices import Prices
-from winnable.evaluation.contrast import Contrast, Side
+from winnable.evaluation.contrast import LEAN_SHARE, UNSEEN_OUTCOMES, Contrast, Side
 from winnable.evaluation.estimate import Estimate, estimate_from, pooled_dof
 
 # Given an arm's code, each row's chance of being put in that arm. A difference of two policies is one too.
 Policy = Callable[[int], Array | float]
-# As for an effect: how many large outcomes an arm may have missed, and how much of the skew to lean into.
-_UNSEEN_OUTCOMES = 2.0
-_LEAN_SHARE = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +108,7 @@ class ArmScores:
             float(errors @ errors) + sum(part.unmatched for part in parts),
             dof,
             floor=sum(part.floor for part in parts),
-            lean=_LEAN_SHARE * self._skew * sum(part.third_moment for part in parts) / noise if noise else 0.0,
+            lean=LEAN_SHARE * self._skew * sum(part.third_moment for part in parts) / noise if noise else 0.0,
             level=level,
         )
 
@@ -130,7 +127,7 @@ class ArmScores:
             dof=arm.dof,
             second_moment=square * one_row,
             third_moment=float(weight @ (stake**2 * stake)) * one_row**2,
-            floor=_UNSEEN_OUTCOMES * (self.jump * one_row) ** 2 * square / reach if reach else 0.0,
+            floor=UNSEEN_OUTCOMES * (self.jump * one_row) ** 2 * square / reach if reach else 0.0,
             unmatched=0.0 if stake[side.rows].any() else (self.jump * float(weight @ np.abs(stake))) ** 2,
         )
         return side.weight * side.inflation() * (surprise - mean), correction

@@ -17,11 +17,11 @@ from winnable.evaluation.estimate import Estimate, estimate_from
 
 CONTROL, TREATED, OTHER = 0, 1, 2
 # With no success in either arm, this makes the interval reach about as far as an exact binomial one.
-_UNSEEN_OUTCOMES = 2.0
+UNSEEN_OUTCOMES = 2.0
 # Tests of whether rows differ pool many outcomes, and hold their stated rate with a lower floor.
 TEST_FLOOR_SHARE = 0.25
 # The part of the lean that cancels the skew of a t statistic near the 5% points (from its Edgeworth expansion).
-_LEAN_SHARE = 0.8
+LEAN_SHARE = 0.8
 # Long sums are off by about this share, which must not pass for evidence when the outcome is constant.
 _ROUNDING = 1e-9
 _LEAST_REMAINDER = 1e-3
@@ -198,12 +198,12 @@ def welch_dof(counts: Sequence[float], most: float = np.inf) -> float:
 
 
 def least_variance(jump: float, counts: Sequence[float], largest_value: float) -> float:
-    unseen = _UNSEEN_OUTCOMES * sum((jump / count) ** 2 for count in counts)
+    unseen = UNSEEN_OUTCOMES * sum((jump / count) ** 2 for count in counts)
     return float(max(unseen, (_ROUNDING * largest_value) ** 2))
 
 
 def lean_of(squares: float, cubes: float, imbalance: float) -> float:
-    return float(_LEAN_SHARE * imbalance * cubes / squares) if squares else 0.0
+    return float(LEAN_SHARE * imbalance * cubes / squares) if squares else 0.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,9 +15,8 @@ from winnable.data.sampling import encode_weights
 from winnable.errors import InputError, counted, quoted, warn
 from winnable.evaluation.contrast import Contrast
 from winnable.evaluation.effects import effect_of
+from winnable.limits import MAX_FOLDS, MAX_GROUPS
 
-MAX_FOLDS = 100
-MAX_GROUPS = 1_000
 _IMBALANCE_P = 1e-4
 
 

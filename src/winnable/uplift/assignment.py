@@ -9,13 +9,13 @@ from winnable.data.experiment import Experiment
 from winnable.errors import AssignmentError, InputError, LeakError, counted, quoted, warn
 from winnable.evaluation.leaks import find_leaks
 from winnable.evaluation.predictors_of_arm import find_predictors_of_arm
+from winnable.limits import MIN_ARM_UNITS
 from winnable.parameters import check_choice
 from winnable.uplift.nuisance import cross_fit_propensity
 
 ASSIGNMENTS = ("check", "random", "observational")
 # A row lacks overlap where its chance of some arm is below this share of that arm's overall chance.
 OVERLAP_FLOOR = 0.1
-MIN_ARM_UNITS = 4
 
 
 class _BothFaults(LeakError, AssignmentError):

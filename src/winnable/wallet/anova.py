@@ -13,6 +13,7 @@ from scipy import stats
 
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.errors import counted, quoted
+from winnable.limits import MAX_ANOVA_TERMS
 from winnable.storage.registry import require, storable
 from winnable.wallet import gram
 from winnable.wallet.basis import Basis
@@ -20,7 +21,6 @@ from winnable.wallet.sample import Sample, sampled_rows
 from winnable.wallet.terms import with_constant
 from winnable.wallet.views import Roles
 
-MAX_TERMS = 2_500
 SIGNIFICANCE = 0.05
 _MODELS = {"A": "main effects", "B": "within-group interactions", "C": "direct-by-indirect interactions"}
 _LEAST_RESIDUAL_DF = 5
@@ -139,8 +139,8 @@ def _of_view(sample: Sample, view: int, name: str, terms: Booleans, seed: int) -
         )
         return ViewAnova(name, len(rows), obstacle=obstacle)
 
-    if ends[2] > MAX_TERMS:
-        return untestable(f"over the limit of {MAX_TERMS:,}")
+    if ends[2] > MAX_ANOVA_TERMS:
+        return untestable(f"over the limit of {MAX_ANOVA_TERMS:,}")
     used = rows[sampled_rows(len(rows), max(int(_WORK / ends[2] ** 2), 3 * ends[2]), seed)]
     sums = _sums(sample, np.array_split(used, len(used) // 4_096 + 1), view, main, np.vstack([within, between]))
     gains, adds_rank = gram.explained(sums[:-1, :-1], sums[:-1, -1])

@@ -12,9 +12,9 @@ from winnable.data.design import MAX_INDICATORS, Design, Term
 from winnable.data.frames import require_columns
 from winnable.data.schema import UNSEEN_CODE, Feature, Features, Schema
 from winnable.errors import InputError, counted, quoted
+from winnable.limits import MAX_WALLET_TERMS
 from winnable.storage.registry import require, storable
 
-MAX_TERMS = 2_000
 SCALING_ROWS = 200_000
 # Harrell's places for five knots (Regression Modeling Strategies).
 KNOT_QUANTILES = (0.05, 0.275, 0.5, 0.725, 0.95)
@@ -68,9 +68,9 @@ class Basis:
             terms = tuple(replace(term, center=0.0) for term in terms)
         bends = tuple(bend for name in splines for bend in _bends_of(name, features, terms))
         basis = cls(schema, Design(terms), bends, intercept, logs)
-        if len(basis) > MAX_TERMS:
+        if len(basis) > MAX_WALLET_TERMS:
             raise InputError(
-                f"The predictors make {len(basis):,} terms, over the limit of {MAX_TERMS:,}. The widest are "
+                f"The predictors make {len(basis):,} terms, over the limit of {MAX_WALLET_TERMS:,}. The widest are "
                 f"{basis.widest(np.arange(len(basis)))}. Use fewer columns, or merge categories."
             )
         return basis

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from winnable.errors import InputError, quoted
+from winnable.limits import MAX_VIEWS
 from winnable.parameters import check_choice, check_number
 from winnable.storage.registry import storable
 from winnable.wallet.families import FAMILIES
-
-MAX_VIEWS = 60
 
 
 def column_names(names: Any, setting: str) -> tuple[str, ...]:

@@ -8,11 +8,11 @@ from winnable.arrays import Floats
 from winnable.data.design import Design
 from winnable.data.schema import Features, Schema
 from winnable.errors import InputError
+from winnable.limits import MAX_SVM_TERMS
 from winnable.storage.registry import require, storable
 from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.svm.nystroem import NystroemMap
 
-MAX_WIDTH = 5_000
 # Not a power of two, at which the columns of a block would compete for the same cache lines.
 _BLOCK_ROWS = 10_000
 _SCALING_SAMPLE = 100_000
@@ -32,10 +32,10 @@ class SVMBasis:
         # Means and scales only shape the penalty, which is slight beside this many rows.
         rows = slice(None, None, max(1, features.n_rows // _SCALING_SAMPLE))
         design = Design.learn(features.take(rows), None if weight is None else weight[rows])
-        if len(design) > MAX_WIDTH:
+        if len(design) > MAX_SVM_TERMS:
             raise InputError(
                 f"The features make {len(design):,} columns once categories are spelled out, over the SVM's "
-                f"limit of {MAX_WIDTH:,}. Select fewer features, or use a forest."
+                f"limit of {MAX_SVM_TERMS:,}. Select fewer features, or use a forest."
             )
         return cls(design if standardize else Design(tuple(replace(term, scale=1.0) for term in design.terms)))
 

@@ -13,6 +13,7 @@ from winnable.arrays import Array, Floats, Integers, Label
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
 from winnable.errors import InputError, warn
+from winnable.limits import MAX_SVM_TERMS
 from winnable.parameters import RandomState, check_choice, check_integer, check_number, resolve_seed
 from winnable.progress import task
 from winnable.storage.registry import require, storable
@@ -21,7 +22,7 @@ from winnable.uplift.base import UpliftEstimator
 from winnable.uplift.contrasts import arm_means, doubly_robust_uplift
 from winnable.uplift.formula import Formula, LinearModel
 from winnable.uplift.nuisance import cross_fit_outcomes
-from winnable.uplift.svm.basis import MAX_WIDTH, SVMBasis
+from winnable.uplift.svm.basis import SVMBasis
 from winnable.uplift.svm.calibration import calibrate, calibration_folds, out_of_fold_scores
 from winnable.uplift.svm.labels import pose_problem
 from winnable.uplift.svm.planes import Planes, effects, planes_for_penalty, planes_for_share
@@ -223,7 +224,7 @@ class UpliftSVM(UpliftEstimator):
         check_choice("kernel", self.kernel, ("linear", "rbf"))
         check_choice("center", self.center, (True, False, np.True_, np.False_))
         check_choice("standardize", self.standardize, (True, False, np.True_, np.False_))
-        check_integer("n_components", self.n_components, 1, MAX_WIDTH)
+        check_integer("n_components", self.n_components, 1, MAX_SVM_TERMS)
         if self.gamma is not None:
             check_number("gamma", self.gamma, 0, closed="neither")
         c1 = c2 = check_number("C1", self.C1, 0, closed="neither")
