@@ -11,6 +11,7 @@ import pandas as pd
 from winnable.arrays import Array, Booleans
 from winnable.data.columns import Kind, kind_of, label_text, to_days, to_labels, to_numbers
 from winnable.data.frames import as_frame, has_column_names, require_columns
+from winnable.data.packing import Levels, PackedColumns
 from winnable.errors import InputError, counted, warn
 from winnable.limits import MAX_CATEGORIES
 from winnable.storage.registry import require, storable
@@ -110,7 +111,7 @@ class Features:
     """Typed columns, one array a feature, as `Feature.encode` gives them. They may be views of user data."""
 
     schema: Schema
-    columns: tuple[Array, ...]
+    columns: Sequence[Array]
     n_rows: int
 
     @classmethod
@@ -122,7 +123,19 @@ class Features:
     def take(self, rows: Array | slice) -> "Features":
         """The rows at some positions, under a mask, or in a slice (which copies nothing)."""
         n_rows = len(np.broadcast_to(False, self.n_rows)[rows])
+        if isinstance(self.columns, PackedColumns):
+            return Features(self.schema, self.columns.take(rows), n_rows)
         return Features(self.schema, tuple(column[rows] for column in self.columns), n_rows)
+
+    def values_at(self, feature: int, rows: Array | slice) -> Array:
+        """Some rows of one column. Of a packed one, only these are unpacked."""
+        if isinstance(self.columns, PackedColumns):
+            return self.columns[feature : feature + 1].take(rows)[0]
+        return self.columns[feature][rows]
+
+    def levels_of(self, feature: int) -> Levels | None:
+        """For a packed number or date, the ranges of values that its column stands for."""
+        return self.columns.packed[feature].levels if isinstance(self.columns, PackedColumns) else None
 
     def count_novelties(self) -> dict[str, int]:
         """Rows with a value that fitting never saw, keyed by a phrase that says which column and what."""

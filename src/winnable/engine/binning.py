@@ -47,11 +47,14 @@ class Binner:
             rows = np.sort(np.random.default_rng(0).choice(features.n_rows, _SAMPLE_ROWS, replace=False, shuffle=False))
         is_category = np.array([feature.kind == "category" for feature in features.schema.features], dtype=bool)
         edges, n_bins = [np.empty(0)], []
-        for column, categorical in zip(features.columns, is_category, strict=True):
+        for feature, categorical in enumerate(is_category):
             if categorical:
-                n_bins.append(_count_category_bins(column))
+                n_bins.append(_count_category_bins(features.columns[feature]))
             else:
-                edges.append(find_edges(column[rows], max_bins - 1))
+                edges.append(find_edges(features.values_at(feature, rows), max_bins - 1))
+                if (levels := features.levels_of(feature)) is not None:
+                    # An edge inside a level would send its raw values both ways, though fitting saw them as one.
+                    edges[-1] = _halfway(*levels.between(edges[-1]))
                 n_bins.append(len(edges[-1]) + 2)
         return cls(np.concatenate(edges), np.array(n_bins, dtype=np.int64), is_category)
 
@@ -65,12 +68,12 @@ class Binner:
         X_binned = np.empty((features.n_rows, len(self)), dtype=np.uint8)
 
         def bin_block(block: slice) -> None:
-            for feature, column in enumerate(features.columns):
+            for feature, column in enumerate(features.take(block).columns):
                 if self.is_category[feature]:
-                    X_binned[block, feature] = _bin_categories(column[block], self.n_bins[feature])
+                    X_binned[block, feature] = _bin_categories(column, self.n_bins[feature])
                 else:
                     # The copy gives the kernel one type to compile for, whatever the user's column is.
-                    values = np.array(column[block], dtype=np.float64)
+                    values = np.array(column, dtype=np.float64)
                     bin_numbers(values, self._padded_edges[feature], X_binned[block], feature)
 
         map_in_threads(bin_block, row_blocks(features.n_rows, 16_384), n_jobs)
@@ -128,7 +131,11 @@ def find_edges(values: Floats, n_bins: int) -> Floats:
         middle = np.cumsum(mass) - mass / 2
         first_of_bin = np.unique(np.searchsorted(middle, np.arange(n_bins) * (mass.sum() / n_bins)))
         starts = starts[first_of_bin[first_of_bin < len(starts)]]
-    below, above = ordered[starts[1:] - 1].astype(np.float64), ordered[starts[1:]].astype(np.float64)
+    return _halfway(ordered[starts[1:] - 1], ordered[starts[1:]])
+
+
+def _halfway(below: Floats, above: Floats) -> Floats:
+    below, above = below.astype(np.float64), above.astype(np.float64)
     halfway = below / 2 + above / 2
     return np.where((below <= halfway) & (halfway < above), halfway, below)
 

@@ -12,26 +12,21 @@ from winnable.workflows.roles import Roles
 _FEWEST_IDS = 20
 
 
-def read_with_possible_ids(table: TableSource, features: list[str], roles: Roles) -> pd.DataFrame:
-    arguments, numeric_suspects = with_possible_ids(table, features, roles)
-    return ids_as_numbers(table.read(**arguments), numeric_suspects)
-
-
 def with_possible_ids(table: TableSource, features: list[str], roles: Roles) -> tuple[dict[str, Any], list[str]]:
     """The columns in use, and any other that could be a repeated id: ignoring one does not undo its repeats.
 
     Those others are read as typed, so that a messy column which nobody asked for never stops the job.
     Returns the arguments of `read`, and the columns for `ids_as_numbers`.
     """
-    used = {*roles.design_columns, *features, *roles.scores}
+    used = {*roles.design_columns, *features, *roles.numbers}
     unused = [] if roles.independent_rows else [name for name in table.columns if name not in used]
     facts = table.facts(unused) if unused else {}
     suspects = [name for name in unused if _could_repeat(facts[name], table.n_rows)]
     arguments = {
         "columns": [*features, *filter(None, [roles.outcome, roles.time, roles.event])],
-        "labels": [roles.treatment],
+        "labels": [roles.treatment, *roles.where],
         "ids": [*suspects, *filter(None, [roles.unit])],
-        "numbers": [*roles.propensity, *roles.scores, *filter(None, [roles.weight])],
+        "numbers": [*roles.propensity, *roles.numbers, *filter(None, [roles.weight])],
     }
     return arguments, [name for name in suspects if facts[name].kind == "number"]
 
@@ -49,14 +44,16 @@ def _could_repeat(facts: ColumnFacts, n_rows: int) -> bool:
     ) and _FEWEST_IDS <= facts.n_distinct < n_rows - facts.n_blank
 
 
-def leave_out_ids(frame: pd.DataFrame, features: list[str], roles: Roles) -> tuple[list[str], list[str]]:
+def leave_out_ids(
+    frame: pd.DataFrame, features: list[str], roles: Roles, *, is_sample: bool = False
+) -> tuple[list[str], list[str]]:
     """The features that remain, and the ids among those offered. A column named as a feature always remains."""
-    found = find_identifiers(frame, roles.treatment, skip=[*roles.design_columns, *roles.scores])
+    found = find_identifiers(frame, roles.treatment, skip=[*roles.design_columns, *roles.numbers])
     if roles.unit is not None:
         n_units = frame[roles.unit].nunique()
         _note_coarser_groups([one for one in found.repeats if one.name in found.names and one.n_values < n_units])
     elif not roles.independent_rows:
-        _settle_repeats(found.repeats)
+        _settle_repeats(found.repeats, f" in a sample of {counted(len(frame))}" if is_sample else "")
     ids = [] if roles.features else [name for name in features if name in found.names and name not in roles.vouch]
     if ids:
         what = "an id" if len(ids) == 1 else "ids"
@@ -64,10 +61,10 @@ def leave_out_ids(frame: pd.DataFrame, features: list[str], roles: Roles) -> tup
     return [name for name in features if name not in ids], ids
 
 
-def _settle_repeats(repeats: tuple[Repeat, ...]) -> None:
+def _settle_repeats(repeats: tuple[Repeat, ...], where: str) -> None:
     for repeat in repeats:
         found = (
-            f"Column {repeat.name!r} repeats: {counted(repeat.repeated_rows)} share a value with another row, "
+            f"Column {repeat.name!r} repeats{where}: {counted(repeat.repeated_rows)} share a value with another row, "
             f"among {counted(repeat.n_values, 'different value')}"
         )
         if repeat.arm_constant:

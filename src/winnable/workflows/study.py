@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,17 @@ import pandas as pd
 from winnable import progress
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.data.columns import kind_of, label_text, to_complete_numbers, to_labels
-from winnable.data.experiment import Experiment, check_experiment
+from winnable.data.experiment import Experiment, check_experiment, require_fittable
 from winnable.data.files import TableSource
 from winnable.data.frames import as_frame, require_columns
 from winnable.errors import InputError, counted, quoted, warn
 from winnable.evaluation.inputs import weighted_rows
 from winnable.uplift.assignment import settle_assignment
 from winnable.workflows.censoring import Censoring
-from winnable.workflows.identifiers import leave_out_ids, read_with_possible_ids
 from winnable.workflows.ordering import canonical_order
+from winnable.workflows.reading import Reading
 from winnable.workflows.roles import Roles
+from winnable.workflows.selecting import select_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +31,7 @@ class Study:
     experiment: Experiment
     roles: Roles
     source: str
-    scores: dict[str, Floats]
+    scores: dict[str, Floats]  # and columns of values and costs
     censoring: Censoring | None
     id_columns: list[str]
     blank_outcomes: dict[str, int]  # rows left out, by arm
@@ -55,57 +57,61 @@ def prepare_study(table: Any, roles: Roles, seed: int, n_jobs: int | None) -> St
 
 
 def _check(table: Any, roles: Roles) -> Study:
-    frame, roles, features = _read(table, roles)
-    if roles.scores and roles.assignment == "observational" and not (features or roles.propensity):
+    reading, roles = _read(table, roles)
+    if roles.scores and roles.assignment == "observational" and not (reading.features or roles.propensity):
         raise InputError(
             "To correct observational data, name the columns that steered treatment with [[features=|--features]], "
             "or give [[propensity=|--propensity]]."
         )
-    features, id_columns = leave_out_ids(frame, features, roles)
-    if isinstance(table, TableSource):
-        tell_how_it_was_read(table, id_columns)
-    frame = frame[list(dict.fromkeys([*roles.design_columns, *features, *roles.scores]))]
-    frame, blank_outcomes, blank_arms = _leave_out_blanks(frame, roles)
+    frame, blank_outcomes, blank_arms = _leave_out_blanks(select_rows(reading.frame, roles), roles)
     weight = None if roles.weight is None else frame[roles.weight]
     censoring = None if roles.outcome else Censoring.check(frame, roles)
-    outcome = frame[roles.outcome] if censoring is None else censoring.column(frame[roles.treatment], weight)
+    y = frame[roles.outcome] if censoring is None else censoring.column(frame[roles.treatment], weight)
     experiment = check_experiment(
-        frame[[*features, *roles.propensity]],
-        outcome,
+        frame[list(roles.propensity)],
+        y,
         treatment=frame[roles.treatment],
         control=roles.control,
         positive=roles.positive,
         sample_weight=weight,
         propensity=list(roles.propensity) or None,
         unit=None if roles.unit is None else frame[roles.unit],
-        for_fitting=not roles.scores,
+        for_fitting=False,
     )
     kept = weighted_rows(weight)
+    outcome = replace(experiment.outcome, minimize=bool(roles.minimize))
+    outcome = outcome if censoring is None else replace(outcome, span=censoring.span)
+    experiment = replace(experiment, features=reading.features_of(frame.iloc[kept]), outcome=outcome)
+    if not roles.scores:
+        require_fittable(experiment)
+    role = "score" if roles.scores else "value or cost"
     return Study(
-        experiment=replace(experiment, outcome=replace(experiment.outcome, minimize=bool(roles.minimize))),
+        experiment=experiment,
         roles=roles,
         source=table.name if isinstance(table, TableSource) else "",
-        scores={name: to_complete_numbers(frame[name].iloc[kept], "score") for name in roles.scores},
+        scores={name: to_complete_numbers(frame[name].iloc[kept], role) for name in roles.numbers},
         censoring=None if censoring is None else censoring.take(kept),
-        id_columns=id_columns,
+        id_columns=reading.id_columns,
         blank_outcomes=blank_outcomes,
         blank_arms=blank_arms,
     )
 
 
-def _read(table: Any, roles: Roles) -> tuple[pd.DataFrame, Roles, list[str]]:
-    """The frame, the roles in its own spelling, and the columns offered as features."""
+def _read(table: Any, roles: Roles) -> tuple[Reading, Roles]:
+    """The columns in use, and the roles in the table's own spelling."""
     if isinstance(table, TableSource):
         roles = roles.resolved(table.resolve)
-        features = roles.candidates(table.columns)
-        return read_with_possible_ids(table, features, roles), roles, features
+        reading = Reading.of_files(table, roles.candidates(table.columns), roles)
+        tell_how_it_was_read(table, reading.id_columns)
+        return reading, roles
     frame = as_frame(table)
 
     def require(name: str, purpose: str) -> str:
         require_columns(frame.columns, [name], purpose)
         return name
 
-    return frame.reset_index(drop=True), roles.resolved(require), roles.candidates(list(frame.columns))
+    roles = roles.resolved(require)
+    return Reading.of_frame(frame.reset_index(drop=True), roles.candidates(list(frame.columns)), roles), roles
 
 
 def tell_how_it_was_read(table: TableSource, left_out: list[str]) -> None:
@@ -159,8 +165,9 @@ def _in_canonical_order(study: Study) -> Study:
     # Values corrected for censoring are sums, whose rounding depends on the order of the rows.
     outcome = [experiment.y] if censoring is None else [censoring.time, censoring.event]
     columns = [experiment.arm, *outcome, experiment.weight, experiment.unit, *study.scores.values()]
-    columns += [*experiment.features.columns, *([] if experiment.propensity is None else experiment.propensity.T)]
-    order = canonical_order([column for column in columns if column is not None])
+    chances = () if experiment.propensity is None else experiment.propensity.T
+    given = (column for column in columns if column is not None)
+    order = canonical_order(chain(given, experiment.features.columns, chances), experiment.n_rows)
     ordered = replace(
         study,
         experiment=experiment.take(order),

@@ -25,7 +25,7 @@ Messages name each field of `ReadOptions` by its option: --encoding, --decimal, 
 
 from winnable.data.files.census import ColumnFacts
 from winnable.data.files.options import ReadOptions
-from winnable.data.files.source import Rows, TableSource, open_table, read_table
+from winnable.data.files.source import Rows, TableSource, join_frames, open_table, read_table
 from winnable.data.files.writing import Written, check_output, write_table
 
 __all__ = [
@@ -35,6 +35,7 @@ __all__ = [
     "TableSource",
     "Written",
     "check_output",
+    "join_frames",
     "open_table",
     "read_table",
     "write_table",

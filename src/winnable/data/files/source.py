@@ -23,7 +23,7 @@ from winnable.data.files.stack import Stack
 from winnable.data.frames import require_columns
 from winnable.data.schema import Schema
 from winnable.errors import InputError, quoted
-from winnable.progress import task
+from winnable.progress import Advance, task
 
 # For each name that was asked for, the table's own name and the reader.
 _Plan = dict[str, tuple[str, Reader]]
@@ -103,21 +103,9 @@ class TableSource:
 
     def read(self, columns: Iterable[str] | None = None, **roles: Unpack[Roles]) -> pd.DataFrame:
         """The typed columns of every row."""
-        plan = self._plan(columns, **roles)
-        filled: dict[str, Any] = {}
-        start = 0
+        frames = self.frames(columns, **roles)
         with task(f"Reading {self.name}", self.n_rows) as advance:
-            for table in self._scan_for(plan):
-                for name, values in _typed(table, plan).items():
-                    if not isinstance(values, np.ndarray):
-                        filled.setdefault(name, []).append(values)
-                        continue
-                    if name not in filled:
-                        filled[name] = np.empty(self.n_rows, values.dtype)
-                    filled[name][start : start + len(table)] = values
-                start += len(table)
-                advance(len(table))
-        return _frame({name: _joined(filled[name]) for name in plan}, start)
+            return join_frames(frames, self.n_rows, advance)
 
     def frames(self, columns: Iterable[str] | None = None, **roles: Unpack[Roles]) -> Iterator[pd.DataFrame]:
         """What `read` gives, in batches."""
@@ -176,6 +164,24 @@ def _typed(table: pa.Table, plan: _Plan) -> dict[str, Any]:
 
 def _frame(columns: dict[str, Any], n_rows: int) -> pd.DataFrame:
     return pd.DataFrame(columns, pd.RangeIndex(n_rows), copy=False)
+
+
+def join_frames(frames: Iterable[pd.DataFrame], n_rows: int, advance: Advance | None = None) -> pd.DataFrame:
+    """Batches of `n_rows` rows in all as one frame, without holding their numbers twice."""
+    filled: dict[Any, Any] = {}
+    start = 0
+    for frame in frames:
+        for name, column in frame.items():
+            if not isinstance(column.dtype, np.dtype):
+                filled.setdefault(name, []).append(column.array)
+                continue
+            if name not in filled:
+                filled[name] = np.empty(n_rows, column.dtype)
+            filled[name][start : start + len(frame)] = column.to_numpy()
+        start += len(frame)
+        if advance is not None:
+            advance(len(frame))
+    return _frame({name: _joined(pieces) for name, pieces in filled.items()}, start)
 
 
 def _joined(pieces: Any) -> Any:

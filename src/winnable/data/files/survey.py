@@ -68,8 +68,11 @@ class Survey:
         counted = pc.value_counts(column)
         tally = pa.table({"value": counted.field("values"), "rows": counted.field("counts")})
         if self.tally is not None:
-            merged = pa.concat_tables([self.tally, tally]).group_by("value", use_threads=False)
-            tally = merged.aggregate([("rows", "sum")]).select(["value", "rows_sum"]).rename_columns(["value", "rows"])
+            # Arrow's group_by takes minutes on floats that are whole numbers, whose hashes collide there.
+            both = pa.concat_tables([self.tally, tally])
+            values = whole(both["value"]).dictionary_encode(null_encoding="encode")
+            rows = np.bincount(values.indices.to_numpy(), both["rows"].to_numpy()).astype(np.int64)
+            tally = pa.table({"value": values.dictionary, "rows": rows})
         self.tally = tally
         if len(tally) > MAX_CATEGORIES + 1:
             self.finish()
