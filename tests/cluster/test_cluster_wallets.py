@@ -22,7 +22,9 @@ def test_latent_coefficients_are_one_machines(views, settings):
     table = customers(5_000)
     table[["revenue", *SPEND, "known"]] = np.log(table[["revenue", *SPEND, "known"]].where(lambda money: money > 0))
     views = [wn.View(name, SPEND[name]) for name in views]
-    alone, spread = (wn.LatentTargetModel(DIRECT, views, **settings).fit(rows) for rows in (table, in_partitions(table)))
+    alone, spread = (
+        wn.LatentTargetModel(DIRECT, views, **settings).fit(rows) for rows in (table, in_partitions(table))
+    )
     pd.testing.assert_frame_equal(spread.coefficients(), alone.coefficients(), rtol=0, atol=1e-8)
     np.testing.assert_allclose(spread.predict(in_partitions(table)).compute(), alone.predict(table), atol=1e-7)
     upper = spread.predict_interval(in_partitions(table))[1]
