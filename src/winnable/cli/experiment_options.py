@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 from winnable.cli.options import flag, option, split_names
+from winnable.errors import InputError
 
 if TYPE_CHECKING:
     from winnable.data.files import TableSource
@@ -33,6 +34,7 @@ class ExperimentOptions:
         bool, flag("--independent-rows", "Rows that share an id were still randomized one by one.", _DESIGN)
     ] = False
     weight: Annotated[str | None, option("COL", "Sampling weights.", _DESIGN)] = None
+    where: Annotated[list[str] | None, option("COL=LABEL", "Use only such rows: those randomized.", _DESIGN)] = None
 
     time: Annotated[str | None, option("COL", "The time to the event or the last contact.", _CENSORED)] = None
     event: Annotated[str | None, option("COL", "1 for the event, 0 if censored.", _CENSORED)] = None
@@ -48,4 +50,14 @@ class ExperimentOptions:
         settings: dict[str, Any] = asdict(self) | {
             role: split_names(names, table.columns) for role, names in lists.items()
         }
-        return Roles(**settings)
+        return Roles(**settings | {"where": _conditions(self.where or [])})
+
+
+def _conditions(texts: list[str]) -> dict[str, str]:
+    conditions: dict[str, str] = {}
+    for text in texts:
+        name, equals, label = text.partition("=")
+        if not equals or name.strip() in conditions:
+            raise InputError(f"--where is {text!r}. Give one label for a column, as COL=LABEL.")
+        conditions[name.strip()] = label
+    return conditions

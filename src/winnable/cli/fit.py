@@ -1,11 +1,14 @@
 """`winnable fit`."""
 
-from typing import Annotated
+from dataclasses import replace
+from typing import Annotated, Any
 
 from winnable.cli import terminal
 from winnable.cli.experiment_options import ExperimentOptions
 from winnable.cli.options import DEFAULT_SEED, Data, Jobs, OutFolder, Reading, Scheduler, Seed, option
+from winnable.cli.price_options import PriceOptions
 from winnable.cli.scheduler import cluster_at
+from winnable.errors import InputError
 from winnable.workflows.models import MODELS
 
 
@@ -17,6 +20,7 @@ def fit(
     features: Annotated[list[str] | None, option("A,B", "The columns to use. By default, all the others.")] = None,
     ignore: Annotated[list[str] | None, option("A,B", "Columns not to use: any measured after treatment.")] = None,
     model: Annotated[str, option("NAME", f"One of {', '.join(MODELS)}. The default is auto.")] = "auto",
+    prices: PriceOptions,
     seed: Seed = DEFAULT_SEED,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
@@ -24,7 +28,7 @@ def fit(
 ) -> None:
     """Learn from an experiment whom the treatment changes.
 
-    Writes model.winnable, report.html and summary.json.
+    Writes model.winnable, report.html and summary.json. With a value and costs, they also show profit.
     """
     from winnable.report.analysis import Analysis
     from winnable.workflows.fitting import fit_table
@@ -33,5 +37,17 @@ def fit(
     check_folder(out)
     with cluster_at(scheduler) as cluster, reading.open(data, tell_notes=False) as table:
         roles = experiment.roles(table, features=features, ignore=ignore)
-        analysis = Analysis((cluster.fit_table if cluster else fit_table)(table, roles, model, seed, jobs))
+        roles = replace(roles, prices=prices.price_list(table.columns))
+        job = (table, roles, model, seed, jobs)
+        analysis = Analysis(_on_cluster(cluster, *job) if cluster else fit_table(*job))
     terminal.deliver(repr(analysis), analysis.save(out))
+
+
+def _on_cluster(cluster: Any, table: Any, roles: Any, *settings: Any) -> Any:
+    from winnable.workflows.record import keep_record
+    from winnable.workflows.selecting import for_target_list
+
+    roles = for_target_list(table, roles)
+    if roles.where or roles.prices:
+        raise InputError("--where, a target list, values and costs cannot be used with --scheduler. Leave that out.")
+    return keep_record(cluster.fit_table(table, roles, *settings))

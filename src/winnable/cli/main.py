@@ -10,15 +10,18 @@ from winnable._version import __version__
 from winnable.cli import terminal
 from winnable.cli.demo import demo
 from winnable.cli.evaluate import evaluate
+from winnable.cli.export import export
 from winnable.cli.fit import fit
 from winnable.cli.options import with_option_groups
+from winnable.cli.plan import plan
 from winnable.cli.score import score
 from winnable.cli.signals import stop_signals
+from winnable.cli.target import target
 from winnable.cli.wallet import wallet
 from winnable.errors import InputError
 
 MISTAKE = 2
-COMMANDS: tuple[Callable[..., None], ...] = (demo, fit, score, evaluate, wallet)
+COMMANDS: tuple[Callable[..., None], ...] = (demo, plan, fit, score, evaluate, wallet, target, export)
 
 # Typer exports no name for the parent of all usage errors, whose module differs between its releases.
 _UsageError: Any = typer.BadParameter.__base__

@@ -1,7 +1,9 @@
 """`winnable score`."""
 
+from typing import Annotated
+
 from winnable.cli import terminal
-from winnable.cli.options import Data, ModelFile, OutFile, Reading, Scheduler, Trust, Verbatim
+from winnable.cli.options import Data, ModelFile, OutFile, Reading, Scheduler, Trust, Verbatim, flag
 from winnable.cli.scheduler import cluster_at
 from winnable.errors import counted, quoted, warn
 
@@ -11,6 +13,7 @@ def score(
     model: ModelFile,
     data: Data,
     out: OutFile,
+    explain: Annotated[bool, flag("--explain", "Add each feature's contribution to each row's uplift.")] = False,
     verbatim: Verbatim = False,
     trust: Trust = None,
     scheduler: Scheduler = None,
@@ -23,7 +26,8 @@ def score(
 
     fitted = load(model, trusted=trust or ())
     with cluster_at(scheduler) as cluster, reading.open(data) as table:
-        written, added = score_table(fitted, table, out, verbatim, cluster.run_on_workers if cluster else run_here)
+        run = cluster.run_on_workers if cluster else run_here
+        written, added = score_table(fitted, table, out, verbatim, run, explain)
     for note in written.notes:
         warn(note)
     terminal.deliver(f"Added {quoted(added)} to {counted(written.n_rows)}.", [written.path])

@@ -1,12 +1,13 @@
 """All that a command shows: results on standard output; notes, errors and progress on standard error."""
 
 import re
+import shlex
 import shutil
 import sys
 import textwrap
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -32,13 +33,25 @@ def error(text: str) -> None:
     note(f"Error: {text}")
 
 
-def deliver(result: str, paths: Iterable[Path]) -> None:
+def deliver(result: str, paths: Sequence[Path]) -> None:
     """The end of a command: what it found, wrapped to the terminal, and the files that it wrote."""
     width = min(shutil.get_terminal_size().columns, _WIDEST) if sys.stdout.isatty() else sys.maxsize
     for line in result.splitlines():
         indent = " " * (len(line) - len(line.lstrip(" ")))
         say(textwrap.fill(line, width, subsequent_indent=indent, break_on_hyphens=False))
-    say(f"\nWrote {', '.join(map(str, paths))}")
+    if paths:
+        say(f"\nWrote {', '.join(map(str, paths))}")
+
+
+def suggest(*words: object) -> None:
+    """A command to copy, on one line."""
+    say(f"  winnable {shlex.join(map(str, words))}")
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """A table whose first column holds names, and the rest figures."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join("  ".join(["", name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)
 
 
 def plain(text: str) -> str:

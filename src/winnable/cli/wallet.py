@@ -10,6 +10,8 @@ from winnable.cli.scheduler import cluster_at
 from winnable.errors import InputError, quoted, warn
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from winnable.data.files import TableSource
     from winnable.wallet.attainable import AttainableSpend
     from winnable.wallet.model import WalletModel
@@ -79,13 +81,14 @@ def wallet(
     _tell(study, paths)
 
 
-def wallet_demo(out: Path, seed: int = DEFAULT_SEED) -> None:
+def wallet_demo(out: Path, seed: int = DEFAULT_SEED, customers: "pd.DataFrame | None" = None) -> None:
     """The wallet part of the demo: simulated customers and their results in `out`, checked against the truth."""
     from winnable.workflows.results import write_folder
     from winnable.workflows.wallet_demo import demo_model, score_demo, simulate_customers
     from winnable.workflows.wallets import study_wallets
 
-    customers, new_customers = (simulate_customers(random_state=(seed + step) % 2**32) for step in range(2))
+    customers = simulate_customers(random_state=seed) if customers is None else customers
+    new_customers = simulate_customers(random_state=(seed + 1) % 2**32)
     (data,) = write_folder(out, {"customers.csv": customers.drop(columns="true_wallet").to_csv(index=False)})
     with Reading().open(data) as table:
         study = study_wallets(table, demo_model(customers))

@@ -11,10 +11,12 @@ import pandas as pd
 from winnable.data.files import open_table
 from winnable.parameters import RandomState
 from winnable.report.answers import answers, lead
+from winnable.report.money import earnings
 from winnable.report.scale import arm_name
 from winnable.report.uplift import uplift_report
 from winnable.workflows.findings import Findings
 from winnable.workflows.fitting import fit_table
+from winnable.workflows.pricing import PriceList
 from winnable.workflows.results import MODEL, REPORT, SUMMARY, to_json, write_folder
 from winnable.workflows.roles import Roles
 from winnable.workflows.summary import summarize
@@ -53,8 +55,14 @@ def analyze(
         Rows that share an id were still randomized one by one.
     time, event, horizon, measure, event_label
         A censored outcome, in place of `outcome`: two column names, and the rest as for `survival_outcome`.
+    where : mapping
+        A label for each of some columns. Only rows that have them all are used.
+    value, margin, cost, conversion_cost
+        Prices, for a profit curve. Each amount is a number or a column's name, and a cost may be a mapping by
+        treatment. `value` is the worth of one success, or of one harm avoided, of which you keep `margin`.
     """
-    job = (Roles(treatment, outcome, **roles), model, random_state, n_jobs)
+    prices = PriceList.check(*(roles.pop(name, None) for name in ("value", "cost", "conversion_cost", "margin")))
+    job = (Roles(treatment, outcome, prices=prices, **roles), model, random_state, n_jobs)
     if isinstance(table, str | os.PathLike):
         with open_table(table) as source:
             return Analysis(fit_table(source, *job))
@@ -78,7 +86,7 @@ class Analysis:
     def to_frame(self) -> pd.DataFrame:
         """A row a treatment: its effect, its area above random and the share worth treating."""
         frame = pd.DataFrame.from_dict(self.summary()["arms"], orient="index").rename_axis("treatment")
-        return frame.drop(columns=["importance", "scores", "comparisons"], errors="ignore")
+        return frame.drop(columns=["importance", "scores", "comparisons", "profit", "type_shares"], errors="ignore")
 
     @cached_property
     def report(self) -> str:
@@ -102,6 +110,8 @@ class Analysis:
             lines += ["", f"{arm_name(data, effect.treatment)}, against {arm_name(data, data.arms.control)}"]
             for answer in answers(self.findings, effect):
                 lines += [f"  {answer.question} {answer.verdict}.", f"    {answer.detail}"]
+        if self.findings.money is not None:
+            lines += ["", *earnings(self.findings.money, data)]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:

@@ -1,9 +1,8 @@
 """The plain answers with which a report opens, and which a command prints."""
 
-from dataclasses import dataclass
-from typing import Literal
-
 from winnable.arrays import Label
+from winnable.report.answer import Answer
+from winnable.report.money import share_that_pays
 from winnable.report.numbers import p_value, percent
 from winnable.report.scale import Scale, arm_name
 from winnable.workflows.evidence import Effect, Ranking
@@ -13,14 +12,6 @@ from winnable.workflows.findings import Findings
 _CONVINCING = 0.01
 _TOP_SHARE = 0.3
 _MOST_NAMED = 3
-
-
-@dataclass(frozen=True)
-class Answer:
-    question: str
-    verdict: str
-    detail: str
-    tone: Literal["yes", "no", "unsure"] = "unsure"
 
 
 def lead(findings: Findings) -> tuple[str, str]:
@@ -70,8 +61,7 @@ def answers(findings: Findings, effect: Effect) -> list[Answer]:
 
 def _did_it_work(findings: Findings, effect: Effect, scale: Scale) -> Answer:
     data, estimate = findings.data, effect.estimate
-    is_trial = scale.minimize or data.survival is not None
-    question = f"Did the {'treatment' if is_trial or data.estimated_propensity else 'campaign'} work?"
+    question = f"Did the {'treatment' if data.is_trial or data.estimated_propensity else 'campaign'} work?"
     subject = scale.subject[0].upper() + scale.subject[1:]
     if data.overlap:
         detail = f"Corrected for who was treated, {scale.subject} changed by {scale.stated(estimate)}"
@@ -113,6 +103,10 @@ def _does_targeting_help(findings: Findings, effect: Effect, ranking: Ranking | 
 
 def _what_share(findings: Findings, effect: Effect, ranking: Ranking | None, scale: Scale) -> Answer:
     question, share = "What share is worth treating?", findings.share_to_treat(effect)
+    if findings.money is not None:
+        return share_that_pays(question, findings.money.alone[effect.treatment])
+    if findings.data.roles.prices is not None:
+        return Answer(question, "Cannot tell", "No rows could be held out to measure profit.")
     if share is None:
         return Answer(question, "Cannot tell", "Neither an overall effect nor a group that benefits has been shown.")
     if ranking is None or not ranking.beats_random:

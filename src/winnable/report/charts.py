@@ -5,11 +5,14 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from winnable import plotting
+from winnable.explain.dependence import UpliftAlong
+from winnable.report.money import MONEY
 from winnable.report.numbers import amount
 from winnable.report.page import figure
 from winnable.report.scale import Scale
 from winnable.workflows.evidence import Ranking
 from winnable.workflows.findings import Description
+from winnable.workflows.money import Payoff
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -50,6 +53,31 @@ def calibration_chart(ranking: Ranking, scale: Scale) -> str:
         _in_units(ax.xaxis, scale)
         _in_units(ax.yaxis, scale)
         _legend_above(ax)
+
+    return figure(draw)
+
+
+def profit_chart(payoff: Payoff, likeliest: str) -> str:
+    def draw(ax: "Axes") -> None:
+        curve, table = payoff.curve.curve, payoff.curve.to_frame(201)
+        curve.plot(ax, label="By predicted profit", color=plotting.BLUE)
+        label = likeliest.capitalize()
+        ax.plot(table["share"], table["likeliest_buyers"], color=plotting.ORANGE, linestyle="-.", label=label)
+        ax.axhline(0, color=plotting.GREY, linewidth=0.8)
+        if payoff.can_rank and 0 < (share := payoff.curve.share) < 1:
+            ax.plot(share, curve.gain_at(share).value, "D", color=plotting.VERMILION, label="Peak")
+        ax.set(xlabel="Share treated", ylabel="Profit per head")
+        _in_units(ax.yaxis, MONEY)
+        _legend_above(ax)
+
+    return figure(draw)
+
+
+def along_chart(along: UpliftAlong, scale: Scale) -> str:
+    def draw(ax: "Axes") -> None:
+        along.plot(ax)
+        ax.set(xlabel=_shortened(along.feature.name), ylabel=scale.axis(f"predicted {scale.uplift}"))
+        _in_units(ax.yaxis, scale)
 
     return figure(draw)
 

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from winnable.evaluation.estimate import Estimate
 from winnable.report import charts
 from winnable.report.answers import answers, lead
 from winnable.report.intervals import lay_out
+from winnable.report.money import MONEY, choices, likeliest
 from winnable.report.page import render
 from winnable.report.scale import Scale, arm_name
 from winnable.workflows.findings import Findings
@@ -16,7 +18,7 @@ _MOST_BALANCE_ROWS = 8
 
 
 def uplift_report(findings: Findings) -> str:
-    data = findings.data
+    data, rivals = findings.data, _rivals_of_rules(findings)
     return render(
         "uplift.html",
         findings=findings,
@@ -28,9 +30,27 @@ def uplift_report(findings: Findings) -> str:
         answers={effect.treatment: answers(findings, effect) for effect in findings.effects},
         worst_balance=_worst_balance(data.balance),
         model=_about(findings.model),
+        is_trial=data.is_trial,
+        money_scale=MONEY,
+        choices=findings.money and choices(findings.money, data),
+        likeliest=likeliest(data),
+        rivals=rivals,
+        rules_beat_one_action=all(gain.lower > 0 for _, gain in rivals),
         charts=charts,
         lay_out=lay_out,
     )
+
+
+def _rivals_of_rules(findings: Findings) -> list[tuple[str, Estimate]]:
+    """The lead of the simple rules over giving everyone the same, signed so that more is better."""
+    data, policy = findings.data, findings.portraits.policy
+    if policy is None:
+        return []
+    sign = -1.0 if data.outcome.minimize and findings.money is None else 1.0
+    leads = {"Nobody": policy.value.over_nobody}
+    leads |= {f"Everybody: {arm_name(data, label)}": gain for label, gain in policy.value.over_everybody.items()}
+    # Rules that are one of these actions have no lead over it.
+    return [(name, gain.scaled(sign)) for name, gain in leads.items() if gain.variance]
 
 
 def _worst_balance(balance: pd.DataFrame | None) -> list[dict[Any, Any]]:

@@ -1,17 +1,41 @@
-"""Where a table's batches are worked on: here, unless a cluster offers to."""
+"""Columns added to a table a batch at a time. Batches are worked on here, unless a cluster offers to."""
 
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
-from winnable.data.files import Rows
+from winnable import progress
+from winnable.data.files import Rows, Written, write_table
+from winnable.data.schema import warn_of_novelties
 
 Work = Callable[[pd.DataFrame], Any]
 Batches = Iterable[tuple[Rows, pd.DataFrame]]
+# A batch's new columns, and a count of its values that fitting never saw.
+Added = tuple[dict[str, Any], Mapping[str, int]]
 Runner = Callable[[Work, Batches], Iterator[tuple[Rows, Any]]]
 
 
 def run_here(work: Work, batches: Batches) -> Iterator[tuple[Rows, Any]]:
     """Each batch's rows with the result for its frame, in order."""
     return ((rows, work(typed)) for rows, typed in batches)
+
+
+def write_with_columns(
+    out: str | os.PathLike[str], results: Iterable[tuple[Rows, Added]], n_rows: int, verbatim: bool
+) -> Written:
+    """Rows keep their order and their own columns. Values that fitting never saw are told once, at the end."""
+    novelties = Counter[str]()
+
+    def extended(advance: progress.Advance) -> Iterator[tuple[Rows, dict[str, Any]]]:
+        for rows, (columns, found) in results:
+            novelties.update(found)
+            yield rows, columns
+            advance(len(rows))
+
+    with progress.task("Adding columns", n_rows) as advance:
+        written = write_table(out, extended(advance), verbatim)
+    warn_of_novelties(novelties)
+    return written

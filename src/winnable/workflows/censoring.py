@@ -35,6 +35,11 @@ class Censoring:
     def name(self) -> str:
         return f"{'survival' if self.measure == 'survival' else 'time survived up'} to {self.horizon:,.10g}"
 
+    @property
+    def span(self) -> float:
+        """The range within which any group's true mean lies."""
+        return 1.0 if self.measure == "survival" else self.horizon
+
     def take(self, rows: Array | slice) -> "Censoring":
         return replace(self, time=self.time[rows], event=self.event[rows])
 

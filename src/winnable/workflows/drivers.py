@@ -16,7 +16,7 @@ from winnable.workflows.holdout import HeldOut, benefit_contrast
 _SAMPLE_ROWS = 1_000
 _MOST_SHUFFLED = 100
 _TOP_FEATURES = 4
-_MOST_GROUPS = 6
+MOST_GROUPS = 6
 _QUARTILES = (0.25, 0.5, 0.75)
 
 
@@ -73,13 +73,13 @@ def feature_groups(feature: Feature, values: Array) -> tuple[Integers, list[str]
     blank = feature.is_blank(values)
     if feature.kind == "category":
         labels = list(feature.categories)
-        if len(labels) > _MOST_GROUPS + 1:
-            labels = [*labels[:_MOST_GROUPS], "(any other)"]
+        if len(labels) > MOST_GROUPS + 1:
+            labels = [*labels[:MOST_GROUPS], "(any other)"]
         group = np.minimum(values, len(labels) - 1)
     else:
         known = values[~blank]
         ends = np.unique(known)
-        if len(ends) > _MOST_GROUPS:
+        if len(ends) > MOST_GROUPS:
             ends = np.unique([*np.quantile(known, _QUARTILES, method="lower"), ends[-1]])
         group = np.searchsorted(ends, values)
         labels = [_span(feature, values[group == code].min(), end) for code, end in enumerate(ends)]

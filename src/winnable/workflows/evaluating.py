@@ -17,6 +17,7 @@ from winnable.workflows.holdout import benefit_contrast, benefit_sign
 from winnable.workflows.notes import keeping_notes
 from winnable.workflows.repeats import Scored
 from winnable.workflows.roles import Roles
+from winnable.workflows.selecting import for_target_list
 from winnable.workflows.study import Study, prepare_study
 
 MAX_SCORES = 20
@@ -28,7 +29,7 @@ def evaluate_table(table: Any, roles: Roles, seed: int, n_jobs: int | None) -> F
         raise InputError(f"Name from 1 to {MAX_SCORES} columns to evaluate with [[scores=|--score]].")
     seed = resolve_seed(seed)
     with keeping_notes() as notes:
-        study = prepare_study(table, roles, seed, n_jobs)
+        study = prepare_study(table, for_target_list(table, roles), seed, n_jobs)
         experiment, rankings, pairs = study.experiment, [], []
         with progress.task("Weighing the evidence"):
             outcomes = cross_fit_outcomes(experiment, seed, n_jobs) if roles.features else None

@@ -16,6 +16,8 @@ from winnable.survival.curves import SurvivalCurves
 from winnable.uplift.assignment import count_without_overlap
 from winnable.workflows.drivers import Driver
 from winnable.workflows.evidence import SIGNIFICANCE, Effect, Ranking
+from winnable.workflows.money import Money
+from winnable.workflows.portraits import Portraits
 from winnable.workflows.roles import Roles
 from winnable.workflows.study import Study
 
@@ -45,6 +47,11 @@ class Description:
     @property
     def n_rows(self) -> int:
         return int(self.by_arm["rows"].sum())
+
+    @property
+    def is_trial(self) -> bool:
+        """Whether to speak of help and harm, and not of a campaign."""
+        return self.outcome.minimize or self.survival is not None
 
     @classmethod
     def of(cls, study: Study) -> "Description":
@@ -106,6 +113,8 @@ class Findings:
     importance: pd.DataFrame | None = None
     drivers: dict[Label, list[Driver]] = field(default_factory=dict)
     rivalries: list[Rivalry] = field(default_factory=list)
+    money: Money | None = None
+    portraits: Portraits = field(default_factory=Portraits)
 
     def rankings_of(self, treatment: Label) -> list[Ranking]:
         return [ranking for ranking in self.rankings if ranking.treatment == treatment]
@@ -116,7 +125,9 @@ class Findings:
         return max(rankings, key=lambda one: (one.beats_random, one.curve.area_above_random), default=None)
 
     def share_to_treat(self, effect: Effect) -> float | None:
-        """If treating is free. Without evidence that rows differ it is all or none, or unknown."""
+        """At the given prices, or if treating is free. Without evidence that rows differ: all, none or unknown."""
+        if self.data.roles.prices is not None:
+            return None if self.money is None else self.money.alone[effect.treatment].share
         ranking = self.best_ranking(effect.treatment)
         if ranking is not None and ranking.beats_random:
             return ranking.cutoff.share

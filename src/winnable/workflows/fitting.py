@@ -16,9 +16,13 @@ from winnable.workflows.evidence import Ranking, allow_for_several, judge_rankin
 from winnable.workflows.findings import Description, Findings, Holdout
 from winnable.workflows.holdout import FEWEST_TO_HOLD_OUT, HeldOut, benefit_contrast, benefit_sign, hold_out
 from winnable.workflows.models import make_model
+from winnable.workflows.money import count_money, read_prices
 from winnable.workflows.notes import keeping_notes
+from winnable.workflows.portraits import Portraits, draw_portraits
+from winnable.workflows.record import keep_record
 from winnable.workflows.repeats import Scored
 from winnable.workflows.roles import Roles
+from winnable.workflows.selecting import for_target_list
 from winnable.workflows.study import Study, prepare_study
 
 
@@ -27,9 +31,10 @@ def fit_table(table: Any, roles: Roles, model: Any, seed: RandomState, n_jobs: i
     seed = resolve_seed(seed)
     estimator = make_model(model, random_state=seed, n_jobs=n_jobs)
     with keeping_notes() as notes:
-        study = prepare_study(table, roles, seed, n_jobs)
+        study = prepare_study(table, for_target_list(table, roles), seed, n_jobs)
+        read_prices(study)  # a fault in them should not wait for the fit
         fitted = _fit_on_all_rows(study, estimator, seed)
-        return replace(weigh_evidence(study, estimator, fitted, seed, n_jobs), notes=notes)
+        return keep_record(replace(weigh_evidence(study, estimator, fitted, seed, n_jobs), notes=notes))
 
 
 def weigh_evidence(
@@ -59,6 +64,8 @@ def weigh_evidence(
             holdout=_describe(splits),
             importance=importance(fitted, experiment.features, importance_seed),
             drivers={experiment.arms.labels[code]: found for code, found in drivers.items()},
+            money=count_money(study, splits, rankings),
+            portraits=draw_portraits(splits[0], fitted, drivers, read_prices(study)) if splits else Portraits(),
         )
 
 

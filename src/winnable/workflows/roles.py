@@ -1,11 +1,12 @@
 """What the user says about a table: which column plays which part, and how rows came by their arms."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from winnable.arrays import Label
 from winnable.errors import InputError, quoted
+from winnable.workflows.pricing import PriceList
 
 _ONE_COLUMN = ("treatment", "outcome", "time", "event", "weight", "unit")
 _MANY_COLUMNS = ("features", "ignore", "vouch", "propensity", "scores")
@@ -34,6 +35,8 @@ class Roles:
     event_label: Label | None = None
     horizon: float | None = None
     measure: str = "survival"
+    where: Mapping[str, Label] = field(default_factory=dict)
+    prices: PriceList | None = None
 
     def __post_init__(self) -> None:
         for role in _ONE_COLUMN:
@@ -44,6 +47,10 @@ class Roles:
             names = () if names is None else [names] if isinstance(names, str) else names
             object.__setattr__(self, role, tuple(dict.fromkeys(map(str, names))))
         self._check_outcome()
+        if not isinstance(self.where, Mapping):
+            raise InputError(f"where is {self.where!r}. Give a label for each column, as {{column: label}}.")
+        if clash := [name for name in self.price_columns if name in (self.treatment, *self.outcome_columns)]:
+            raise InputError(f"Column {quoted(clash)} is the arm or the outcome. Price rows by what was known before.")
         if self.features and self.ignore:
             raise InputError("Give [[features=|--features]] or [[ignore=|--ignore]], not both.")
         if self.unit and self.independent_rows:
@@ -74,8 +81,17 @@ class Roles:
     @property
     def design_columns(self) -> list[str]:
         """The columns that describe the experiment, and so are never features."""
-        names = (self.treatment, *self.outcome_columns, self.weight, self.unit, *self.propensity)
+        names = (self.treatment, *self.outcome_columns, self.weight, self.unit, *self.propensity, *self.where)
         return [name for name in names if name is not None]
+
+    @property
+    def price_columns(self) -> list[str]:
+        return [] if self.prices is None else self.prices.columns
+
+    @property
+    def numbers(self) -> list[str]:
+        """The columns whose exact values go along with each row. They may be features too."""
+        return [*self.scores, *self.price_columns]
 
     def candidates(self, columns: Sequence[str]) -> list[str]:
         """The columns offered as features. Where scores are evaluated, only those that were named."""
@@ -93,4 +109,6 @@ class Roles:
         for role in _MANY_COLUMNS:
             purpose = "[[scores=|--score]]" if role == "scores" else f"[[{role}=|--{role}]]"
             changes[role] = [resolve(name, purpose) for name in getattr(self, role)]
+        changes["where"] = {resolve(name, "[[where=|--where]]"): label for name, label in self.where.items()}
+        changes["prices"] = self.prices and self.prices.resolved(lambda name: resolve(name, "a value or a cost"))
         return replace(self, **changes)

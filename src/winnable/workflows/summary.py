@@ -3,8 +3,11 @@
 from typing import Any
 
 from winnable._version import __version__
+from winnable.evaluation.estimate import Estimate
+from winnable.explain.policy import PolicyTree
 from winnable.workflows.evidence import Effect, Ranking
 from winnable.workflows.findings import Findings, Rivalry
+from winnable.workflows.money import Payoff
 from winnable.workflows.results import plain_values
 
 _UNTESTED = {"auuc": None, "auuc_p_value": None, "beats_random": False}
@@ -22,6 +25,7 @@ def summarize(findings: Findings) -> dict[str, Any]:
         "minimize": data.outcome.minimize,
         "assignment": "propensity" if data.roles.propensity else data.roles.assignment,
         "unit": data.roles.unit,
+        "where": data.roles.where,
         "units": data.n_units,
         "control_rows": data.by_arm["rows"].iloc[0],
         "control_mean": data.by_arm["mean"].iloc[0],
@@ -32,6 +36,8 @@ def summarize(findings: Findings) -> dict[str, Any]:
     if findings.model is not None:
         summary["model"] = type(findings.model).__name__
         summary["holdout"] = findings.holdout and vars(findings.holdout)
+        summary["profit"] = findings.money and _profit(findings.money.best)
+        summary["rules"] = findings.portraits.policy and _rules(findings.portraits.policy)
     return dict(plain_values(summary | {"notes": findings.notes, "seed": findings.seed, "version": __version__}))
 
 
@@ -50,6 +56,10 @@ def _arm(findings: Findings, code: int, effect: Effect) -> dict[str, Any]:
     }
     if findings.importance is not None:
         arm["importance"] = findings.importance.iloc[:, code - 1].sort_values(ascending=False).to_dict()
+    if findings.money is not None:
+        arm["profit"] = _profit(findings.money.alone[effect.treatment])
+    if (types := findings.portraits.types.get(effect.treatment)) is not None:
+        arm["type_shares"] = types.bounds.to_dict("index")
     if findings.model is None:
         arm["scores"] = {ranking.score: _ranking(ranking) for ranking in rankings}
         arm["comparisons"] = [_rivalry(one) for one in findings.rivalries if one.treatment == effect.treatment]
@@ -66,6 +76,30 @@ def _ranking(ranking: Ranking) -> dict[str, Any]:
         "auuc_p_value": ranking.curve.p_value,
         "auuc_p_value_adjusted": ranking.p_value,
         "beats_random": ranking.beats_random,
+    }
+
+
+def _interval(estimate: Estimate | None) -> dict[str, float] | None:
+    return estimate and {"value": estimate.value, "lower": estimate.lower, "upper": estimate.upper}
+
+
+def _profit(payoff: Payoff) -> dict[str, Any]:
+    curve = payoff.curve
+    return {
+        "share_to_treat": payoff.share,
+        "per_head": _interval(curve.profit),
+        "everybody": _interval(payoff.everybody),
+        "likeliest_buyers": _interval(payoff.buyers),
+        "over_everybody": _interval(curve.over_everybody),
+        "curve": curve.to_frame(21).to_dict("list"),
+    }
+
+
+def _rules(policy: PolicyTree) -> dict[str, Any]:
+    return {
+        "rules": policy.to_frame().to_dict("records"),
+        "over_nobody": _interval(policy.value.over_nobody),
+        "over_everybody": {label: _interval(gain) for label, gain in policy.value.over_everybody.items()},
     }
 
 

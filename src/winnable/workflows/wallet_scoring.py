@@ -1,21 +1,18 @@
 """A wallet model's columns added to a table, a batch of rows at a time."""
 
 import os
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import pandas as pd
 
 from winnable.arrays import Floats
-from winnable.data.files import Rows, TableSource, Written, check_output, write_table
-from winnable.data.schema import Schema, warn_of_novelties
+from winnable.data.files import TableSource, Written, check_output
+from winnable.data.schema import Schema
 from winnable.errors import InputError, quoted, warn
-from winnable.progress import Advance, task
 from winnable.wallet.attainable import AttainableSpend
 from winnable.wallet.model import WalletModel
-from winnable.workflows.batches import Runner, run_here
+from winnable.workflows.batches import Added, Runner, run_here, write_with_columns
 
 Scorer = WalletModel | AttainableSpend
 ATTAINABLE = "attainable_spend"
@@ -46,21 +43,12 @@ def score_wallets(
     needs = [_needs(model, table) for model in models]
     schema = Schema(tuple({feature.name: feature for own, _ in needs for feature in own.features}.values()))
     batches = table.batches([], schema=schema, numbers=[name for _, money in needs for name in money])
-    novelties = [Counter[str]() for _ in models]
 
-    def scored(advance: Advance) -> Iterator[tuple[Rows, dict[str, Any]]]:
-        for rows, by_model in run(lambda typed: [added_columns(model, typed) for model in models], batches):
-            added = {}
-            for (columns, found), counter in zip(by_model, novelties, strict=True):
-                added.update(columns)
-                counter.update(found)
-            yield rows, added
-            advance(len(rows))
+    def add(typed: pd.DataFrame) -> Added:
+        columns, novelties = zip(*(added_columns(model, typed) for model in models), strict=True)
+        return {name: values for own in columns for name, values in own.items()}, novelties[0]
 
-    with task("Estimating wallets", table.n_rows) as advance:
-        written = write_table(out, scored(advance), verbatim)
-    warn_of_novelties(novelties[0])
-    return written
+    return write_with_columns(out, run(add, batches), table.n_rows, verbatim)
 
 
 def _needs(model: Scorer, table: TableSource) -> tuple[Schema, list[str]]:

@@ -1,0 +1,51 @@
+"""Profit in plain words."""
+
+from winnable.evaluation.estimate import Estimate
+from winnable.report.answer import Answer
+from winnable.report.numbers import percent
+from winnable.report.scale import Scale, arm_name
+from winnable.workflows.findings import Description
+from winnable.workflows.money import Money, Payoff
+
+MONEY = Scale("profit", is_rate=False, minimize=False)
+
+
+def share_that_pays(question: str, payoff: Payoff) -> Answer:
+    curve, share = payoff.curve, payoff.share
+    everybody = f"Treating everyone earns {MONEY.stated(payoff.everybody)} per head, after costs."
+    if share is None:
+        return Answer(question, "Cannot tell", f"{everybody} No better choice of rows has been shown.")
+    if not payoff.can_rank:
+        verdict, detail = "Everyone" if share else "Nobody", f"{everybody} No better choice of rows has been shown."
+        return Answer(question, verdict, detail, "yes" if share else "no")
+    if not share:
+        return Answer(question, "Nobody", f"Not even the best-scored were seen to repay their cost. {everybody}", "no")
+    verdict = "Everyone" if share == 1 else f"The best {percent(share)}"
+    detail = f"Profit peaks there, at your values and costs: expect {MONEY.stated(curve.profit)} per head."
+    if curve.cutoff.lower < curve.cutoff.upper:
+        detail += f" Any share from {percent(curve.cutoff.lower)} to {percent(curve.cutoff.upper)} may be as good."
+    if curve.profit.lower <= 0:
+        return Answer(question, f"Perhaps {verdict.lower()}", f"{detail} It is not shown to beat treating nobody.")
+    return Answer(question, verdict, detail, "yes")
+
+
+def choices(money: Money, data: Description) -> list[tuple[str, Estimate]]:
+    """Each way to choose whom to treat, and its profit per head over treating nobody."""
+    best, several = money.best, len(money.alone) > 1
+    rows = [("By predicted profit", best.curve.profit)]
+    if best.buyers is not None and 0 < best.curve.share < 1:
+        rows.append((f"The {percent(best.curve.share)} {likeliest(data)}", best.buyers))
+    for label, payoff in money.alone.items():
+        rows.append(("Everybody" + f": {arm_name(data, label)}" * several, payoff.everybody))
+    return rows
+
+
+def earnings(money: Money, data: Description) -> list[str]:
+    lines = [f"  {name}: {MONEY.stated(profit)}" for name, profit in choices(money, data)]
+    return ["Profit per head on held-out rows, against treating nobody", *lines]
+
+
+def likeliest(data: Description) -> str:
+    if data.outcome.minimize:
+        return "most at risk"
+    return "with the best prospects" if data.survival is not None else "likeliest buyers"

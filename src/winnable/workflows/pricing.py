@@ -1,0 +1,128 @@
+"""What the user says that an outcome is worth and that each treatment costs, before it meets a table."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from winnable.arrays import Label
+from winnable.data.arms import Arms
+from winnable.data.columns import find_label
+from winnable.data.outcomes import Outcome
+from winnable.decisions.prices import Prices
+from winnable.errors import InputError, quoted
+from winnable.parameters import check_number
+
+Amount = float | str  # a number, or the name of a column
+_VALUE = "[[value=|--value or --value-column]]"
+
+
+@dataclass(frozen=True)
+class PriceList:
+    """Costs are by arm, and the key None stands for every treatment that is not named. `margin` scales the value."""
+
+    value: Amount
+    cost: Mapping[Label | None, Amount]
+    conversion_cost: Mapping[Label | None, Amount]
+    margin: float = 1.0
+
+    @classmethod
+    def check(cls, value: Any, cost: Any, conversion_cost: Any, margin: float | None = None) -> "PriceList | None":
+        """None if nothing was priced. A cost is one amount, or a mapping by arm."""
+        cost, conversion_cost = _by_arm(cost, "[[cost|--cost]]"), _by_arm(conversion_cost, "The conversion cost")
+        if value is None:
+            if cost or conversion_cost or margin is not None:
+                raise InputError(f"Say what one unit of the outcome is worth with {_VALUE}. Use 1 if it is money.")
+            return None
+        if not (cost or conversion_cost):
+            raise InputError("Say what treating a row costs with [[cost=|--cost]]. Use 0 if it is free.")
+        if not isinstance(value, str):
+            value = check_number("[[value|--value]]", value, 0, closed="right")
+        margin = 1.0 if margin is None else check_number("[[margin|--margin]]", margin, 0, 1, closed="right")
+        return cls(value, cost, conversion_cost, margin)
+
+    @property
+    def columns(self) -> list[str]:
+        amounts = (self.value, *self.cost.values(), *self.conversion_cost.values())
+        return list(dict.fromkeys(amount for amount in amounts if isinstance(amount, str)))
+
+    @property
+    def varies_by_row(self) -> bool:
+        return bool(self.columns or self.conversion_cost)
+
+    def resolved(self, resolve: Callable[[str], str]) -> "PriceList":
+        """With each column as the table spells it."""
+
+        def spell(amount: Amount) -> Amount:
+            return resolve(amount) if isinstance(amount, str) else amount
+
+        cost, on_conversion = (
+            {arm: spell(amount) for arm, amount in costs.items()} for costs in (self.cost, self.conversion_cost)
+        )
+        return replace(self, value=spell(self.value), cost=cost, conversion_cost=on_conversion)
+
+    def for_arms(self, arms: Arms) -> "PriceList":
+        """With both costs for each treatment, under its own label. Every treatment must have been given one."""
+        cost, on_conversion = _by_treatment(self.cost, arms), _by_treatment(self.conversion_cost, arms)
+        if missing := [label for label in arms.treatments if label not in cost and label not in on_conversion]:
+            raise InputError(
+                f"There is no cost for {quoted(missing)}. Give each treatment one with [[cost=|--cost ARM=N]]: "
+                "0 if it is free."
+            )
+        free: dict[Label | None, Amount] = dict.fromkeys(arms.treatments, 0.0)
+        return replace(self, cost=free | cost, conversion_cost=free | on_conversion if on_conversion else {})
+
+    def read(self, frame: pd.DataFrame, arms: Arms, outcome: Outcome) -> Prices:
+        """For each row of `frame`. The value is that of one more of the outcome or, of a harm, one fewer."""
+        own = self.for_arms(arms)
+
+        def look_up(amount: Amount) -> Any:
+            return frame[amount] if isinstance(amount, str) else amount
+
+        cost, on_conversion = (
+            {label: look_up(amount) for label, amount in costs.items()} for costs in (own.cost, own.conversion_cost)
+        )
+        prices = Prices.check(
+            look_up(self.value), cost, on_conversion or None, n_rows=len(frame), treatments=arms.treatments
+        )
+        if not (prices.value > 0).any():
+            raise InputError(
+                f"The value ({self.value!r}) is above 0 in no row. Give the worth of one more of the outcome or, if "
+                "it is a harm, of one fewer."
+            )
+        prices = prices if self.margin == 1 else replace(prices, value=prices.value * self.margin)
+        return _paid_when_harm_is_avoided(prices, outcome) if outcome.minimize else prices
+
+
+def _paid_when_harm_is_avoided(prices: Prices, outcome: Outcome) -> Prices:
+    """A reward for staying is paid to all, and taken back from those who leave."""
+    if prices.conversion_cost is None:
+        return prices
+    if not outcome.is_rate:
+        raise InputError(
+            f"The outcome ({outcome.name!r}) is an amount of harm, so no row converts. Give the expected cost with "
+            "[[cost=|--cost or --cost-column]]."
+        )
+    return Prices(prices.value, prices.cost + prices.conversion_cost, np.negative(prices.conversion_cost))
+
+
+def _by_arm(costs: Any, name: str) -> dict[Label | None, Amount]:
+    given = {} if costs is None else costs if isinstance(costs, Mapping) else {None: costs}
+    return {arm: cost if isinstance(cost, str) else check_number(name, cost, 0) for arm, cost in given.items()}
+
+
+def _by_treatment(costs: Mapping[Label | None, Amount], arms: Arms) -> dict[Label | None, Amount]:
+    named: dict[Label | None, Amount] = {}
+    for name, cost in costs.items():
+        if name is None:
+            continue
+        if (label := find_label(name, arms.labels)) is None:
+            raise InputError(f"There is a cost for {name!r}, but the treatments are {quoted(arms.treatments)}.")
+        if label in named:
+            raise InputError(f"There are two costs for {label!r}. Give one.")
+        named[label] = cost
+    if named.pop(arms.control, 0):
+        raise InputError(f"{arms.control!r} is the control. Give each treatment's cost over and above the control's.")
+    return (dict.fromkeys(arms.treatments, costs[None]) if None in costs else {}) | named
