@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import expit
@@ -32,7 +34,8 @@ def test_the_doubly_robust_interval_covers_the_average_effect():
     for seed in range(60):
         X, y, arm, *_ = confounded(600, seed)
         experiment = check_experiment(X, y, treatment=arm)
-        propensity, baseline = cross_fit_propensity(experiment, seed, 1), cross_fit_outcomes(experiment, seed, 1)
+        propensity = cross_fit_propensity(experiment, seed, 1)
+        baseline = cross_fit_outcomes(replace(experiment, propensity=propensity), seed, 1)
         effect = wn.average_effect(y, treatment=arm, propensity=propensity, baseline=baseline)
         covered.append(effect.lower <= 1 <= effect.upper)
     assert np.mean(covered) >= 0.88

@@ -5,12 +5,14 @@ settings, such as when boosting stops.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from winnable import progress
 from winnable.arrays import Floats
 from winnable.data.experiment import Experiment
+from winnable.data.schema import Feature, Features, Schema
 from winnable.engine.losses import Objective
 from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads
@@ -32,7 +34,7 @@ _Fit = Callable[[Experiment, FoldedRows, int, int | None], tuple[Floats, list[Su
 def cross_fit_outcomes(experiment: Experiment, seed: int, n_jobs: int | None) -> Floats:
     """Each row's expected outcome under each arm, as (rows, arms)."""
     with progress.task("Predicting outcomes"):
-        return _cross_fit(experiment, _fit_outcomes, seed, n_jobs)
+        return _cross_fit(_with_propensity_as_features(experiment), _fit_outcomes, seed, n_jobs)
 
 
 def cross_fit_propensity(experiment: Experiment, seed: int, n_jobs: int | None) -> Floats:
@@ -47,6 +49,17 @@ def cross_fit_propensity(experiment: Experiment, seed: int, n_jobs: int | None) 
     np.maximum(chances, _SMALLEST_PROPENSITY_RATIO * experiment.arm_shares(), out=chances)
     chances /= chances.sum(axis=1, keepdims=True)
     return chances
+
+
+def _with_propensity_as_features(experiment: Experiment) -> Experiment:
+    """An outcome model's errors bias an effect only where they follow the propensity, so it is shown that."""
+    if experiment.propensity is None:
+        return experiment
+    # In the order in which the arms appear, so that their names change nothing.
+    _, *arms = np.argsort([np.argmax(experiment.arm == arm) for arm in range(experiment.n_arms)])
+    features, chances = experiment.features, tuple(experiment.propensity[:, arm] for arm in arms)
+    schema = Schema(features.schema.features + (Feature("propensity", "number"),) * len(chances))
+    return replace(experiment, features=Features(schema, features.columns + chances, features.n_rows))
 
 
 def _cross_fit(experiment: Experiment, fit: _Fit, seed: int, n_jobs: int | None) -> Floats:
