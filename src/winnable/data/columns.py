@@ -39,6 +39,11 @@ def kind_of(column: pd.Series) -> Kind:
 
 def to_numbers(column: pd.Series) -> Floats:
     """Floats, with NaN for a blank. float32 and float64 columns are not copied."""
+    return numbers_and_blanks(column)[0]
+
+
+def numbers_and_blanks(column: pd.Series) -> tuple[Floats, bool]:
+    """What `to_numbers` gives, and whether any is blank. One read settles both, which counts for a wide array."""
     if column.dtype in (np.float32, np.float64):
         numbers = column.to_numpy()
     elif types.is_numeric_dtype(column.dtype) and not types.is_complex_dtype(column.dtype):
@@ -52,11 +57,12 @@ def to_numbers(column: pd.Series) -> Floats:
         if types.is_complex_dtype(parsed.dtype):
             raise InputError(f"Column {column.name!r} holds complex numbers. Complex data not supported.")
         numbers = parsed.to_numpy(dtype=np.float64, na_value=np.nan)
-    if infinite := int(np.isinf(numbers).sum()):
+    unusual = numbers[~np.isfinite(numbers)]
+    if infinite := int(np.isinf(unusual).sum()):
         raise InputError(
             f"Column {column.name!r} is infinite in {counted(infinite)}. Replace inf with a number or a blank."
         )
-    return numbers
+    return numbers, len(unusual) > 0
 
 
 def to_days(column: pd.Series) -> Floats:

@@ -40,6 +40,11 @@ class Experiment:
     def n_arms(self) -> int:
         return len(self.arms)
 
+    @property
+    def is_weighted(self) -> bool:
+        """Whether `balancing_weights` can be other than 1."""
+        return self.weight is not None or self.propensity is not None
+
     def take(self, rows: Array | slice) -> "Experiment":
         taken = {name: values[rows] for name in _PER_ROW if (values := getattr(self, name)) is not None}
         return replace(self, features=self.features.take(rows), **taken)

@@ -24,10 +24,13 @@ def assign_folds(experiment: Experiment, n_folds: int, seed: int) -> Integers:
 
 
 def _deal(stratum: Integers, n_folds: int, rng: np.random.Generator) -> Integers:
-    shuffled = rng.permutation(len(stratum))
+    shuffled = np.arange(len(stratum), dtype=np.min_scalar_type(len(stratum)))
+    rng.shuffle(shuffled)
     shuffled_stratum = stratum[shuffled]
     fold = np.empty(len(stratum), dtype=np.int16)
     for code in np.flatnonzero(np.bincount(stratum)):
-        places = np.flatnonzero(shuffled_stratum == code)
-        fold[shuffled[places]] = (places[0] + np.arange(len(places))) % n_folds
+        members = shuffled_stratum == code
+        turns = np.roll(np.arange(n_folds, dtype=fold.dtype), -members.argmax())
+        rows = shuffled[members]
+        fold[rows] = np.tile(turns, len(rows) // n_folds + 1)[: len(rows)]
     return fold

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from winnable.arrays import Array, Booleans
-from winnable.data.columns import Kind, kind_of, label_text, to_days, to_labels, to_numbers
+from winnable.data.columns import Kind, kind_of, label_text, numbers_and_blanks, to_days, to_labels, to_numbers
 from winnable.data.frames import as_frame, has_column_names, require_columns
 from winnable.data.packing import Levels, PackedColumns
 from winnable.errors import InputError, counted, warn
@@ -38,8 +38,8 @@ class Feature:
     def learn(cls, column: pd.Series) -> tuple["Feature", Array]:
         name, kind = str(column.name), kind_of(column)
         if kind != "category":
-            values = cls(name, kind).encode(column)
-            return cls(name, kind, has_blanks=bool(np.isnan(values).any())), values
+            values, has_blanks = numbers_and_blanks(column) if kind == "number" else (to_days(column), column.hasnans)
+            return cls(name, kind, has_blanks=has_blanks), values
         codes, labels = to_labels(column)
         blanks, *counts = np.bincount(codes + 1, minlength=len(labels) + 1).tolist()
         feature = cls.of_categories(name, labels, counts, has_blanks=blanks > 0)

@@ -40,23 +40,25 @@ class Binner:
         require(ascending and np.isfinite(self.edges).all(), "its edges are out of order")
 
     @classmethod
-    def learn(cls, features: Features, max_bins: int = MAX_BINS) -> "Binner":
+    def learn(cls, features: Features, max_bins: int = MAX_BINS, n_jobs: int | None = 1) -> "Binner":
         """`max_bins` limits numbers alone. Edges depend on no outcome and on no seed."""
         rows: Array | slice = slice(None)
         if features.n_rows > _SAMPLE_ROWS:
             rows = np.sort(np.random.default_rng(0).choice(features.n_rows, _SAMPLE_ROWS, replace=False, shuffle=False))
         is_category = np.array([feature.kind == "category" for feature in features.schema.features], dtype=bool)
-        edges, n_bins = [np.empty(0)], []
-        for feature, categorical in enumerate(is_category):
-            if categorical:
-                n_bins.append(_count_category_bins(features.columns[feature]))
-            else:
-                edges.append(find_edges(features.values_at(feature, rows), max_bins - 1))
-                if (levels := features.levels_of(feature)) is not None:
-                    # An edge inside a level would send its raw values both ways, though fitting saw them as one.
-                    edges[-1] = _halfway(*levels.between(edges[-1]))
-                n_bins.append(len(edges[-1]) + 2)
-        return cls(np.concatenate(edges), np.array(n_bins, dtype=np.int64), is_category)
+
+        def learn_feature(feature: int) -> tuple[Floats, int]:
+            if is_category[feature]:
+                return np.empty(0), _count_category_bins(features.columns[feature])
+            edges = find_edges(features.values_at(feature, rows), max_bins - 1)
+            if (levels := features.levels_of(feature)) is not None:
+                # An edge inside a level would send its raw values both ways, though fitting saw them as one.
+                edges = _halfway(*levels.between(edges))
+            return edges, len(edges) + 2
+
+        learned = map_in_threads(learn_feature, range(len(is_category)), n_jobs)
+        edges = np.concatenate([np.empty(0), *(own for own, _ in learned)])
+        return cls(edges, np.array([n_bins for _, n_bins in learned], dtype=np.int64), is_category)
 
     def __len__(self) -> int:
         return len(self.n_bins)
@@ -76,7 +78,7 @@ class Binner:
                     values = np.array(column, dtype=np.float64)
                     bin_numbers(values, self._padded_edges[feature], X_binned[block], feature)
 
-        map_in_threads(bin_block, row_blocks(features.n_rows, 16_384), n_jobs)
+        map_in_threads(bin_block, row_blocks(features.n_rows, 8_192), n_jobs)
         return X_binned
 
     def check(self, schema: Schema) -> None:
@@ -107,7 +109,7 @@ class Binned:
 
     @classmethod
     def learn(cls, features: Features, max_bins: int = MAX_BINS, n_jobs: int | None = 1) -> "Binned":
-        binner = Binner.learn(features, max_bins)
+        binner = Binner.learn(features, max_bins, n_jobs)
         return cls(binner, binner.transform(features, n_jobs))
 
     @property

@@ -14,8 +14,11 @@ from winnable.engine.partitioning import partition
 from winnable.engine.rules import Rules
 from winnable.engine.sampling import uniform
 from winnable.engine.splitting import NO_SPLIT, Scratch, split_feature
+from winnable.threads import stop_if_abandoned
 
 _MOST_BYTES_FOR_SUBTRACTION = 16 * 1024**2
+# A large tree is grown in turns of about this many values, so that Ctrl-C need not wait for all of it.
+_VALUES_A_TURN = 50_000_000
 _START, _END, _DEPTH = range(3)
 
 
@@ -57,6 +60,18 @@ class Columns(NamedTuple):
     features: Integers  # those that this tree may use
 
 
+class _Frontier(NamedTuple):
+    """How far a tree has got."""
+
+    spans: Integers  # by node: where its entries start and end, and its depth
+    waiting: Integers  # nodes yet to be split. With subtraction, each one's histogram has the same position
+    counts: Integers  # of the waiting nodes, and of all nodes
+
+    @classmethod
+    def allocate(cls, n_nodes: int) -> "_Frontier":
+        return cls(np.empty((n_nodes, 3), np.int64), np.zeros(n_nodes, np.int64), np.array([1, 1], np.int64))
+
+
 class Grower:
     """Grows trees one after another under the same rules. It holds working memory, so each thread has its own."""
 
@@ -76,9 +91,11 @@ class Grower:
         tree = GrownTree.allocate(2 * most_leaves - 1, self._n_cells)
         columns = Columns(self._binned.X_binned, binner.n_bins, binner.is_category, usable)
         histograms = self._histograms_for(len(usable), most_leaves)
-        spans = np.empty((len(tree.left), 3), dtype=np.int64)
-        n_nodes = _grow(columns, entries, np.empty_like(entries), rules, seed, histograms, self._scratch, spans, tree)
-        return GrownTree(*(array[:n_nodes].copy() for array in tree))
+        frontier, spare = _Frontier.allocate(len(tree.left)), np.empty_like(entries)
+        while frontier.counts[0]:
+            stop_if_abandoned()
+            _grow(columns, entries, spare, rules, seed, histograms, self._scratch, frontier, tree, _VALUES_A_TURN)
+        return GrownTree(*(array[: frontier.counts[1]].copy() for array in tree))
 
     def _histograms_for(self, n_features: int, most_leaves: int) -> Floats:
         """One histogram or, where a child's can be had by subtraction, one for each node that may wait its turn."""
@@ -106,27 +123,29 @@ def _grow(
     seed: int,
     histograms: Floats,
     scratch: Scratch,
-    spans: Integers,
+    frontier: _Frontier,
     tree: GrownTree,
-) -> int:
-    X_binned, features = columns.X_binned, columns.features
-    subtracts = len(histograms) > 1
-    spans[0, _START], spans[0, _END], spans[0, _DEPTH] = 0, len(entries), 0
-    fill_histogram(histograms[0], X_binned, entries, features if subtracts else features[:1], rules.n_arms)
-    for bin_ in range(MAX_BINS):
-        scratch.order[bin_], scratch.branch_of_bin[bin_] = bin_, 0
-    sum_branches(histograms[0, 0], scratch.order[: histograms.shape[2]], scratch.branch_of_bin, tree.sums[:1])
+    budget: int,
+) -> None:
+    """Split waiting nodes until none is left, or until more than `budget` values have been counted."""
+    X_binned, features, subtracts = columns.X_binned, columns.features, len(histograms) > 1
+    spans, waiting, counts = frontier
+    n_waiting, n_nodes = counts[0], counts[1]
+    if n_nodes == 1:
+        spans[0, _START], spans[0, _END], spans[0, _DEPTH] = 0, len(entries), 0
+        fill_histogram(histograms[0], X_binned, entries, features if subtracts else features[:1], rules.n_arms)
+        for bin_ in range(MAX_BINS):
+            scratch.order[bin_], scratch.branch_of_bin[bin_] = bin_, 0
+        sum_branches(histograms[0, 0], scratch.order[: histograms.shape[2]], scratch.branch_of_bin, tree.sums[:1])
 
-    # With subtraction, a waiting node's histogram has the same position as the node has here.
-    waiting = np.empty(len(spans), dtype=np.int64)
-    waiting[0], n_waiting, n_nodes = 0, 1, 1
-    while n_waiting:
+    while n_waiting and budget >= 0:
         n_waiting -= 1
         node = waiting[n_waiting]
         if not _may_split(tree.sums, spans, node, rules):
             continue
         rows = entries[spans[node, _START] : spans[node, _END]]
         histogram = histograms[n_waiting if subtracts else 0]
+        budget -= len(rows) * len(histogram)
         n_branches = choose_split(columns, rows, histogram, subtracts, rules, seed, scratch, tree, node)
         if not n_branches:
             continue
@@ -145,7 +164,7 @@ def _grow(
             rows = entries[spans[smaller, _START] : spans[smaller, _END]]
             fill_histogram(histograms[n_waiting - 1], X_binned, rows, features, rules.n_arms)
             subtract_histogram(histogram, histograms[n_waiting - 1])
-    return n_nodes
+    counts[0], counts[1] = n_waiting, n_nodes
 
 
 @inner_kernel

@@ -15,12 +15,17 @@ class Responses(NamedTuple):
     """Every row's cell, weight and target, as a histogram takes them but in full precision."""
 
     cell: Integers
-    weight: Floats
+    weight: Floats  # empty where every row weighs 1
     target: Floats
 
     @classmethod
-    def of(cls, cell: Integers, weight: Floats, target: Floats) -> "Responses":
-        return cls(cell.astype(np.uint16), np.array(weight, dtype=np.float64), np.array(target, dtype=np.float64))
+    def of(cls, cell: Integers, weight: Floats | None, target: Floats) -> "Responses":
+        """Arrays are copied only if their type differs from the one that the kernels are compiled for."""
+        weight, target = (np.require(part, np.float64, "CW") for part in (() if weight is None else weight, target))
+        return cls(cell.astype(np.uint16), weight, target)
+
+    def at(self, rows: Integers) -> tuple[Integers, Floats, Floats]:
+        return self.cell[rows], self.weight[rows] if len(self.weight) else np.ones(len(rows)), self.target[rows]
 
     def entries(self, rows: Integers) -> Array:
         """What a `Grower` takes."""
@@ -34,7 +39,8 @@ def _fill_entries(responses: Responses, rows: Integers, entries: Array) -> None:
     cells, weights, targets = responses
     for index in range(len(rows)):
         row, entry = rows[index], entries[index]
-        entry.row, entry.cell, entry.weight, entry.target = row, cells[row], weights[row], targets[row]
+        entry.row, entry.cell, entry.target = row, cells[row], targets[row]
+        entry.weight = weights[row] if len(weights) else 1.0
 
 
 def sum_by_node(
@@ -53,7 +59,7 @@ def _add_up(leaves: Integers, rows: Integers, responses: Responses, left: Intege
     cells, weights, targets = responses
     for index in range(len(rows)):
         row, leaf = rows[index], leaves[index]
-        cell, weight, target = cells[row], weights[row], targets[row]
+        cell, weight, target = cells[row], weights[row] if len(weights) else 1.0, targets[row]
         sums[leaf, cell, COUNT] += 1.0
         sums[leaf, cell, WEIGHT] += weight
         sums[leaf, cell, SUM] += weight * target

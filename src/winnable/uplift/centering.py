@@ -12,7 +12,7 @@ from winnable.engine.losses import Objective
 from winnable.engine.sampling import as_units, sample_rows
 from winnable.engine.trees import TreeModel
 from winnable.parameters import child_seeds
-from winnable.threads import map_in_threads, row_blocks
+from winnable.threads import map_in_threads, row_blocks, stop_if_abandoned
 
 _FEWEST_ROWS = 100
 _MOST_ROWS_A_HALF = 15_000
@@ -60,6 +60,7 @@ class QuickBaseline:
 
         def predict_other_half(half: int) -> None:
             for block in row_blocks(len(others := halves[1 - half])):
+                stop_if_abandoned()
                 baseline[others[block]] = self.models[half].predict_binned(binned.take(others[block]).X_binned)[:, 0]
 
         map_in_threads(predict_other_half, (0, 1), n_jobs)

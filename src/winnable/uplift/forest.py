@@ -113,12 +113,14 @@ class UpliftForest(ClassUpliftTrees):
         sampling, rules, rarity = self.plan(experiment, experiment.n_rows)
         baseline_seed, trees_seed = child_seeds(seed, 2)
         binned = Binned.learn(experiment.features, FOREST_BINS, self.n_jobs)
-        centers = self.center and experiment.y_class is None
-        baseline = quick_baseline(experiment, binned, baseline_seed, self.n_jobs) if centers else None
-        inputs = TreeInputs.of(experiment, self.criterion, baseline)
+        inputs = TreeInputs.of(experiment, self.criterion, self._baseline(experiment, binned, baseline_seed))
         rules = rules._replace(n_classes=inputs.split_classes)
         job = ForestJob(binned, inputs, as_units(experiment.unit), rules, sampling)
         self.keep(job, job.grow(trees_seed, self.n_jobs), trees_seed, rarity)
+
+    def _baseline(self, experiment: Experiment, binned: Binned, seed: int) -> Floats | None:
+        centers = self.center and experiment.y_class is None
+        return quick_baseline(experiment, binned, seed, self.n_jobs) if centers else None
 
     def plan(self, experiment: Experiment, n_rows: int) -> tuple[Sampling, Rules, float]:
         """The checked settings for `n_rows` rows like these, and the outcome's rarity."""

@@ -51,7 +51,7 @@ def calibrate(
     rows = sample_rows(np.arange(n_rows, dtype=np.uint32), as_units(None), seed, 0.0, most_rows / n_rows)
     rows, predicted = _predict_unseen(job, trees, rows, seed, n_jobs)
     precision, weighted = 1 / _PRIOR_DEVIATION**2, _PRIOR_SLOPE / _PRIOR_DEVIATION**2
-    cell, weight, target = (values[rows] for values in job.inputs.estimating)
+    cell, weight, target = job.inputs.estimating.at(rows)
     n_arms, n_classes = job.rules.n_arms, job.inputs.leaf_classes
     for output in range(len(center)):
         class_, treatment = divmod(output, n_arms - 1)

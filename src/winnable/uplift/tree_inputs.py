@@ -22,7 +22,7 @@ class Scales(NamedTuple):
 
     @classmethod
     def of(cls, experiment: Experiment, baseline: Floats | None) -> "Scales":
-        weight = float(experiment.balancing_weights().mean())
+        weight = float(experiment.balancing_weights().mean()) if experiment.is_weighted else 1.0
         if experiment.outcome.is_rate:
             return cls(weight)
         target = experiment.y if baseline is None else experiment.y - baseline
@@ -48,7 +48,8 @@ class TreeInputs:
         Rows whose sums are to be added to others' must share their `scales`.
         """
         scales = scales or Scales.of(experiment, baseline)
-        weight, outcome = experiment.balancing_weights() / scales.weight, experiment.outcome
+        weight = experiment.balancing_weights() / scales.weight if experiment.is_weighted else None
+        outcome = experiment.outcome
         if experiment.y_class is not None:
             n_classes = len(outcome.labels)
             cell = experiment.y_class.astype(np.uint16) * experiment.n_arms + experiment.arm
@@ -62,7 +63,9 @@ class TreeInputs:
             target = (target - scales.center) / scales.spread
         centred = Responses.of(experiment.arm, weight, target)
         needs_raw = criterion in DIVERGENCES and baseline is not None
-        return cls(centred._replace(target=experiment.y.copy()) if needs_raw else centred, centred, 1, 1, scales.spread)
+        return cls(
+            Responses.of(experiment.arm, weight, experiment.y) if needs_raw else centred, centred, 1, 1, scales.spread
+        )
 
 
 def criterion_rules(
