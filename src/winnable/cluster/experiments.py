@@ -11,6 +11,7 @@ from winnable.arrays import Array, Floats, Integers
 from winnable.cluster.parts import Parts, Remote
 from winnable.cluster.tables import (
     SAMPLE_ROWS,
+    SAMPLE_SEED,
     ColumnSurvey,
     Place,
     find_places,
@@ -166,13 +167,13 @@ def check_spread(given: Parts[dict[str, Any]], reading: Reading) -> Spread:
     schema, weights = schema_of(features), columns.map(_Columns.weigh_arms, arms).sum().get()
     parts = columns.map(_Columns.encode, places, schema, arms, outcome, weights / weights.sum()).kept()
     rate = sample_size(reading.sample_rows, len(schema)) / n_rows
-    sample = parts.map(_draw, rate).combine(_join).then(_number_units).kept()
+    sample = draw_sample(parts, rate).kept()
     facts = sample.ask(_check_sample, n_rows, reading.for_fitting)
     return Spread(parts, sample, schema, arms, outcome, n_rows, *facts)
 
 
-def _draw(part: Part, rate: float) -> Part:
-    return part.take(sampled(part.row, rate))
+def draw_sample(parts: Parts[Part], rate: float, seed: int = SAMPLE_SEED) -> Remote[Part]:
+    return parts.map(lambda part: part.take(sampled(part.row, rate, seed))).combine(_join).then(_number_units)
 
 
 def _join(parts: list[Part]) -> Part:

@@ -1,4 +1,4 @@
-"""`UpliftForest` on a cluster. All rows choose the splits and fill the leaves, and the sample calibrates."""
+"""`UpliftForest` on a cluster. All rows choose the splits and fill the leaves, and a sample calibrates."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -8,14 +8,14 @@ import numpy as np
 
 from winnable import progress
 from winnable.arrays import Array, Floats
-from winnable.cluster.experiments import Part, Spread
+from winnable.cluster.experiments import Part, Spread, draw_sample
 from winnable.cluster.growing import Order, grow_trees
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.growing import GrownTree
 from winnable.engine.rules import Rules
 from winnable.parameters import child_seeds
 from winnable.uplift.centering import QuickBaseline
-from winnable.uplift.forest import FOREST_BINS, UpliftForest
+from winnable.uplift.forest import CALIBRATION_EVENTS, FOREST_BINS, UpliftForest
 from winnable.uplift.forest_growing import FilledTree, ForestJob, Sampling
 from winnable.uplift.tree_inputs import Scales, TreeInputs
 
@@ -58,7 +58,9 @@ class _Job(ForestJob):
 def fit_forest(forest: UpliftForest, spread: Spread, seed: int) -> UpliftForest:
     baseline_seed, trees_seed = child_seeds(seed, 2)
     plan = spread.sample.ask(_make_plan, forest, spread.n_rows, baseline_seed)
-    jobs, sampled = spread.parts.map(_Job.of, plan).kept(), spread.sample.then(_Job.of, plan).kept()
+    # The very rows on which one machine would calibrate.
+    judges = draw_sample(spread.parts, CALIBRATION_EVENTS * plan.rarity / spread.n_rows, trees_seed)
+    jobs, sampled = spread.parts.map(_Job.of, plan).kept(), judges.then(_Job.of, plan).kept()
     features = np.arange(len(plan.binner))
     orders = [Order(seeds, seeds[1] + 1, features) for seeds in plan.sampling.seeds(trees_seed)]
     root_sums, filled = jobs.map(_Job.root_sums).sum().get(), []

@@ -22,7 +22,7 @@ from winnable.limits import MAX_CATEGORIES, MAX_CLUSTER_ROWS
 
 SAMPLE_ROWS = 200_000
 _MOST_SAMPLED_CELLS = 37_500_000
-_SAMPLE_SEED = 2**32  # which no seed of a fit can equal
+SAMPLE_SEED = 2**32  # which no seed of a fit can equal
 
 
 def sample_size(most_rows: int, n_columns: int) -> int:
@@ -30,9 +30,9 @@ def sample_size(most_rows: int, n_columns: int) -> int:
     return min(most_rows, _MOST_SAMPLED_CELLS // max(n_columns, 1))
 
 
-def sampled(row: Integers, rate: float) -> Integers:
+def sampled(row: Integers, rate: float, seed: int = SAMPLE_SEED) -> Integers:
     """Where among some rows, known by their numbers among all, are those that a random sample at this rate holds."""
-    return sample_rows(np.arange(len(row), dtype=np.uint32), np.array(row, dtype=np.uint32), _SAMPLE_SEED, 0.0, rate)
+    return sample_rows(np.arange(len(row), dtype=np.uint32), np.array(row, dtype=np.uint32), seed, 0.0, rate)
 
 
 def partitions_of(given: Mapping[str, Any]) -> Parts[dict[str, Any]]:

@@ -11,7 +11,7 @@ import pandas as pd
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.cluster.cross_products import Reader, gaussian_frames, sum_products
 from winnable.cluster.parts import Parts, Remote
-from winnable.cluster.tables import Frames, sample_size
+from winnable.cluster.tables import Frames, join_frames, sample_size
 from winnable.wallet import estimation
 from winnable.wallet.anova import Anova
 from winnable.wallet.estimation import Draft, Plan, Tally, WalletFit
@@ -63,11 +63,13 @@ def _some_of(frames: Frames, read: _Read, plan: Plan) -> Remote[pd.DataFrame]:
     def earliest(parts: list[list[Integers]]) -> list[Integers]:
         return [np.concatenate(kind)[: estimation.ROWS_OF_EACH_KIND] for kind in zip(*parts, strict=True)]
 
-    drawn = sampled_rows(frames.n_rows, estimation.SAMPLED_ROWS, plan.options.seed)
-    if isinstance(drawn, slice):
+    def with_drawn(kinds: list[Integers], n_rows: int) -> Integers:
+        return np.concatenate([np.asarray(sampled_rows(n_rows, estimation.SAMPLED_ROWS, plan.options.seed)), *kinds])
+
+    if frames.n_rows <= estimation.SAMPLED_ROWS:
         return frames.select(lambda frame: frame)
-    chosen = np.concatenate([drawn, *frames.parts.map(first_of_kinds).combine(earliest).get()])
-    return frames.select(lambda frame: frame[frame.index.isin(chosen)])
+    chosen = frames.parts.map(first_of_kinds).combine(earliest).then(with_drawn, frames.n_rows)
+    return frames.parts.map(lambda frame, rows: frame[frame.index.isin(rows)], chosen).combine(join_frames)
 
 
 def _sample_where(

@@ -28,7 +28,7 @@ from winnable.uplift.tree_inputs import TreeInputs, criterion_rules
 
 FOREST_BINS = 128
 _MIN_CHILD_SHARE = 0.03
-_CALIBRATION_EVENTS = 12_000
+CALIBRATION_EVENTS = 12_000
 _MOST_RARITY = 16
 
 
@@ -134,7 +134,7 @@ class UpliftForest(ClassUpliftTrees):
         trees, binned = grown.trees, job.binned
         calibration = Calibration.neutral(trees)
         if self.calibrate:
-            calibration = calibrate(job, trees, trees_seed, _CALIBRATION_EVENTS * rarity, self.n_jobs)
+            calibration = calibrate(job, trees, trees_seed, CALIBRATION_EVENTS * rarity, self.n_jobs)
         shares = [calibration.apply(tree).scaled(1 / len(trees)) for tree in trees]
         n_outputs = len(calibration.center)
         self.model_ = TreeModel(binned.binner, Trees.gather(shares, n_outputs), np.zeros(n_outputs))
