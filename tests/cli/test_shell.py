@@ -94,7 +94,12 @@ def test_the_demo_finds_its_uplift_and_its_advice_works(tmp_path):
     lines = succeed("demo", "--out", out).out.splitlines()
     assert summary_in(out)["arms"]["Offer"]["auuc_p_value"] < 0.0001
     assert (out / "wallet" / "report.html").is_file()
-    fit, score = (shlex.split(line)[1:] for line in lines if line.startswith("  winnable"))
+    ours, *rivals = (float(line.split()[-1].replace(",", "")) for line in lines[-10:-5])
+    assert ours > 2 * max(rivals)
+    listed = (out / "list.csv").read_bytes()
+    fit, score, target = (shlex.split(line)[1:] for line in lines if line.startswith("  winnable"))
     succeed(*fit, *TREE)
     succeed(*score)
+    succeed(*target)
+    assert (out / "list.csv").read_bytes() == listed
     assert summary_in(out / "run")["features"] == summary_in(out)["features"]

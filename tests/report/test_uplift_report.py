@@ -53,15 +53,28 @@ def test_the_report_opens_with_three_answers(with_signal, open_report, tmp_path,
         page.locator(".verdict").first.inner_text()
         == f"Yes: {100 * with_signal.to_frame()['effect'].item():+.1f} points"
     )
-    assert page.locator("figure img").count() == 3
+    assert page.locator("figure img:visible").count() == 3
     assert page.locator(".driver h4").first.inner_text() == "x0"
     assert not re.search(r"\b(nan|inf|None\b(?! for|\.))", page.inner_text("body"))
+
+
+def test_with_prices_it_shows_profit_beside_the_rivals_and_readable_rules(open_report, tmp_path):  # noqa: F811
+    page = open_report(written(analyze(step_table(3_000, effect=0.4), value=10, cost=2), tmp_path), PHONE)
+    choices = page.locator("#money td:first-child").all_inner_texts()
+    assert (choices[0], choices[1].endswith("likeliest buyers"), choices[2]) == (
+        "By predicted profit",
+        True,
+        "Everybody",
+    )
+    assert "After costs" in page.locator(".answer").last.inner_text()
+    assert page.locator("#rules td").first.inner_text().startswith("x0")
+    assert page.locator(".types tbody tr").count() == 4
 
 
 def test_with_no_evidence_it_says_so_first_and_claims_no_driver(open_report, tmp_path):  # noqa: F811
     page = open_report(written(analyze(step_table(1_000, effect=0)), tmp_path))
     assert page.inner_text("main").startswith("There is no evidence that people differ")
-    assert page.locator(".driver").count() == 0
+    assert page.locator(".driver, .group, #rules").count() == 0
     assert not page.locator(".importance").is_visible()
 
 

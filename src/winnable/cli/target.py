@@ -63,11 +63,11 @@ def describe_list(chosen: "TargetList", budget: float | None) -> str:
     cells = [["action", "rows", "cost", "net gain", "held out"]]
     for label, count, cost, net_gain, held_out in totals.itertuples():
         cells.append([str(label), f"{count:,}", f"{cost:,.2f}", f"{net_gain:,.2f}", f"{held_out:,}"])
+    table = terminal.aligned(cells if chosen.held_out.any() else [row[:-1] for row in cells])
     of_budget = "" if budget is None else f" of {budget:,.2f}"
     return (
         f"Treat {rows.iloc[1:].sum():,} of {counted(rows.sum())}, at a cost of {spent:,.2f}{of_budget}, for an "
-        f"expected net gain of {gain:,.2f}.\n\n{terminal.aligned([row if chosen.held_out.any() else row[:-1] for row in cells])}"
-        "\n\nThat gain is the model's forecast, and no measurement."
+        f"expected net gain of {gain:,.2f}.\n\n{table}\n\nThat gain is the model's forecast, and no measurement."
     )
 
 

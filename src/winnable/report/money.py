@@ -13,19 +13,22 @@ MONEY = Scale("profit", is_rate=False, minimize=False)
 def share_that_pays(question: str, payoff: Payoff) -> Answer:
     curve, share = payoff.curve, payoff.share
     everybody = f"Treating everyone earns {MONEY.stated(payoff.everybody)} per head, after costs."
-    if share is None:
-        return Answer(question, "Cannot tell", f"{everybody} No better choice of rows has been shown.")
     if not payoff.can_rank:
-        verdict, detail = "Everyone" if share else "Nobody", f"{everybody} No better choice of rows has been shown."
-        return Answer(question, verdict, detail, "yes" if share else "no")
+        detail = f"{everybody} No better choice of rows has been shown."
+        if share is None:
+            return Answer(question, "Cannot tell", detail)
+        return Answer(question, "Everyone", detail, "yes") if share else Answer(question, "Nobody", detail, "no")
     if not share:
         return Answer(question, "Nobody", f"Not even the best-scored were seen to repay their cost. {everybody}", "no")
     verdict = "Everyone" if share == 1 else f"The best {percent(share)}"
-    detail = f"Profit peaks there, at your values and costs: expect {MONEY.stated(curve.profit)} per head."
-    if curve.cutoff.lower < curve.cutoff.upper:
-        detail += f" Any share from {percent(curve.cutoff.lower)} to {percent(curve.cutoff.upper)} may be as good."
+    lowest, highest = curve.cutoff.lower, curve.cutoff.upper
+    detail = f"After costs, profit peaks at {percent(share)}: expect {MONEY.stated(curve.profit)} per head."
+    if lowest < highest:
+        detail += f" Any share from {percent(lowest)} to {percent(highest)} may be as good."
     if curve.profit.lower <= 0:
         return Answer(question, f"Perhaps {verdict.lower()}", f"{detail} It is not shown to beat treating nobody.")
+    if share < highest == 1 and curve.over_everybody.lower <= 0:
+        verdict = f"{percent(lowest)} to 100%"
     return Answer(question, verdict, detail, "yes")
 
 

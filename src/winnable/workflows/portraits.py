@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from winnable.arrays import Booleans, Integers, Label
+from winnable.data.schema import Features
 from winnable.decisions.prices import Prices
 from winnable.explain.customer_types import TypeShares, type_shares_of
 from winnable.explain.dependence import UpliftAlong, uplift_along_of
@@ -48,9 +49,11 @@ def draw_portraits(
     uplift, portraits = split.early_model.predict_features(later.features), {}
     for code, found in drivers.items():
         benefit, contrast = benefit_sign(later) * uplift[:, code - 1], benefit_contrast(later, code, outcomes)
-        groups = profiles_of(later.features, benefit, contrast=contrast)
-        along = [_along(saved, split, index, code) for index in _smooth_drivers(split, found)]
-        portraits[later.arms.labels[code]] = Portrait(_if_shown(groups.persuaded), _if_shown(groups.put_off), along)
+        if shown := [later.features.schema.names.index(driver.feature) for driver in found if driver.is_shown]:
+            groups = profiles_of(_only(later.features, shown), benefit, contrast=contrast)
+            smooth = [index for index in shown if _is_smooth(later.features, index)][:_MOST_CURVES]
+            along = [_along(saved, split, index, code) for index in smooth]
+            portraits[later.arms.labels[code]] = Portrait(_if_shown(groups.persuaded), _if_shown(groups.put_off), along)
     for position in set(range(uplift.shape[1])) - {code - 1 for code in drivers}:
         # No rule may rest on scores that were not shown to differ.
         uplift[:, position] = uplift[:, position].mean()
@@ -80,12 +83,15 @@ def _if_shown(group: Profile | None) -> Profile | None:
     return group if (group.observed.lower > 0 if group.predicted > 0 else group.observed.upper < 0) else None
 
 
-def _smooth_drivers(split: HeldOut, drivers: list[Driver]) -> list[int]:
-    """Features whose groups clearly differ, and that have more values than their groups can show."""
-    features = split.experiment.features
-    shown = [features.schema.names.index(driver.feature) for driver in drivers if driver.is_shown]
-    numeric = [index for index in shown if features.schema.features[index].kind != "category"]
-    return [index for index in numeric if len(np.unique(features.columns[index])) > MOST_GROUPS][:_MOST_CURVES]
+def _only(features: Features, indices: list[int]) -> Features:
+    """A model leans on noise too, so only features that were shown to change the effect may describe a group."""
+    schema = replace(features.schema, features=tuple(features.schema.features[index] for index in indices))
+    return replace(features, schema=schema, columns=tuple(features.columns[index] for index in indices))
+
+
+def _is_smooth(features: Features, index: int) -> bool:
+    """Whether a feature has more values than its groups can show."""
+    return features.schema.features[index].kind != "category" and len(np.unique(features.columns[index])) > MOST_GROUPS
 
 
 def _along(model: UpliftEstimator, split: HeldOut, index: int, code: int) -> UpliftAlong:
