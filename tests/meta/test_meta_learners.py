@@ -9,12 +9,13 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, Ridge
+from sklearn.linear_model import HuberRegressor, Lasso, LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, PolynomialFeatures, StandardScaler
-from sklearn.svm import LinearSVC
+from sklearn.svm import SVC, SVR, LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from tables import ab_table, step_experiment
 
@@ -80,6 +81,48 @@ def test_ab_with_equal_and_unequal_arms(kind, estimator):
         assert model.predict(SEGMENTS) == pytest.approx([0.2, -0.4], abs=0.035)
 
 
+@each_learner
+@pytest.mark.parametrize(
+    "estimator",
+    [KNeighborsClassifier(), make_pipeline(StandardScaler(), KNeighborsClassifier(30))],
+    ids=["neighbours", "in a pipeline"],
+)
+def test_neighbours_that_tie_do_not_follow_the_order_of_rows(kind, estimator):
+    for table in (ab_table(), unequal_ab(1)):
+        model = build(kind, estimator).fit(table.sort_values(["segment", "arm", "y"]), "y", treatment="arm")
+        assert model.predict(SEGMENTS) == pytest.approx([0.2, -0.4], abs=0.01)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind is not wn.SLearner])
+def test_a_classifier_that_exaggerates_is_scaled_back(kind):
+    for table in (ab_table(), unequal_ab(0)):
+        model = build(kind, GaussianNB()).fit(table, "y", treatment="arm")
+        assert model.predict(SEGMENTS) == pytest.approx([0.2, -0.4], abs=0.01)
+
+
+@pytest.mark.parametrize("kind", [wn.TwoModel, wn.SLearner, wn.DRLearner])
+def test_a_hinge_tells_apart_rates_that_are_all_below_a_half(kind):
+    table = ab_table().sort_values(["segment", "arm", "y"])
+    model = build(kind, CalibratedClassifierCV(SVC(), cv=3)).fit(table, "y", treatment="arm")
+    assert model.predict(SEGMENTS) == pytest.approx([0.2, -0.4], abs=0.05)
+
+
+def test_a_regressor_of_the_median_is_levelled_for_amounts_and_refused_for_rates():
+    rng = np.random.default_rng(0)
+    X, arm = rng.normal(size=(2000, 1)), np.arange(2000) % 2
+    y = rng.exponential(1 + arm)
+    model = build(wn.TwoModel, HuberRegressor()).fit(X, y, treatment=arm)
+    assert model.predict(X).mean() == pytest.approx(y[arm == 1].mean() - y[arm == 0].mean(), abs=0.01)
+    with pytest.raises(wn.InputError, match="SVR does not fit a mean"):
+        build(wn.TwoModel, SVR()).fit(ab_table(), "y", treatment="arm")
+
+
+@each_learner
+def test_the_defaults_shrinkage_vanishes_as_rows_are_added(kind):
+    model = build(kind).fit(ab_table(10), "y", treatment="arm")
+    assert model.predict(SEGMENTS) == pytest.approx([0.2, -0.4], abs=0.01)
+
+
 def test_two_p_minus_one_is_the_difference_in_rates():
     rng = np.random.default_rng(0)
     cell, arm = np.arange(600) % 6, (np.arange(600) // 6 % 10 > 0).astype(int)
@@ -106,6 +149,8 @@ def rare_outcome_mostly_treated():
         partial(build, wn.ClassTransformation, RandomForestClassifier(5)),
         partial(build, wn.ClassTransformation, RandomForestRegressor(3, max_features=1)),
         partial(build, wn.DRLearner, KNeighborsClassifier()),
+        partial(build, wn.RLearner, KNeighborsClassifier()),
+        *(partial(build, wn.RLearner, RandomForestClassifier(2), random_state=seed) for seed in range(3)),
         partial(build, wn.SLearner, Lasso()),
         partial(wn.UpliftSVM, assignment="random", random_state=0),
         partial(wn.UpliftSVM, assignment="random", random_state=0, center=False, kernel="rbf"),
@@ -132,15 +177,15 @@ def test_weights_count_as_repeats(kind, estimator):
     ids=lambda make: repr(make())[:50],
 )
 def test_propensities_undo_confounding(make):
-    rng = np.random.default_rng(0)
-    X, keen = rng.normal(size=(6000, 1)), rng.random(6000) < 0.5
+    rng, row = np.random.default_rng(0), np.arange(6000)
+    # Every 20 rows share their feature, and are treated in exactly the stated proportions.
+    X, keen = np.linspace(-2, 2, 300)[row // 20, None], row % 20 < 10
     propensity = np.where(keen, 0.8, 0.3)
-    arm = rng.random(6000) < propensity
+    arm = (row % 10 + 0.5) / 10 < propensity
     y = 2 * keen + arm * (1 + X[:, 0]) + rng.normal(0, 0.3, 6000)
     model = make().set_params(random_state=0).fit(X, y, treatment=arm, propensity=propensity)
     assert y[arm].mean() - y[~arm].mean() > 1.9
-    reweighted = np.average(y, weights=arm / propensity) - np.average(y, weights=~arm / (1 - propensity))
-    assert model.predict(X).mean() == pytest.approx(reweighted, abs=0.05)
+    assert model.predict(X).mean() == pytest.approx(1, abs=0.05)
     assert np.corrcoef(model.predict(X), X[:, 0])[0, 1] > 0.95
 
 

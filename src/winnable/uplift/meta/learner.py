@@ -1,11 +1,12 @@
 """The one adapter that fits a mean with a user's estimator, or by default with winnable's booster."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn import config_context
 from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
@@ -18,7 +19,17 @@ from winnable.errors import InputError, warn
 from winnable.threads import stop_if_abandoned
 from winnable.uplift.meta.inputs import EstimatorInputs
 from winnable.uplift.meta.models import ConstantMean, ForeignMean, MeanModel, is_probabilistic
+from winnable.uplift.meta.repairs import (
+    fits_no_mean,
+    is_hinge_classifier,
+    pooled_over_ties,
+    recalibrated,
+    with_balanced_hinges,
+)
 from winnable.uplift.meta.thinning import labelled_samples, thinned_samples
+from winnable.uplift.meta.twins import as_regressor
+
+_NEIGHBOURS = (KNeighborsClassifier, KNeighborsRegressor)
 
 
 @dataclass(frozen=True)
@@ -42,13 +53,24 @@ class ForeignLearner:
     thin: bool = False
 
     def fit(self, rows: Experiment, target: Floats, weight: Floats, seed: int) -> MeanModel:
-        low, high = float(target.min()), float(target.max())
-        if low == high:
-            return ConstantMean(low)
+        features, learner = rows.features, self
+        if _reads_row_order(self.estimator):
+            order = np.random.default_rng(seed).permutation(len(target))
+            features, target, weight = features.take(order), target[order], weight[order]
+        if isinstance(_final_step(self.estimator), _NEIGHBOURS):
+            learner = replace(self, estimator=as_regressor(self.estimator))
+            target = pooled_over_ties(features, target, weight)
+        if target.min() == target.max():
+            return ConstantMean(float(target[0]))
+        model = learner._mean(features, target, weight, seed)
+        # Each of several members has seen only some of the rows, so its errors on all of them are no test.
+        return recalibrated(model, features, target, weight) if len(model.members) == 1 else model
+
+    def _mean(self, features: Features, target: Floats, weight: Floats, seed: int) -> ForeignMean:
         if not is_probabilistic(self.estimator):
-            return ForeignMean(self.inputs, self._regressors(rows.features, target, weight, seed))
-        members = self._classifiers(rows.features, (target - low) / (high - low), weight, seed)
-        return ForeignMean(self.inputs, members, low, high - low)
+            return ForeignMean(self.inputs, self._regressors(features, target, weight, seed))
+        low, span = float(target.min()), float(np.ptp(target))
+        return ForeignMean(self.inputs, self._classifiers(features, (target - low) / span, weight, seed), low, span)
 
     def _regressors(self, features: Features, target: Floats, weight: Floats, seed: int) -> tuple[Any, ...]:
         if self._keyword is not None or not np.ptp(weight):
@@ -111,10 +133,22 @@ def check_estimator(setting: str, estimator: Any, outcome: Outcome) -> Any:
             f"{name} has no predict_proba, and uplift is a difference of probabilities, not of labels. Use a "
             "classifier that gives them, or wrap this one in CalibratedClassifierCV."
         )
-    if tilted := [key for key, value in _settings_called("class_weight", estimator).items() if value is not None]:
+    elif outcome.is_rate and fits_no_mean(_final_step(estimator)):
+        raise InputError(
+            f"{name} does not fit a mean, and the median of a yes/no outcome ({outcome.name!r}) says nothing of its "
+            f"chance. Pass a classifier, or a regressor with a squared loss, as {setting}."
+        )
+    tilted = [key for key, value in _settings_called("class_weight", estimator).items() if value is not None]
+    usable = with_balanced_hinges(clone(estimator).set_params(**dict.fromkeys(tilted)) if tilted else estimator)
+    if any(usable.get_params()[key] is None for key in tilted):
         warn(f"class_weight would distort the probabilities of {name}, and so the uplift. It is fitted without.")
-        return clone(estimator).set_params(**dict.fromkeys(tilted))
-    return estimator
+    return usable
+
+
+def _reads_row_order(estimator: Any) -> bool:
+    """Order picks among neighbours that are equally near, and makes the folds of a `cv` that is only a number."""
+    folds = _settings_called("cv", estimator).values()
+    return isinstance(_final_step(estimator), _NEIGHBOURS) or any(isinstance(cv, int | None) for cv in folds)
 
 
 def _is_binary(target: Floats) -> bool:
@@ -134,6 +168,9 @@ def _weight_keyword(estimator: Any) -> str | None:
         name, last = estimator.steps[-1]
         inner = _weight_keyword(last)
         return None if inner is None else f"{name}__{inner}"
+    if is_hinge_classifier(estimator):
+        # It accepts weights, but fits its probabilities without them.
+        return None
     # A wrapper may accept weights, and then drop them for want of an inner estimator that does.
     inner_estimator = estimator.get_params(deep=False).get("estimator")
     if inner_estimator is not None and _weight_keyword(inner_estimator) != "sample_weight":

@@ -1,11 +1,15 @@
 """Outcome residuals against treatment residuals (Nie and Wager, 2021)."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from winnable.arrays import Floats
 from winnable.data.experiment import Experiment
 from winnable.storage.registry import storable
 from winnable.uplift.meta.base import rows_of_pair
 from winnable.uplift.meta.learner import Learner
-from winnable.uplift.meta.models import MeanModel
+from winnable.uplift.meta.models import ForeignMean, MeanModel
 from winnable.uplift.meta.two_stage import TwoStageLearner
 
 
@@ -28,4 +32,12 @@ class RLearner(TwoStageLearner):
         treatment_residual = (pair.arm == treatment) - propensity
         weight = pair.weights() * treatment_residual**2
         weight *= pair.weights().sum() / weight.sum()
-        return [learner.fit(pair, outcome_residual / treatment_residual, weight, seed)]
+        target = outcome_residual / treatment_residual
+        model = learner.fit(pair, target, weight, seed)
+        if isinstance(model, ForeignMean) and np.ptp(weight):
+            # The larger arm's rows are light, with huge targets. An estimator that samples rows by weight, as a
+            # forest does, sees few of them and misses the level, which is known from all.
+            overlap = pair.weights() * propensity * (1 - propensity)
+            gap = np.average(target, weights=weight) - np.average(model.predict(pair.features), weights=overlap)
+            model = replace(model, low=model.low + float(gap))
+        return [model]
