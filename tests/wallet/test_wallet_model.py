@@ -165,6 +165,38 @@ def test_direct_predictors_that_change_the_mix_do_not_distort_the_wallet():
     assert log_error(model.predict(table), table["wallet_true"]) < 0.265
 
 
+def test_a_change_of_mix_that_is_too_slight_for_bic_still_widens_the_intervals():
+    table, rng = spend_table(1_000, 2, target_sd=0.2), np.random.default_rng(3)
+    table["sector"] = rng.choice(list("abcdefghijklmnopqrst"), 1_000)
+    model = WalletModel([*DIRECT, "sector"], spend_of(2), "s1", average_share=0.01)
+    narrow = np.median(np.divide(*model.fit(table).predict_interval(table)[::-1]))
+    table["s2"] *= np.exp(0.35 * (table["sector"] < "k"))
+    with pytest.warns(WinnableWarning, match=r"mix of spend as well as the wallet\. The intervals"):
+        model.fit(table)
+    assert np.median(np.divide(*model.predict_interval(table)[::-1])) > 1.2 * narrow
+
+
+def test_the_summary_says_how_many_wallets_the_intervals_would_hold_under_other_assumptions():
+    table = spend_table(10_000)
+    # Spend cannot tell these wallets, on which it rises with an elasticity of 0.6, from the model's own.
+    table["wallet_true"] = np.exp(8) * (table["wallet_true"] / np.exp(8)) ** (1 / 0.6)
+    model = anchored(table)
+    stated = model.summary().sensitivity.set_index("setting").loc["twice the wallet brings 1.5 times the spend"]
+    assert stated["covered"] == pytest.approx(covered(model, table), abs=0.03)
+    assert stated["covered"] < 0.6
+    assert f"as few as {stated['covered']:.0%} of wallets" in model.summary().on_intervals
+
+
+@pytest.mark.parametrize("views", [1, 3])
+def test_known_wallets_widen_intervals_to_how_far_estimates_really_miss(views):
+    table = spend_table(6_000, views)
+    table["wallet_true"] *= np.random.default_rng(9).lognormal(1, 0.5, 6_000)
+    assert covered(anchored(table, views), table) < 0.8
+    table["known"] = table["wallet_true"].where(table.index < 600)
+    model = WalletModel(DIRECT, spend_of(views), known_wallet="known").fit(table)
+    assert 0.93 <= covered(model, table[600:]) <= 0.97
+
+
 def test_a_skewed_amount_enters_as_its_log_only_where_that_fits_better(tmp_path):
     table = spend_table(3_000)
     table["staff"], direct = np.exp(4 + 1.5 * table["x1"]), ["staff", "x2", "x3"]

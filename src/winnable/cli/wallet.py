@@ -119,7 +119,8 @@ def write_results(
 
 def _tell(study: "WalletStudy", paths: list[Path]) -> None:
     summary = study.model.summary()
-    terminal.deliver("\n".join([summary.headline, summary.assumptions[0].statement, summary.anova.verdict]), paths)
+    lines = [summary.headline, summary.assumptions[0].statement, summary.on_intervals, summary.anova.verdict]
+    terminal.deliver("\n".join(lines), paths)
 
 
 def _wallet_model(table: "TableSource", columns: Columns, settings: Settings, seed: int) -> "WalletModel":

@@ -70,7 +70,8 @@ def _leaders(leaders: pd.DataFrame) -> Table:
 
 def _alternatives(summary: WalletSummary) -> dict[str, Table]:
     totals = summary.totals
-    headings = ["If instead", *(["Total wallet"] if totals else []), "A typical customer moves", "Top tenth who stay"]
+    headings = ["If instead", *(["Total wallet"] if totals else [])]
+    headings += ["A typical customer moves", "Top tenth who stay", "The 95% intervals hold"]
     return {
         assumption.name: (
             headings,
@@ -80,6 +81,7 @@ def _alternatives(summary: WalletSummary) -> dict[str, Table]:
                     *([amount(totals.wallet * (1 + other.total_change))] if totals else []),
                     percent(other.typical_change),
                     percent(other.top_kept),
+                    percent(other.covered),
                 ]
                 for other in assumption.alternatives
             ],

@@ -1,6 +1,6 @@
 """From fitted equations to money: the scale, the split of variance, and the level."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,7 +16,10 @@ SHARE_DOUBT = 1.25
 
 
 def split_from_known_wallets(split: Split, customers: Customers) -> Split | None:
-    """Known wallets show how much of a surprise in spend is wallet. None if there are too few of them."""
+    """Known wallets show how much of a surprise in spend is wallet, and how far estimates really miss.
+
+    None if there are too few of them.
+    """
     known = customers.take(np.flatnonzero(~np.isnan(customers.known)))
     if known.sample.n_rows < IDENTIFYING_ROWS:
         return None
@@ -28,7 +31,10 @@ def split_from_known_wallets(split: Split, customers: Customers) -> Split | None
     noise = max(wallet_spread - together**2 / spread, 0.0) / (known.sample.n_rows - 2)
     pull = noise / _SPLIT_SPREAD**2
     part = (together + pull * split.wallet_part) / (spread + pull)
-    return split.with_wallet_part(float(np.clip(part, 0.02, 0.98 if split.has_one_view else 1.0)))
+    split = split.with_wallet_part(float(np.clip(part, 0.02, 0.98 if split.has_one_view else 1.0)))
+    logs = split.log_wallets(known.sample)
+    beyond_model = np.var(np.log(known.known) - logs.mean, ddof=2) - logs.variance.mean()
+    return replace(split, doubt=split.doubt + max(float(beyond_model), 0.0))
 
 
 @dataclass(frozen=True)

@@ -3,23 +3,28 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import ndtr
 
 from winnable.arrays import Floats
 from winnable.storage.registry import storable
 from winnable.wallet.anchoring import SHARE_DOUBT, Anchors
-from winnable.wallet.formula import Customers, Split, wallets
+from winnable.wallet.formula import Customers, LogWallets, Split, log_margin, wallets
 from winnable.wallet.level import NEARLY, Level
 
 
 @storable
 @dataclass(frozen=True)
 class Alternative:
-    """`typical_change` is the median customer's, and `top_kept` the share of the top tenth who stay in it."""
+    """`typical_change` is the median customer's, and `top_kept` the share of the top tenth who stay in it.
+
+    `covered` is the share of wallets that the 95% intervals, as they stand, would hold if this were the truth.
+    """
 
     setting: str
     total_change: float
     typical_change: float
     top_kept: float
+    covered: float
 
 
 @storable
@@ -33,10 +38,11 @@ class Assumption:
 class Sensitivity:
     """Compares the wallets of some customers with those that other assumptions would give them."""
 
-    def __init__(self, split: Split, level: Level, anchors: Anchors, customers: Customers) -> None:
+    def __init__(self, split: Split, level: Level, anchors: Anchors, customers: Customers, widening: float) -> None:
         self._split, self._level, self._anchors, self._customers = split, level, anchors, customers
         self._logs = split.log_wallets(customers.sample)
         self._wallets = wallets(self._logs, level, customers)
+        self._margin = log_margin(self._logs, level, 0.95, widening)
 
     def of_level(self) -> Assumption:
         level, anchors = self._level, self._anchors
@@ -59,7 +65,7 @@ class Sensitivity:
                 "There is no anchor, so the result is an index (the average customer is 1) and not money. "
                 "An average share, some known wallets or an upper bound would give money.",
             )
-        others = (wallets(self._logs, replace(level, value=end), self._customers) for end in (level.low, level.high))
+        others = ((self._logs, replace(level, value=end)) for end in (level.low, level.high))
         return Assumption("level", statement, tuple(map(self._compare, settings, others)))
 
     def of_split(self, *, measured: bool) -> Assumption:
@@ -83,34 +89,39 @@ class Sensitivity:
             self._compare(
                 f"twice the wallet brings {2**power:.1f} times the spend", self._under(self._stretched(power))
             )
-            for power in (0.8, 1.2)
+            for power in (0.6, 0.8, 1.2)
         ]
         statement = (
-            "Other things equal, twice the wallet brings twice the spend: direct predictors leave our share alone."
+            "Other things equal, twice the wallet brings twice the spend: our share is the same in large wallets as "
+            "in small ones. For a necessity, such as food, it is lower in large ones."
         )
         return Assumption("proportion", statement, tuple(alternatives))
 
     def _stretched(self, power: float) -> Split:
         return replace(self._split, parameters=self._split.parameters.stretched(1 / power))
 
-    def _under(self, split: Split) -> Floats:
-        """The wallets under another split, with the level set again as the anchor would set it."""
+    def _under(self, split: Split) -> tuple[LogWallets, Level]:
+        """The log wallets under another split, with the level set again as the anchor would set it."""
         logs, customers, level = split.log_wallets(self._customers.sample), self._customers, self._level
         if level.anchor == "average_share":
             # These may be a sample of the customers, so their own total stands in for the share.
             has_spend = ~np.isnan(customers.spend)
             share = customers.spend.sum(where=has_spend) / self._wallets.sum(where=has_spend)
-            return wallets(logs, replace(self._anchors, average_share=share).level(logs, customers), customers)
+            return logs, replace(self._anchors, average_share=share).level(logs, customers)
         moved = self._anchors.level(logs, customers).value - self._anchors.level(self._logs, customers).value
-        return wallets(logs, replace(level, value=level.value + moved), customers)
+        return logs, replace(level, value=level.value + moved)
 
-    def _compare(self, setting: str, others: Floats) -> Alternative:
+    def _compare(self, setting: str, truth: tuple[LogWallets, Level]) -> Alternative:
+        logs, level = truth
+        others, spread = wallets(logs, level, self._customers), np.sqrt(logs.variance + level.variance)
+        off = self._logs.mean + self._level.value - logs.mean - level.value
         top, other_top = (self._top_tenth(values) for values in (self._wallets, others))
         return Alternative(
             setting,
             total_change=float(others.sum() / self._wallets.sum() - 1),
             typical_change=float(np.median(np.abs(others / self._wallets - 1))),
             top_kept=len(np.intersect1d(top, other_top)) / len(top),
+            covered=float(np.mean(ndtr((off + self._margin) / spread) - ndtr((off - self._margin) / spread))),
         )
 
     def _top_tenth(self, values: Floats) -> np.ndarray:

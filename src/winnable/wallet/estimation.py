@@ -160,7 +160,8 @@ def finish_wallets(
 ) -> WalletFit:
     """The percentiles, the totals and the ANOVA are those of the customers that are `described`."""
     (customers, logs), counts = described, tally.spend[: len(plan.roles.views)]
-    fitted, sensitivity = wallets(logs, level, customers), Sensitivity(draft.split, level, plan.anchors, some)
+    fitted = wallets(logs, level, customers)
+    sensitivity = Sensitivity(draft.split, level, plan.anchors, some, draft.latent.widening)
     return WalletFit(
         draft.latent,
         plan.columns,

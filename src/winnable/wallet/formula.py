@@ -61,7 +61,7 @@ class LogWallets:
 class Split:
     """The equations, and how much of the views' common variation is taken to be noise that they share.
 
-    `doubt` is added to every posterior variance, where the data contradict the equations.
+    `doubt` is added to every posterior variance, where the views or the known wallets contradict the equations.
     """
 
     parameters: Parameters
@@ -84,7 +84,8 @@ class Split:
     def with_wallet_part(self, part: float) -> "Split":
         if not self.has_one_view:
             return replace(self, shared_noise=1 - part)
-        return Split(replace(self.parameters, variance=self.parameters.variance.sum() * np.array([part, 1 - part])))
+        variance = self.parameters.variance.sum() * np.array([part, 1 - part])
+        return replace(self, parameters=replace(self.parameters, variance=variance))
 
     def log_wallets(self, sample: Sample) -> LogWallets:
         sample = replace(sample, centers=np.zeros_like(sample.centers))
@@ -107,12 +108,16 @@ def wallets(logs: LogWallets, level: Level, customers: Customers) -> Floats:
     return np.fmax(np.where(np.isnan(customers.known), scaled, customers.known), customers.spend)
 
 
+def log_margin(logs: LogWallets, level: Level, coverage: float, widening: float) -> Floats:
+    return np.asarray(ndtri((1 + coverage) / 2) * np.sqrt(widening * logs.variance + level.variance))
+
+
 def wallet_interval(
     logs: LogWallets, level: Level, customers: Customers, coverage: float, widening: float
 ) -> tuple[Floats, Floats]:
     """Where spend is above the median, the upper end is measured from spend, so that the floor never closes the gap."""
     median = _exp(level.value + logs.mean)
-    factor = np.exp(ndtri((1 + coverage) / 2) * np.sqrt(widening * logs.variance + level.variance))
+    factor = np.exp(log_margin(logs, level, coverage, widening))
     if level.anchor == "none":
         return median / factor, median * factor
     ends = np.fmax(median / factor, customers.spend), np.fmax(median, customers.spend) * factor

@@ -170,7 +170,10 @@ class WalletModel(TableEstimator):
         return found
 
     def predict_interval(self, table: Any, level: float = 0.95) -> tuple[Floats, Floats]:
-        """(lower, upper) for each customer's own wallet. It takes the assumptions in `summary()` as true."""
+        """(lower, upper) for each customer's own wallet, if the assumptions in `summary()` are true.
+
+        Real customers keep them only roughly. `summary().sensitivity` has the share still covered under others.
+        """
         if is_dask(table):
             found = self.predict_table(table, level)
             return found[self.output_columns_[1]], found[self.output_columns_[2]]

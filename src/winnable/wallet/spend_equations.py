@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import nnls
+from scipy.special import chdtrc
 
 from winnable.arrays import Floats
 from winnable.errors import quoted
@@ -15,6 +16,7 @@ from winnable.wallet.views import Roles
 
 # Spend of one kind grows roughly in proportion to the wallet. This prior matters only where the data say little.
 LOADING_SPREAD = 0.25
+_MIX_LEVEL = 0.001
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,13 +46,13 @@ def fit_equations(fit: Fitter, roles: Roles, options: Options, weights: Floats) 
         return SpendEquations(fit(roles, options))
     main, split = int(np.argmax(weights)), options.variance_split
     options = replace(options, loading_spread=LOADING_SPREAD)
-    latent, options = _simplest_adequate(fit, _with_unit_loadings(roles, [main]), options)
+    latent, options, changes_mix = _simplest_adequate(fit, _with_unit_loadings(roles, [main]), options)
     notes = []
-    if options.own_slopes:
+    if changes_mix:
+        own = "Each view was given its own slopes, and the" if options.own_slopes else "The"
         notes.append(
             f"The direct predictors move {quoted(roles.responses)} in different ways, so they change the mix of spend "
-            "as well as the wallet. Each view was given its own slopes, and the intervals are no narrower than one "
-            "view's. They may still be too narrow."
+            f"as well as the wallet. {own} intervals are no narrower than one view's. They may still be too narrow."
         )
     if 0 in latent.collapsed:
         latent = fit(latent.roles, replace(options, assume_split=True))
@@ -69,7 +71,7 @@ def fit_equations(fit: Fitter, roles: Roles, options: Options, weights: Floats) 
         notes.append(f"{quoted(opposed)} falls as the other spend rises. Check that it is spend of the same wallet.")
     else:
         latent = _following_the_total(latent, weights)
-    doubt = _short_of_one_view(latent, split) if options.own_slopes else 0.0
+    doubt = _short_of_one_view(latent, split) if changes_mix else 0.0
     return SpendEquations(latent, 1 - split if latent.collapsed else 0.0, doubt, tuple(notes))
 
 
@@ -78,10 +80,11 @@ def _with_unit_loadings(roles: Roles, fixed: Sequence[int]) -> Roles:
     return replace(roles, views=tuple(views))
 
 
-def _simplest_adequate(fit: Fitter, roles: Roles, options: Options) -> tuple[LatentFit, Options]:
+def _simplest_adequate(fit: Fitter, roles: Roles, options: Options) -> tuple[LatentFit, Options, bool]:
     """By BIC: equal loadings, fitted loadings, or each view with its own direct slopes.
 
     Unless allowed for, slopes that differ between views are taken for noise, and distort loadings and variances.
+    The flag says that they do differ, which a test can show on far fewer rows than BIC needs to pay for them all.
     """
     loose, free = replace(options, own_slopes=True), fit(roles, options)
     if len(roles.views) > 2:
@@ -92,12 +95,24 @@ def _simplest_adequate(fit: Fitter, roles: Roles, options: Options) -> tuple[Lat
         equal = _with_unit_loadings(roles, [0, 1])
         candidates = [(fit(equal, options), options), (fit(equal, loose), loose)]
         candidates += [] if free.collapsed else [(free, options)]
-    return min(candidates, key=lambda candidate: _bic(candidate[0]))
+    latent, options = min(candidates, key=lambda candidate: _bic(candidate[0]))
+    shared = max((one for one, used in candidates if not used.own_slopes), key=lambda one: one.log_likelihood)
+    return latent, options, options.own_slopes or _fits_better(candidates[1][0], shared)
+
+
+def _fits_better(larger: LatentFit, smaller: LatentFit) -> bool:
+    """The likelihood ratio test, with Bartlett's factor for few rows."""
+    added = _n_parameters(larger) - _n_parameters(smaller)
+    ratio = 2 * (larger.log_likelihood - smaller.log_likelihood) * larger.residual_df / larger.rows
+    return added > 0 and bool(chdtrc(added, max(ratio, 0.0)) < _MIX_LEVEL)
+
+
+def _n_parameters(latent: LatentFit) -> int:
+    return int(latent.terms.sum()) + sum(view.loading is None for view in latent.roles.views)
 
 
 def _bic(latent: LatentFit) -> float:
-    n_parameters = latent.terms.sum() + sum(view.loading is None for view in latent.roles.views)
-    return float(n_parameters * np.log(latent.rows) - 2 * latent.log_likelihood)
+    return float(_n_parameters(latent) * np.log(latent.rows) - 2 * latent.log_likelihood)
 
 
 def _following_the_total(latent: LatentFit, weights: Floats) -> LatentFit:

@@ -12,6 +12,7 @@ from winnable.storage.registry import storable
 from winnable.wallet.anova import Anova
 from winnable.wallet.assumptions import Assumption
 from winnable.wallet.level import Anchor
+from winnable.wallet.starts import IDENTIFYING_ROWS
 
 
 @storable
@@ -59,6 +60,17 @@ class WalletSummary:
             " of headroom."
         )
 
+    @property
+    def on_intervals(self) -> str:
+        """What the intervals leave out."""
+        least = min(other.covered for one in self.assumptions for other in one.alternatives)
+        return (
+            "The 95% intervals allow for noise, but not for a wrong assumption: of the level, of how much of the "
+            "variation in spend is wallet, or of spend being in proportion to the wallet. Under the other values "
+            f"tried, they would hold as few as {least:.0%} of wallets. The known wallets of {IDENTIFYING_ROWS} or "
+            "more typical customers set their width by how far estimates really miss."
+        )
+
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as JSON takes them. A figure that does not exist is None."""
         plain: dict[str, Any] = {"rows": self.rows, "rows_fitted": self.rows_fitted, "anchor": self.anchor}
@@ -75,19 +87,21 @@ class WalletSummary:
             "views": _records(self.views.reset_index()),
             "drivers": _records(self.drivers),
             "assumptions": [asdict(assumption) for assumption in self.assumptions],
+            "on_intervals": self.on_intervals,
             "anova": {"table": _records(self.anova.table), "p_value": p_value, "verdict": self.anova.verdict},
             "converged": self.converged,
             "notes": list(self.notes),
         }
 
     def __repr__(self) -> str:
-        lines = [_wrapped(self.headline), "", "Assumptions"]
+        lines = [_wrapped(self.headline), "", _wrapped(self.on_intervals), "", "Assumptions"]
         for assumption in self.assumptions:
             lines.append(_wrapped(f"{assumption.name}: {assumption.statement}", "- "))
             for other in assumption.alternatives:
                 total = "" if self.totals is None else f"total {other.total_change:+.0%}, "
                 moves = f"{total}a typical customer moves {other.typical_change:.0%}"
-                lines.append(f"    {other.setting}: {moves}, {other.top_kept:.0%} of the top tenth stay")
+                holds = f"{other.top_kept:.0%} of the top tenth stay, intervals hold {other.covered:.0%}"
+                lines.append(f"    {other.setting}: {moves}, {holds}")
         for title, table in (("Views", self.views.reset_index()), ("Drivers, on the log scale", self.drivers)):
             if len(table):
                 lines += ["", title, table.to_string(index=False, float_format="{:.3g}".format)]
