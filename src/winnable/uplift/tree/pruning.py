@@ -124,7 +124,7 @@ class Pruner:
         pull = _per_weight(by_arm, validation)
         expected = (pull * _per_weight(training[..., SUM], training)).sum(axis=1, keepdims=True)
         leaf = find_leaves(self.binned.X_binned, rows, stump.feature, stump.left, stump.goes_right)
-        cell, weight, target = (values[rows] for values in self.responses)
+        cell, weight, target = self.responses.at(rows)
         at = leaf.astype(np.intp) * pull[0].size + cell
         influence = weight * (pull.take(at) * target - np.broadcast_to(expected, pull.shape).take(at))
         if self.unit is not None:
