@@ -47,6 +47,10 @@ class Heterogeneity:
     def p_value(self) -> float:
         return self.slope.p_above_zero
 
+    def to_frame(self) -> pd.DataFrame:
+        """One row: the slope and its interval, with the one-sided `p_value`."""
+        return pd.DataFrame([self.slope.to_dict() | {"p_value": self.p_value}], index=["slope"])
+
     def __repr__(self) -> str:
         return f"Heterogeneity(p = {self.p_value:.2g}; uplift per deviation of score {self.slope.describe()})"
 
@@ -58,25 +62,32 @@ def deciles_of(
 
     Equal scores stay in one bin, so bins may be uneven, and those left empty are not listed.
     """
+    place, totals, score_totals = _place_in_bins(contrast, score, fold, bins)
+    filled = np.flatnonzero(totals)
+    # The extra entry keeps a place of -1 as it is.
+    position = np.append(np.searchsorted(filled, np.arange(bins)), -1).astype(np.int16)
+    effects = group_effects_of(contrast, position[place], (filled + 1).tolist(), level=level)
+    details = effects.details.rename(columns={"group": "bin"}).assign(
+        share=totals[filled] / totals.sum(),
+        mean_score=score_totals[filled] / totals[filled],
+    )
+    return replace(effects, details=details)
+
+
+def _place_in_bins(
+    contrast: Contrast, score: Floats, fold: Integers | None, bins: int
+) -> tuple[Integers, Floats, Floats]:
+    """Each row's bin, or -1 for none, and each bin's weight and weighted sum of scores."""
     folds = split_folds(contrast, fold)
-    place = np.full(len(contrast), -1, dtype=np.int16)
+    place, totals, score_totals = np.full(len(contrast), -1, dtype=np.int16), np.zeros(bins), np.zeros(bins)
     for part in [part for part in folds if np.ptp(score[part.rows]) > 0] or folds:
         weight, block = part.contrast.population_weight(), rank_blocks(score[part.rows])
         middle = midpoints(running_total(np.bincount(block, weight))) / weight.sum()
-        block_place = np.minimum(np.floor(middle * bins + 1e-9), bins - 1)
-        place[part.rows] = np.where(weight > 0, block_place[block], -1)
-    kept = place >= 0
-    weight = contrast.population_weight()[kept]
-    totals = np.bincount(place[kept], weight)
-    filled = np.flatnonzero(totals)
-    effects = group_effects_of(
-        contrast, np.where(kept, np.searchsorted(filled, place), -1), (filled + 1).tolist(), level=level
-    )
-    details = effects.details.rename(columns={"group": "bin"}).assign(
-        share=totals[filled] / totals.sum(),
-        mean_score=np.bincount(place[kept], weight * score[kept])[filled] / totals[filled],
-    )
-    return replace(effects, details=details)
+        own = np.minimum(np.floor(middle * bins + 1e-9), bins - 1).astype(np.int16)[block]
+        place[part.rows] = np.where(weight > 0, own, -1)
+        totals += np.bincount(own, weight, bins)
+        score_totals += np.bincount(own, weight * score[part.rows], bins)
+    return place, totals, score_totals
 
 
 def calibration_of(

@@ -54,10 +54,13 @@ def group_effects_of(
     contrast: Contrast, group: Integers, labels: Sequence[Label], *, level: float = 0.95
 ) -> GroupEffects:
     """`group` holds positions in `labels`. Rows with a negative group are left out."""
-    effects, counts, influence = [], [], np.zeros(len(contrast))
+    # Only rows that share a unit can make groups err together.
+    effects, counts, influence = [], [], np.zeros(0 if contrast.unit is None else len(contrast))
     for rows in rows_by_group(group, len(labels)):
         part = contrast.take(rows)
-        effect, influence[rows] = _effect_with_influence(part, level)
+        effect, own_influence = _effect_with_influence(part, level)
+        if contrast.unit is not None:
+            influence[rows] = own_influence
         effects.append(effect)
         counts.append(part.arm_rows)
     details = pd.DataFrame(counts, columns=["control_rows", "treated_rows"])
@@ -73,8 +76,8 @@ def group_effects_of(
 
 
 def rows_by_group(group: Integers, n_groups: int) -> list[Integers]:
-    order = np.argsort(group.astype(np.int16), kind="stable")
-    return list(np.split(order, np.searchsorted(group[order], np.arange(n_groups)))[1:])
+    order = np.argsort(group.astype(np.int16, copy=False), kind="stable")
+    return list(np.split(order, np.searchsorted(group[order], np.arange(n_groups, dtype=group.dtype)))[1:])
 
 
 def _effect_with_influence(contrast: Contrast, level: float) -> tuple[Estimate, Floats]:
@@ -87,7 +90,11 @@ def _effect_with_influence(contrast: Contrast, level: float) -> tuple[Estimate, 
     for side in contrast.sides():
         mean = float(side.weight @ side.value)
         effect += side.sign * mean
-        influence[side.rows] = side.sign * side.weight * side.inflation() * (side.value - mean)
+        terms = side.inflation()
+        terms *= side.weight
+        terms *= side.value - mean
+        influence[side.rows] = np.multiply(terms, side.sign, out=terms)
+        del side, terms  # they may be millions of rows
     estimate = contrast.estimate(effect, influence, level)
     return (replace(estimate, limit=1.0) if contrast.is_rate else estimate), influence
 

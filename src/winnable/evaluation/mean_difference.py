@@ -35,29 +35,44 @@ class Sides:
     """Two sets of rows to compare. Each must hold a row, and rows in neither are ignored."""
 
     def __init__(self, first: Booleans, second: Booleans, weight: Floats, unit: Integers | None) -> None:
-        self._unit = unit
-        self._shares = [weight * side / (weight @ side) for side in (first, second)]
-        self._signed = self._shares[1] - self._shares[0]
+        self._members, self._rows = (first, second), np.count_nonzero(first) + np.count_nonzero(second)
+        self._units = None if unit is None else (unit[first], unit[second])
+        self._n_units = 0 if unit is None else int(unit.max()) + 1
+        self._shares = [weight[side] / weight.sum(where=side) for side in self._members]
         # Kish's effective number of independent units on each side.
-        self._counts = [1 / self._sum_of_squares(share) for share in self._shares]
+        self._counts = [1 / _squared(self._totals(side, share)) for side, share in enumerate(self._shares)]
 
     def compare(self, values: Floats) -> MeanDifference:
-        means = [float(share @ values) for share in self._shares]
-        deviations = [values - mean for mean in means]
-        influences = [share * deviation for share, deviation in zip(self._shares, deviations, strict=True)]
-        spread = np.sqrt((influences[0] @ deviations[0] + influences[1] @ deviations[1]) / 2)
+        """A side at a time and in place, since a column may have millions of rows."""
+        means = [float(share @ values[side]) for share, side in zip(self._shares, self._members, strict=True)]
+        common = np.average(means, weights=self._counts)
         free = [max(count - 1, 1e-9) for count in self._counts]
-        for influence, count, degrees in zip(influences, self._counts, free, strict=True):
-            influence *= np.sqrt(count / degrees)
-        variance = self._sum_of_squares(influences[1] - influences[0])
-        pooled = self._pooled_variance(values - np.average(means, weights=self._counts))
-        return MeanDifference((means[0], means[1]), float(spread), variance, pooled, max(min(free), 1.0))
+        scales = [np.sqrt(count / degrees) for count, degrees in zip(self._counts, free, strict=True)]
+        variance, _, spread = self._about(values, means, scales)
+        by_unit, squares, _ = self._about(values, [common, common], [1.0, 1.0])
+        by_row = sum(map(_squared, self._shares)) * squares / self._rows
+        pooled = max(by_row, by_unit)
+        return MeanDifference((means[0], means[1]), float(np.sqrt(spread / 2)), variance, pooled, max(min(free), 1.0))
 
-    def _pooled_variance(self, centred: Floats) -> float:
-        unsigned = np.abs(self._signed)
-        by_row = float(self._signed @ self._signed) * float(np.mean(centred[unsigned > 0] ** 2))
-        return max(by_row, self._sum_of_squares(self._signed * centred))
+    def _about(self, values: Floats, centers: list[float], scales: list[float]) -> tuple[float, float, float]:
+        """With each side taken about a center: the difference's variance, and the plain and weighted sums of squares."""
+        variance = squares = weighted = 0.0
+        by_unit = np.zeros(self._n_units)
+        for side, sign in enumerate((-1.0, 1.0)):
+            terms = values[self._members[side]].astype(np.float64, copy=False)
+            terms -= centers[side]
+            squares += _squared(terms)
+            weighted += float(np.einsum("i,i,i", self._shares[side], terms, terms))
+            terms *= self._shares[side]
+            if self._units is None:
+                variance += scales[side] ** 2 * _squared(terms)
+            else:
+                by_unit += sign * scales[side] * self._totals(side, terms)
+        return variance + _squared(by_unit), squares, weighted
 
-    def _sum_of_squares(self, terms: Floats) -> float:
-        totals = terms if self._unit is None else np.bincount(self._unit, terms)
-        return float(totals @ totals)
+    def _totals(self, side: int, terms: Floats) -> Floats:
+        return terms if self._units is None else np.bincount(self._units[side], terms, self._n_units).astype(float)
+
+
+def _squared(terms: Floats) -> float:
+    return float(terms @ terms)

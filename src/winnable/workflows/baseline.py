@@ -25,16 +25,16 @@ def learn_baseline(experiment: Experiment, seed: int, n_jobs: int | None) -> Pre
         mean, n_arms = float(np.average(experiment.y, weights=experiment.weight)), experiment.n_arms
         return lambda features: np.full((features.n_rows, n_arms), mean)
     if experiment.propensity is None:
-        return _pooled(experiment, seed)
+        return _pooled(experiment, seed, n_jobs)
     # Here the prediction also mends errors in the propensities, so it is worth the best model.
     formula = write_formula(OutcomeModel.fit(experiment, FoldedRows.of(experiment, seed, n_jobs), seed, n_jobs).means)
     return lambda features: formula.predict(features, n_jobs)
 
 
-def _pooled(experiment: Experiment, seed: int) -> Predict:
+def _pooled(experiment: Experiment, seed: int, n_jobs: int | None) -> Predict:
     """In a randomized experiment any prediction is safe, so one quick model serves every arm."""
     rows_leaf, n_arms = int(np.clip(math.sqrt(experiment.n_rows) / 2, 5, 200)), experiment.n_arms
     settings = Boosting(learning_rate=0.15, max_rounds=150, min_rows_leaf=rows_leaf, patience=8)
     objective = Objective.of("squared", experiment.y, experiment.weight)
     model = boost(Binned.learn(experiment.features), objective, settings, seed, unit=experiment.unit)
-    return lambda features: np.repeat(model.predict(features), n_arms, axis=1)
+    return lambda features: np.repeat(model.predict(features, n_jobs), n_arms, axis=1)

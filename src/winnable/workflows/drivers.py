@@ -75,13 +75,13 @@ def feature_groups(feature: Feature, values: Array) -> tuple[Integers, list[str]
         labels = list(feature.categories)
         if len(labels) > MOST_GROUPS + 1:
             labels = [*labels[:MOST_GROUPS], "(any other)"]
-        group = np.minimum(values, len(labels) - 1)
+        group = np.minimum(values, len(labels) - 1).astype(np.int8)
     else:
-        known = values[~blank]
+        known = values[~blank] if blank.any() else values
         ends = np.unique(known)
         if len(ends) > MOST_GROUPS:
             ends = np.unique([*np.quantile(known, _QUARTILES, method="lower"), ends[-1]])
-        group = np.searchsorted(ends, values)
+        group = np.searchsorted(ends, values).astype(np.int8)
         labels = [_span(feature, values[group == code].min(), end) for code, end in enumerate(ends)]
     return np.where(blank, len(labels), group), labels + ["(blank)"] * bool(blank.any())
 

@@ -12,9 +12,9 @@ from winnable.parameters import RandomState, child_seeds, resolve_seed
 from winnable.uplift.base import UpliftEstimator
 from winnable.uplift.nuisance import cross_fit_outcomes
 from winnable.workflows.drivers import find_drivers, importance
-from winnable.workflows.evidence import Ranking, allow_for_several, judge_ranking, measure_effects
+from winnable.workflows.evidence import Effect, Ranking, allow_for_several, judge_ranking, measure_effects
 from winnable.workflows.findings import Description, Findings, Holdout
-from winnable.workflows.holdout import FEWEST_TO_HOLD_OUT, HeldOut, benefit_contrast, benefit_sign, hold_out
+from winnable.workflows.holdout import FEWEST_TO_HOLD_OUT, HeldOut, benefit_contrast, hold_out
 from winnable.workflows.models import make_model
 from winnable.workflows.money import count_money, read_prices
 from winnable.workflows.notes import keeping_notes
@@ -43,6 +43,9 @@ def weigh_evidence(
     """Test copies of `estimator` on held-out rows. The caller adds the notes."""
     experiment = study.experiment
     holdout_seed, outcomes_seed, importance_seed = child_seeds(seed, 3)
+    # Before the held-out scores exist, so that the memory of the two does not add up.
+    with progress.task("Measuring the effect"):
+        data, effects = Description.of(study), _effects(experiment, outcomes_seed, n_jobs)
     splits = hold_out(study, estimator, holdout_seed, n_jobs)
     if not splits:
         warn(
@@ -53,10 +56,9 @@ def weigh_evidence(
         rankings = judge_model(experiment, splits)
         proven = [code for code, ranking in enumerate(rankings, start=1) if ranking.beats_random]
         drivers = find_drivers(splits[0], proven, importance_seed) if splits else {}
-        outcomes = None if experiment.propensity is None else cross_fit_outcomes(experiment, outcomes_seed, n_jobs)
         return Findings(
-            data=Description.of(study),
-            effects=measure_effects(experiment, outcomes),
+            data=data,
+            effects=effects,
             rankings=rankings,
             seed=seed,
             notes=[],
@@ -69,11 +71,17 @@ def weigh_evidence(
         )
 
 
+def _effects(experiment: Experiment, seed: int, n_jobs: int | None) -> list[Effect]:
+    outcomes = None if experiment.propensity is None else cross_fit_outcomes(experiment, seed, n_jobs)
+    return measure_effects(experiment, outcomes)
+
+
 def judge_model(experiment: Experiment, splits: list[HeldOut]) -> list[Ranking]:
     """A ranking for each treatment, or none at all if no rows were held out."""
 
     def scored(split: HeldOut, code: int) -> Scored:
-        benefit = benefit_sign(experiment) * split.uplift[:, code - 1]
+        uplift = split.uplift[:, code - 1]
+        benefit = -uplift if experiment.outcome.minimize else uplift
         return Scored(benefit_contrast(split.experiment, code, split.outcomes), benefit, split.fold)
 
     codes = range(1, experiment.n_arms) if splits else ()
@@ -109,4 +117,4 @@ def _describe(splits: list[HeldOut]) -> Holdout | None:
     if not splits:
         return None
     fold = splits[0].fold
-    return Holdout(len(splits), int(fold.max()) + 2, int(np.count_nonzero(fold >= 0)))
+    return Holdout(len(splits), splits[0].n_models + 1, int(np.count_nonzero(fold >= 0)))

@@ -5,16 +5,17 @@ together, and noise passes for signal several times too often. Here each fold is
 and so is the baseline that narrows its errors. Given the past, each fold is then a fresh experiment.
 """
 
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.base import clone
 
 from winnable import progress
-from winnable.arrays import Floats, Integers
+from winnable.arrays import Booleans, Floats, Integers
 from winnable.data.experiment import Experiment, require_fittable
 from winnable.data.folds import assign_folds
 from winnable.errors import InputError, WinnableWarning
@@ -37,6 +38,7 @@ class HeldOut:
     """One split of the rows. Those in fold -1 were only learned from, and have neither score nor baseline.
 
     `early_model` learned from none of the folds from `early_fold` on, so what it picks can be measured on them.
+    Of very many rows, one model scores every fold, and the folds only keep the work on each small.
     """
 
     experiment: Experiment
@@ -45,6 +47,7 @@ class HeldOut:
     outcomes: Floats  # (rows, arms): the expected outcome under each
     early_model: UpliftEstimator | None
     early_fold: int
+    n_models: int
 
 
 def hold_out(study: Study, model: UpliftEstimator, seed: int, n_jobs: int | None) -> list[HeldOut]:
@@ -55,7 +58,10 @@ def hold_out(study: Study, model: UpliftEstimator, seed: int, n_jobs: int | None
         return []
     n_folds = int(np.clip(smallest // FEWEST_TO_HOLD_OUT, 2, _MOST_FOLDS))
     seeds = child_seeds(seed, _REPEATS if experiment.n_rows < _SMALL_TRIAL_ROWS else 1)
-    folds = [_assign(experiment, n_folds, split_seed) for split_seed in seeds]
+    if experiment.n_rows > _LARGE_ROWS and n_folds == _MOST_FOLDS:
+        with progress.task("Testing on held-out rows", 1) as advance:
+            return [_hold_out_once(study, smallest, _Fitter(model, seeds[0], n_jobs, advance))]
+    folds = [assign_folds(experiment, n_folds, split_seed) - 1 for split_seed in seeds]
     with progress.task("Testing on held-out rows", sum(int(fold.max()) + 1 for fold in folds)) as advance:
         return [
             _score_folds(study.within_folds(fold), fold, _Fitter(model, split_seed, n_jobs, advance))
@@ -67,7 +73,8 @@ def benefit_contrast(experiment: Experiment, code: int, outcomes: Floats | None)
     """One treatment against the control, signed so that more is better. `outcomes` are held-out predictions."""
     baseline = outcomes
     if outcomes is not None and experiment.propensity is None:
-        baseline = (outcomes[:, 0] + outcomes[:, code]) / 2
+        baseline = outcomes[:, 0] + outcomes[:, code]
+        baseline /= 2
     contrast = Contrast.of(experiment, code, baseline)
     return contrast.negated() if experiment.outcome.minimize else contrast
 
@@ -80,14 +87,6 @@ def _smallest_arm(experiment: Experiment) -> int:
     if experiment.unit is None:
         return int(np.bincount(experiment.arm).min())
     return min(len(np.unique(experiment.unit[experiment.arm == code])) for code in range(experiment.n_arms))
-
-
-def _assign(experiment: Experiment, n_folds: int, seed: int) -> Integers:
-    fold = assign_folds(experiment, n_folds, seed) - 1
-    if experiment.n_rows > _LARGE_ROWS and n_folds == _MOST_FOLDS:
-        # With this many rows, one model on two fifths of them is nearly as good, for a fifth of the work.
-        return np.where(fold < 1, -1, 0).astype(fold.dtype)
-    return fold
 
 
 @dataclass(frozen=True)
@@ -106,18 +105,43 @@ class _Fitter:
             return None
 
 
+def _hold_out_once(study: Study, smallest_arm: int, fitter: _Fitter) -> HeldOut:
+    """With this many rows, one model on two fifths of them is nearly as good, for a fifth of the work."""
+    most = smallest_arm // (FEWEST_TO_HOLD_OUT * _MOST_FOLDS)
+    folds_a_fifth = min(math.ceil(study.experiment.n_rows / (_MOST_FOLDS * _LARGE_ROWS)), most)
+    fold = np.maximum(assign_folds(study.experiment, _MOST_FOLDS * folds_a_fifth, fitter.seed) - 2 * folds_a_fifth, -1)
+    split = _score_folds(study.within_folds(fold), np.minimum(fold, 0), fitter)
+    for scores in split.uplift.T:
+        _round_scores(scores, fold >= 0)
+    return replace(split, fold=fold)
+
+
+def _round_scores(scores: Floats, scored: Booleans) -> None:
+    """To three digits of the distance from the mean, so that a curve has thousands of corners and not millions."""
+    center, spread = scores.mean(where=scored), scores.std(where=scored)
+    for block in row_blocks(len(scores)) if spread else ():
+        distance = np.where(scored[block], (scores[block] - center) / spread, 0.0).astype(np.float16)
+        scores[block] = np.where(scored[block], center + spread * distance.astype(np.float64), 0.0)
+
+
 def _score_folds(experiment: Experiment, fold: Integers, fitter: _Fitter) -> HeldOut:
-    uplift, outcomes = (np.zeros((experiment.n_rows, experiment.n_arms - extra)) for extra in (1, 0))
+    n_rows, n_arms = experiment.n_rows, experiment.n_arms
+    # Where every row had the same chances, one prediction of the outcome serves all arms.
+    uplift, outcomes = (
+        np.zeros((n_rows, n_arms - 1)),
+        np.zeros((n_rows, 1 if experiment.propensity is None else n_arms)),
+    )
     last = int(fold.max())
     early_fold = last // 2
 
     def score(code: int) -> UpliftEstimator | None:
-        earlier, rows = experiment.take(np.flatnonzero(fold < code)), np.flatnonzero(fold == code)
+        earlier = experiment.take(np.flatnonzero(fold < code))
         model = fitter.learn_uplift(earlier)
         predict_outcomes = learn_baseline(earlier, fitter.seed, fitter.n_jobs)
+        rows = np.flatnonzero(fold == code)
         for block in row_blocks(len(rows), _BLOCK_ROWS):
             features = experiment.features.take(rows[block])
-            outcomes[rows[block]] = predict_outcomes(features)
+            outcomes[rows[block]] = predict_outcomes(features)[:, : outcomes.shape[1]]
             if model is not None:
                 uplift[rows[block]] = model.predict_features(features)
         fitter.advance(1)
@@ -126,7 +150,9 @@ def _score_folds(experiment: Experiment, fold: Integers, fitter: _Fitter) -> Hel
     with _unannounced():
         # The largest fit goes first, so that the threads finish together.
         models = map_in_threads(score, range(last, -1, -1), fitter.n_jobs)[::-1]
-    return HeldOut(experiment, fold, uplift, outcomes, models[early_fold], early_fold)
+    return HeldOut(
+        experiment, fold, uplift, np.broadcast_to(outcomes, (n_rows, n_arms)), models[early_fold], early_fold, last + 1
+    )
 
 
 @contextmanager
