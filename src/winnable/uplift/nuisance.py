@@ -59,7 +59,7 @@ def _with_propensity_as_features(experiment: Experiment) -> Experiment:
     _, *arms = np.argsort([np.argmax(experiment.arm == arm) for arm in range(experiment.n_arms)])
     features, chances = experiment.features, tuple(experiment.propensity[:, arm] for arm in arms)
     schema = Schema(features.schema.features + (Feature("propensity", "number"),) * len(chances))
-    return replace(experiment, features=Features(schema, features.columns + chances, features.n_rows))
+    return replace(experiment, features=Features(schema, (*features.columns, *chances), features.n_rows))
 
 
 def _cross_fit(experiment: Experiment, fit: _Fit, seed: int, n_jobs: int | None) -> Floats:

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from winnable.arrays import Floats
 from winnable.data.design import Design
 from winnable.data.experiment import Experiment
@@ -44,7 +42,7 @@ def comparisons_of(experiment: Experiment, rows: FoldedRows, outcomes: OutcomeMo
         residuals = Residuals.of(experiment, arm, outcomes.held_out)
         pair = residuals.rows
         additive, full = (
-            Links(links.held_out[np.ix_(pair, [0, arm])], [links.by_arm[0], links.by_arm[arm]])
+            Links(links.held_out[pair[:, None], [0, arm]], [links.by_arm[0], links.by_arm[arm]])
             for links in (outcomes.additive, outcomes.full)
         )
         terms = design if design and len(design) <= _MOST_LINEAR_TERMS else None

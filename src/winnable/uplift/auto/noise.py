@@ -21,7 +21,7 @@ def precision_of(variance: Floats) -> Floats:
 def relative_variance(experiment: Experiment, rows: FoldedRows, outcomes: OutcomeModel) -> Floats:
     """The cross-fitted variance of the outcome, up to a factor. It never depends on the arm that a row got."""
     loss = outcomes.scale.loss
-    variance = variance_at(loss, outcomes.held_out) @ experiment.arm_shares()
+    variance: Floats = variance_at(loss, outcomes.held_out) @ experiment.arm_shares()
     if loss != "logistic":
         squares = (experiment.y - outcomes.held_out[np.arange(len(rows)), experiment.arm]) ** 2
         squares = np.minimum(squares, variance * np.quantile(squares / variance, _KEPT_QUANTILE))

@@ -21,7 +21,7 @@ _LOWEST_ODDS, _HIGHEST_ODDS = 0.2, 1.5
 _CONCENTRATION = 1.5
 _TOTAL_MEAN, _TOTAL_DEVIATION = 0.95, 0.2
 _N_BLENDS = 20_000
-_SMALLEST_WEIGHT = 0.025
+_SMALLEST_SHARE, _SMALLEST_TOTAL = 0.025, 0.002
 _SMALLEST_VARIATION = 0.05  # in squared standard errors of the average
 
 
@@ -72,9 +72,12 @@ def weigh(gram: Floats, totals: Floats, priors: Floats, odds_of_varying: float) 
 
 
 def _without_small(weights: Floats) -> Floats:
-    """Slight weights would lengthen the formula and hardly change it. Their share goes to the others."""
-    kept = np.where(weights >= _SMALLEST_WEIGHT, weights, 0.0)
-    return np.asarray(kept * min(weights.sum() / kept.sum(), 1.25)) if kept.any() else kept
+    """Slight shares would lengthen the formula and hardly change it. A faint blend is kept, since it still ranks."""
+    total = weights.sum()
+    if total < _SMALLEST_TOTAL:
+        return np.zeros_like(weights)
+    kept = np.where(weights >= _SMALLEST_SHARE * total, weights, 0.0)
+    return np.asarray(kept * (total / kept.sum()))
 
 
 def _centred(held_out: Floats, comparison: Comparison) -> Floats:

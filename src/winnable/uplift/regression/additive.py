@@ -130,7 +130,7 @@ class _Residuals:
 class _Component:
     def __init__(self, rows: FoldedRows, multiplier: Floats, constant: float) -> None:
         self._shapes, self._multiplier = rows.shapes, np.array(multiplier, dtype=np.float64)
-        tables = [np.zeros((len(shapes.counts), N_FITS)) for shapes in rows.shapes]
+        tables: list[Floats] = [np.zeros((len(shapes.counts), N_FITS)) for shapes in rows.shapes]
         self.fitted = Additive(np.full(N_FITS, constant), tables, np.zeros(N_FITS))
         self._prior = ShapePrior(2 * len(tables), N_FITS)
         self._order: Integers = np.flatnonzero([shapes.varies for shapes in rows.shapes])

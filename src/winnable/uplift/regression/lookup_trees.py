@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from winnable.arrays import Floats, Integers
+from winnable.arrays import Booleans, Floats, Integers
 from winnable.engine.binning import BLANK_BIN, MAX_BINS
 from winnable.engine.trees import ValuedTree
 from winnable.uplift.regression.shapes import Shapes
@@ -48,7 +48,7 @@ def _best_cut(share: Floats, values: Floats, smallest_gain: float) -> int:
     return int(gains.argmax()) + 1 if gains.max() > smallest_gain else 0
 
 
-def _right_bins(shapes: Shapes, values: Floats, first_right: Integers) -> Floats:
+def _right_bins(shapes: Shapes, values: Floats, first_right: Integers) -> Booleans:
     right = np.zeros(MAX_BINS, dtype=bool)
     if shapes.is_category:
         right[: len(values)] = values >= values[first_right]
