@@ -55,6 +55,18 @@ def test_reaches_the_linear_bound(kind, cap, budget):
     assert np.interp(budget, path["budget"], path["profit"]) == pytest.approx(bound, rel=1e-3 if cap else 1e-7)
 
 
+@pytest.mark.parametrize("kind", ["costs by arm", "costs by row", "ties", "a free treatment"])
+@pytest.mark.parametrize(("cap", "budget"), [(300, 400.1), (4_000, 5_000.3), (9_000, 3_000), (17_000, 20_000)])
+def test_setting_decided_rows_aside_under_a_cap_changes_nothing(kind, cap, budget, monkeypatch):
+    uplift, value, cost = problem(kind, np.random.default_rng(2), 20_000)
+    fast = allocate(uplift, value=value, cost=cost, budget=budget, max_contacts=cap)
+    monkeypatch.setattr("winnable.decisions.allocation_solver._FEW_ROWS", 20_000)
+    slow = allocate(uplift, value=value, cost=cost, budget=budget, max_contacts=cap)
+    assert fast.contacts <= cap
+    assert fast.total_cost <= budget
+    assert fast.profit == pytest.approx(slow.profit, rel=2e-5)
+
+
 @pytest.mark.parametrize("cap", [None, 0, 2])
 def test_small_problems_are_solved_exactly(cap):
     rng = np.random.default_rng(1)

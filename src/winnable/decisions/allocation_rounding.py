@@ -13,12 +13,16 @@ _BEAM = 1_000
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Each row's treatment, or -1, with its net gain and its cost. `contact_price` is what the cap holds back."""
+    """Each row's treatment, or -1, with its net gain and its cost.
+
+    `contact_price` is what the cap holds back, and `price` is that of the budget at which the plan was best.
+    """
 
     choice: Integers
     gain: Floats
     cost: Floats
     contact_price: float = 0.0
+    price: float = 0.0
 
     @cached_property
     def profit(self) -> float:
@@ -33,7 +37,7 @@ class Plan:
         return int(np.count_nonzero(self.choice >= 0))
 
     def take(self, rows: Integers) -> "Plan":
-        return Plan(self.choice[rows], self.gain[rows], self.cost[rows])
+        return Plan(self.choice[rows], self.gain[rows], self.cost[rows], self.contact_price, self.price)
 
     def changed(self, rows: Integers, choice: Integers, gain: Floats, cost: Floats) -> "Plan":
         plan = Plan(self.choice.copy(), self.gain.copy(), self.cost.copy(), self.contact_price)

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from winnable.arrays import Floats, Integers
+from winnable.arrays import Booleans, Floats, Integers
 from winnable.decisions.allocation_rounding import Plan, blend, fill, search_margin
 from winnable.engine.jit import kernel
 from winnable.threads import stop_if_abandoned
@@ -55,7 +55,7 @@ class Knapsack:
         """The best plan if a unit of budget cost `price` more. Among equals, earlier rows are treated first."""
         stop_if_abandoned()
         n_rows = len(self.gain)
-        plan = Plan(np.empty(n_rows, dtype=np.int32), np.empty(n_rows), np.empty(n_rows))
+        plan = Plan(np.empty(n_rows, dtype=np.int32), np.empty(n_rows), np.empty(n_rows), price=price)
         _choose(self.gain, self.cost, price, dearest, plan.choice, plan.gain, plan.cost)
         if self.cap >= n_rows or plan.contacts <= self.cap:
             return plan
@@ -63,7 +63,7 @@ class Knapsack:
         bar = float(np.partition(surplus, n_rows - self.cap - 1)[n_rows - self.cap - 1])
         kept = surplus > bar
         kept[np.flatnonzero(surplus == bar)[: self.cap - np.count_nonzero(kept)]] = True
-        return Plan(np.where(kept, plan.choice, np.int32(-1)), plan.gain * kept, plan.cost * kept, bar)
+        return Plan(np.where(kept, plan.choice, np.int32(-1)), plan.gain * kept, plan.cost * kept, bar, price)
 
     def _solve_within(self, budget: float) -> Plan:
         over = self.at_price(0.0, budget)
@@ -86,16 +86,29 @@ class Knapsack:
             if best.profit - over.profit - price * (best.spend - over.spend) <= _SETTLED * over.profit:
                 break
             over, under = (best, under) if best.spend > budget else (over, best)
-            if self.cap >= len(self.gain) > _FEW_ROWS:
-                undecided = under.choice != over.choice
+            if len(self.gain) > _FEW_ROWS:
+                undecided = self._undecided(under, over)
                 if np.count_nonzero(undecided) < len(undecided) / 3:
                     return self._narrow_rows(np.flatnonzero(undecided), under, over, budget, dearest)
         return _Bracket(under, over, price, best.contact_price)
 
+    def _undecided(self, under: Plan, over: Plan) -> Booleans:
+        """The rows whose choice may still change at a price between those of the two plans."""
+        undecided = under.choice != over.choice
+        if self.cap >= len(self.gain) or np.count_nonzero(undecided) >= len(undecided) / 3:
+            return np.asarray(undecided)
+        # A row's surplus and the bar that the cap sets both fall as the price rises. So a row stays in if its least
+        # surplus beats the highest bar, and stays out if its greatest misses the lowest.
+        stays_in = under.gain - under.price * under.cost > over.contact_price
+        greatest = replace(self, cap=len(self.gain)).at_price(over.price)
+        stays_out = (greatest.choice < 0) | (greatest.gain - over.price * greatest.cost < under.contact_price)
+        return np.asarray(undecided | ~(stays_in | stays_out))
+
     def _narrow_rows(self, rows: Integers, under: Plan, over: Plan, budget: float, dearest: float) -> _Bracket:
-        """Without a cap, a row that chooses alike at two prices does so at every price between them."""
+        """Go on with these rows alone, and with the budget and the contacts that the others leave."""
         low, high = under.take(rows), over.take(rows)
-        rest = Knapsack(self.gain.take(rows, axis=0), _take_rows(self.cost, rows), len(rows))
+        cap = self.cap - (under.contacts - low.contacts)
+        rest = Knapsack(self.gain.take(rows, axis=0), _take_rows(self.cost, rows), cap)
         inner = rest._narrow(low, high, low.spend + (budget - under.spend), dearest)
         under, over = (under.changed(rows, plan.choice, plan.gain, plan.cost) for plan in (inner.under, inner.over))
         return replace(inner, under=under, over=over)
