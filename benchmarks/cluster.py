@@ -51,15 +51,15 @@ def fit(name, table):
 
 
 def measure(name, rows):
-    """Memory is traced as the fit runs, which slows the client a little."""
-    fitted = []
+    """Tracing memory slows the scheduler, which shares this process, so the fit is timed on its own."""
     with counting_traffic() as traffic:
-        seconds, peak = timed(lambda: extra_bytes(lambda: fitted.append(fit(name, on_workers(rows)))))
-    return fitted[0], seconds, peak, traffic
+        seconds, model = timed(lambda: fit(name, on_workers(rows)))
+    return model, seconds, extra_bytes(lambda: fit(name, on_workers(rows))), traffic
 
 
 def compare(name, model, rows):
-    seconds, alone = timed(lambda table=on_workers(rows).compute(): fit(name, table))
+    table = on_workers(rows).compute()
+    seconds, alone = timed(lambda: fit(name, table))
     if name == "wallet":
         return f"coefficients differ by {np.abs(model.direct_coef_ - alone.direct_coef_).max():.0e}", seconds
     new = simulate(PARTITIONS, 50_000)

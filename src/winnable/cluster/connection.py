@@ -39,7 +39,7 @@ def _check_workers(client: distributed.Client) -> None:
     def version() -> str | None:
         from importlib import import_module, util
 
-        return util.find_spec("winnable") and import_module("winnable").__version__
+        return import_module("winnable").__version__ if util.find_spec("winnable") else None
 
     try:
         client.wait_for_workers(1, timeout=_SECONDS_FOR_A_WORKER)

@@ -43,7 +43,7 @@ class Order(NamedTuple):
 class _Node(NamedTuple):
     """One that may still split. `tried` counts the features that could not split it at all."""
 
-    index: int
+    number: int
     depth: int = 0
     tried: int = 0
 
@@ -68,30 +68,29 @@ class _Sapling:
     def request(self, most_nodes: int) -> _Request:
         nodes, tree = self.waiting[:most_nodes], self.tree
         features = np.array([self._features_of(node) for node in nodes], dtype=np.uint16)
-        indices = np.array([node.index for node in nodes])
+        indices = np.array([node.number for node in nodes])
         return _Request(self._order.key, (tree.feature, tree.left, tree.goes_right), indices, features)
 
     def _features_of(self, node: _Node) -> Integers:
         features = self._order.features
         if self.per_node == len(features):
             return features
-        shuffled = np.random.default_rng([self._order.seed, node.index]).permutation(features)
+        shuffled = np.random.default_rng([self._order.seed, node.number]).permutation(features)
         return shuffled.take(np.arange(node.tried, node.tried + self.per_node), mode="wrap")
 
     def graft(self, stumps: GrownTree, may_split: Booleans) -> None:
         """For each node that was asked about, `stumps` has three: the node, and the children that it may have."""
         asked, self.waiting = self.waiting[: len(may_split) // 3], self.waiting[len(may_split) // 3 :]
-        splits = stumps.goes_right[::3].any(axis=1)
-        splits &= self._rules.max_depth > 0
+        splits = np.asarray(stumps.goes_right[::3].any(axis=1)) & (self._rules.max_depth > 0)
         left = len(self.tree.left)
         buds = GrownTree.allocate(2 * int(splits.sum()), stumps.sums.shape[1])
         tree = self.tree = GrownTree(*map(np.concatenate, zip(self.tree, buds, strict=True)))
         tree.left[left:] += left
         for stump, node, is_split in zip(range(0, len(may_split), 3), asked, splits, strict=True):
             for name in ("feature", "gain", "merit", "sums"):
-                getattr(tree, name)[node.index] = getattr(stumps, name)[stump]
+                getattr(tree, name)[node.number] = getattr(stumps, name)[stump]
             if is_split:
-                tree.left[node.index], tree.goes_right[node.index] = left, stumps.goes_right[stump]
+                tree.left[node.number], tree.goes_right[node.number] = left, stumps.goes_right[stump]
                 tree.sums[left : left + 2] = stumps.sums[stump + 1 : stump + 3]
                 if node.depth + 1 < self._rules.max_depth:
                     self.waiting += [_Node(left + at, node.depth + 1) for at in (0, 1) if may_split[stump + 1 + at]]
@@ -188,8 +187,9 @@ def _split_nodes(
     X_binned, n_bins, is_category, features = all_columns
     for index in range(len(histograms)):
         columns, node = Columns(X_binned, n_bins, is_category, features[index]), 3 * index
-        if choose_split(columns, no_rows, histograms[index], len(no_rows) == 0, rules, node, scratch, stumps, node):
-            add_children(stumps, node, node + 1, np.intp(0), np.intp(2), scratch)
+        n_branches = choose_split(columns, no_rows, histograms[index], True, rules, node, scratch, stumps, node)
+        for branch in range(n_branches - 1):
+            add_children(stumps, node, node + 1, branch, n_branches, scratch)
             for child in range(node + 1, node + 3):
                 fewest_rows, fewest_in_arm = 2.0 * rules.min_rows_leaf, 2.0 * rules.min_rows_arm
                 may_split[child] = is_large_enough(stumps.sums, child, fewest_rows, fewest_in_arm, rules)

@@ -49,7 +49,8 @@ class QuickBaseline:
 
         def learn_half(half: Integers) -> TreeModel:
             rows = sample_rows(half, as_units(None), sample_seed, 0.0, _MOST_ROWS_A_HALF / len(half))
-            weight, units = (None if part is None else part[rows] for part in (experiment.weight, experiment.unit))
+            weight = None if experiment.weight is None else experiment.weight[rows]
+            units = None if experiment.unit is None else experiment.unit[rows]
             objective = Objective.of("squared", experiment.y[rows], weight)
             return boost(binned.take(rows), objective, _SETTINGS, boost_seed, unit=units)
 
