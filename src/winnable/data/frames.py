@@ -16,6 +16,8 @@ from winnable.limits import MAX_COLUMNS
 
 
 def has_column_names(table: Any) -> bool:
+    if sparse.issparse(table):  # One sparse format is also a mapping.
+        return False
     return isinstance(table, pd.DataFrame | Mapping) or nw.dependencies.is_into_dataframe(table)
 
 
@@ -47,15 +49,15 @@ def as_frame(table: Any, wanted: Collection[str] | None = None) -> pd.DataFrame:
     refuse_dask(table)
     if isinstance(table, pd.DataFrame):
         frame = table
+    elif not has_column_names(table):
+        frame = _array_frame(table)
     elif isinstance(table, Mapping):
         frame = pd.DataFrame(table)
-    elif has_column_names(table):
+    else:
         native = nw.from_native(table, eager_only=True)
         if wanted is not None and set(wanted) <= set(native.columns):
             native = native.select(list(wanted))
         frame = native.to_pandas()
-    else:
-        frame = _array_frame(table)
     if frame.shape[1] > MAX_COLUMNS:
         raise InputError(f"The table has {frame.shape[1]:,} columns, over the limit of {MAX_COLUMNS:,}. Select fewer.")
     names = [str(name) for name in frame.columns]
