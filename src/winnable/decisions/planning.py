@@ -108,6 +108,9 @@ class ExperimentPlan:
         at_rows = ("rows", "control_rows", "power", "segment_power", "smallest_control_share", "smallest_effect")
         return {name: getattr(self, name) for name in needs + at_rows}
 
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame([self.to_dict()])
+
     def power_curve(self, points: int = 100) -> pd.DataFrame:
         """Both powers against the rows, from well below what the effect needs to above what the segments do."""
         marks = self.rows, self.rows_for_effect, self.rows_for_segments

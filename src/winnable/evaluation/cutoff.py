@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from winnable.arrays import Floats, Integers
 from winnable.evaluation.bands import GRID
@@ -51,6 +52,12 @@ class Cutoff:
         level = 1 - (1 - self.curve.level) / 5
         gaps = [self.curve.band.between(int(point), peak, net[point] - net[peak], level) for point in _WHOLE_PERCENTS]
         return GRID[_WHOLE_PERCENTS[[gap.upper >= 0 for gap in gaps]]]
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row each for `share`, `gain` and `gain_over_all`."""
+        share = {"value": self.share, "lower": self.lower, "upper": self.upper}
+        rows = [share, self.gain.to_dict(), self.gain_over_all.to_dict()]
+        return pd.DataFrame(rows, index=["share", "gain", "gain_over_all"])
 
     def __repr__(self) -> str:
         return (

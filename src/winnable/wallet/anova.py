@@ -115,6 +115,9 @@ class Anova:
             sentences.append(f"The test used a random {sampled[0].rows:,} of {counted(sampled[0].sampled_from)}.")
         return " ".join(sentences)
 
+    def to_frame(self) -> pd.DataFrame:
+        return self.table
+
     def __repr__(self) -> str:
         table = self.table
         return f"{table.to_string(index=False, na_rep='')}\n\n{self.verdict}" if len(table) else self.verdict

@@ -23,6 +23,9 @@ class SharePath:
 
     table: pd.DataFrame
 
+    def to_frame(self) -> pd.DataFrame:
+        return self.table.copy()
+
     def __repr__(self) -> str:
         return str(self.table.to_string(index=False, float_format="{:.3f}".format))
 
