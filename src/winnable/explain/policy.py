@@ -18,11 +18,11 @@ from winnable.errors import InputError
 from winnable.explain.conditions import COARSE_BINS
 from winnable.explain.inputs import Options, read_unseen_rows, require_uplift_model, sample_positions
 from winnable.explain.policy_search import PolicyRule, PolicySearch
+from winnable.limits import MAX_POLICY_DEPTH
 from winnable.parameters import check_integer, check_number
 from winnable.uplift.base import UpliftEstimator
 from winnable.uplift.tree.conditions import describe_path
 
-MAX_POLICY_DEPTH = 4
 _SEARCHED_ROWS = 10_000
 
 

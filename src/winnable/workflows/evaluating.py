@@ -9,6 +9,7 @@ from winnable.data.columns import find_label
 from winnable.errors import InputError
 from winnable.evaluation.inputs import warn_if_score_predicts_arm
 from winnable.evaluation.uplift_curves import comparison_of
+from winnable.limits import MAX_SCORES
 from winnable.parameters import resolve_seed
 from winnable.uplift.nuisance import cross_fit_outcomes
 from winnable.workflows.evidence import allow_for_several, holm, judge_ranking, measure_effects
@@ -19,8 +20,6 @@ from winnable.workflows.repeats import Scored
 from winnable.workflows.roles import Roles
 from winnable.workflows.selecting import for_target_list
 from winnable.workflows.study import Study, prepare_study
-
-MAX_SCORES = 20
 
 
 def evaluate_table(table: Any, roles: Roles, seed: int, n_jobs: int | None) -> Findings:
