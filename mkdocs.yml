@@ -1,0 +1,81 @@
+site_name: winnable
+site_description: Whom does our action change, and how much is there to win
+# The built manual opens from a folder, and fetches nothing.
+use_directory_urls: false
+theme:
+  name: readthedocs
+  highlightjs: false
+extra_css: [manual.css]
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.snippets:
+      check_paths: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            docstring_section_style: list
+            docstring_options: {warnings: false}
+            # Private names, and the hooks by which workflows and clusters drive an estimator.
+            filters: ["!^_", "!^(encode|estimate|fit_experiment|formula|keep|plan|predict_features|predict_quietly)$"]
+            heading_level: 3
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_labels: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - Home: index.md
+  - Start:
+      - With a spreadsheet: start-command-line.md
+      - In a notebook: start-python.md
+      - Choosing a method: choosing.md
+      - From ideas to calls: ideas.md
+      - Coming from other libraries: other-libraries.md
+  - Running a job:
+      - The command line: command-line.md
+      - Files: files.md
+      - Checks before fitting: checks.md
+      - Reading the report: report.md
+      - Planning an experiment: planning.md
+      - Observational data: observational.md
+      - Censored outcomes: survival.md
+  - Uplift models:
+      - What every estimator shares: estimators.md
+      - The default model, and boosting: default-model.md
+      - The forest: forest.md
+      - The tree: trees.md
+      - Meta-learners: meta-learners.md
+      - The SVM: svm.md
+  - Using a model:
+      - Evaluating scores: evaluation.md
+      - Decisions: decisions.md
+      - Explanations: explanations.md
+      - Scoring in SQL: sql.md
+  - Wallets:
+      - Wallets and their assumptions: wallets.md
+      - Latent targets: latent-targets.md
+  - Large data:
+      - On one machine: scale.md
+      - On Dask: dask.md
+  - Reference:
+      - Troubleshooting: troubleshooting.md
+      - API: api.md
+      - Limits: limits.md
+      - The model file: model-file.md
+      - Benchmarks: benchmarks.md
+      - Architecture: architecture.md
+      - Changelog: changelog.md
