@@ -66,8 +66,8 @@ class WalletSummary:
         least = min(other.covered for one in self.assumptions for other in one.alternatives)
         return (
             "The 95% intervals allow for noise, but not for a wrong assumption: of the level, of how much of the "
-            "variation in spend is wallet, or of spend being in proportion to the wallet. Under the other values "
-            f"tried, they would hold as few as {least:.0%} of wallets. The known wallets of {IDENTIFYING_ROWS} or "
+            "variation in spend is wallet, or of spend being in proportion to the wallet. Under other plausible "
+            f"assumptions they would hold as few as {least:.0%} of wallets. The known wallets of {IDENTIFYING_ROWS} or "
             "more typical customers set their width by how far estimates really miss."
         )
 
