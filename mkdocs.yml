@@ -29,9 +29,12 @@ plugins:
             # Private names, and the hooks by which workflows and clusters drive an estimator.
             filters: ["!^_", "!^(encode|estimate|fit_experiment|formula|keep|plan|predict_features|predict_quietly)$"]
             heading_level: 3
+            inherited_members: [coefficients, predict_class_uplift]
+            line_length: 100
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
+            show_if_no_docstring: true
             show_labels: false
             show_root_full_path: false
             show_root_heading: true

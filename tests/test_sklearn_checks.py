@@ -49,10 +49,9 @@ ESTIMATORS = [
     with_arms(wn.UpliftForest, n_estimators=4),
     with_arms(wn.UpliftBoosting, n_estimators=3),
     with_arms(wn.UpliftSVM, C2=2.0),
-    with_arms(wn.TwoModel),
     *(
         with_arms(kind, estimator=Ridge())
-        for kind in (wn.ClassTransformation, wn.SLearner, wn.XLearner, wn.RLearner, wn.DRLearner)
+        for kind in (wn.TwoModel, wn.ClassTransformation, wn.SLearner, wn.XLearner, wn.RLearner, wn.DRLearner)
     ),
 ]
 
@@ -63,6 +62,7 @@ def _allow_leaks(monkeypatch):
     monkeypatch.setattr("winnable.uplift.assignment.find_leaks", lambda experiment, vouched: [])
 
 
+@pytest.mark.filterwarnings("ignore::winnable.WinnableWarning")
 @pytest.mark.parametrize("model", ESTIMATORS, ids=lambda model: type(model).__name__)
 def test_an_uplift_estimator_fails_only_the_checks_that_it_must(model):
     results = estimator_checks.check_estimator(
