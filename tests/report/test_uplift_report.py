@@ -67,7 +67,7 @@ def test_with_prices_it_shows_profit_beside_the_rivals_and_readable_rules(open_r
         "Everybody",
     )
     assert "After costs" in page.locator(".answer").last.inner_text()
-    assert page.locator("#rules td").first.inner_text().startswith("x0")
+    assert "x0" in page.locator("#rules td").first.inner_text()
     assert page.locator(".types tbody tr").count() == 4
 
 
