@@ -50,7 +50,8 @@ class ExperimentOptions:
         settings: dict[str, Any] = asdict(self) | {
             role: split_names(names, table.columns) for role, names in lists.items()
         }
-        return Roles(**settings | {"where": _conditions(self.where or [])})
+        settings["where"] = _conditions(self.where or [])
+        return Roles(**settings)
 
 
 def _conditions(texts: list[str]) -> dict[str, str]:

@@ -53,7 +53,7 @@ def read_prices(study: Study) -> Prices | None:
     """Lined up with the experiment's rows."""
     experiment, price_list = study.experiment, study.roles.prices
     frame = pd.DataFrame(study.scores, pd.RangeIndex(experiment.n_rows), copy=False)
-    return price_list and price_list.read(frame, experiment.arms, experiment.outcome)
+    return None if price_list is None else price_list.read(frame, experiment.arms, experiment.outcome)
 
 
 def count_money(study: Study, splits: Sequence[HeldOut], rankings: Sequence[Ranking]) -> Money | None:

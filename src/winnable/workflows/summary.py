@@ -80,7 +80,7 @@ def _ranking(ranking: Ranking) -> dict[str, Any]:
 
 
 def _interval(estimate: Estimate | None) -> dict[str, float] | None:
-    return estimate and {"value": estimate.value, "lower": estimate.lower, "upper": estimate.upper}
+    return None if estimate is None else {"value": estimate.value, "lower": estimate.lower, "upper": estimate.upper}
 
 
 def _profit(payoff: Payoff) -> dict[str, Any]:
