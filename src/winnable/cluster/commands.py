@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import distributed
@@ -22,7 +23,6 @@ from winnable.cluster.tables import SAMPLE_ROWS, Frames, sample_size
 from winnable.data.files import Rows, TableSource
 from winnable.errors import InputError, warn
 from winnable.parameters import resolve_seed
-from winnable.uplift.base import UpliftEstimator
 from winnable.wallet.model import WalletModel
 from winnable.workflows import fitting, identifiers, study
 from winnable.workflows import wallets as wallet_study
@@ -50,21 +50,25 @@ def fit_table(table: TableSource, roles: Roles, model: str, seed: int, n_jobs: i
         frames = Frames.of(
             deal((identifiers.ids_as_numbers(batch, numeric_ids) for batch in table.frames(**arguments)), table.n_rows)
         )
-        glimpse = frames.sample(sample_size(SAMPLE_ROWS, len(table.columns)))
-        features, id_columns = glimpse.ask(identifiers.leave_out_ids, offered, roles)
+        most_rows = sample_size(SAMPLE_ROWS, len(table.columns))
+        leave_out_ids = partial(identifiers.leave_out_ids, is_sample=frames.n_rows > most_rows)
+        features, id_columns = frames.sample(most_rows).ask(leave_out_ids, offered, roles)
         study.tell_how_it_was_read(table, id_columns)
         blanks = study.tell_blanks(
             roles, *frames.parts.map(lambda frame: study.find_blanks(frame, roles)[1]).sum().get()
         )
         spread = check_spread(frames.parts.map(_arguments, features, roles), replace(reading, takes_classes=False))
-        del frames, glimpse
+        del frames  # so that the workers let go of the raw rows
         with progress.task("Fitting on all rows"):
             spread = fit_spread(fitted, spread, seed)
         fitted.outcome_ = replace(fitted.outcome_, minimize=bool(roles.minimize))
         fitting.ready_to_save(fitted, roles)
+        source, outcome = table.name, fitted.outcome_
+        sampled = spread.sample.then(
+            lambda part: Study(replace(part.alone(), outcome=outcome), roles, source, {}, None, id_columns, *blanks)
+        )
         with progress.task("Testing on held-out rows"):
-            described = (roles, table.name, {}, None, id_columns, *blanks)
-            findings = spread.sample.ask(_weigh_sample, described, estimator, fitted, seed)
+            findings = sampled.ask(fitting.weigh_evidence, estimator, fitted, seed, 1)
         return _with_all_rows(replace(findings, model=fitted, notes=notes), spread)
 
 
@@ -72,13 +76,6 @@ def _arguments(frame: pd.DataFrame, features: list[str], roles: Roles) -> dict:
     frame = frame[~study.find_blanks(frame, roles)[0]]
     named = {"y": roles.outcome, "treatment": roles.treatment, "sample_weight": roles.weight}
     return {"X": frame[[*roles.design_columns, *features]], **named, "propensity": list(roles.propensity) or None}
-
-
-def _weigh_sample(
-    sample: Part, described: tuple, estimator: UpliftEstimator, fitted: UpliftEstimator, seed: int
-) -> Findings:
-    experiment = replace(sample.alone(), outcome=fitted.outcome_)
-    return fitting.weigh_evidence(Study(experiment, *described), estimator, fitted, seed, 1)
 
 
 def _with_all_rows(findings: Findings, spread: Spread) -> Findings:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from winnable import __version__, progress
 from winnable.cluster.parts import LOSSES, Parts
-from winnable.cluster.tables import join_frames
+from winnable.cluster.tables import stack_frames
 from winnable.errors import ClusterError
 
 _SECONDS_TO_CONNECT = 4
@@ -68,4 +68,4 @@ def deal(batches: Iterable[pd.DataFrame], n_rows: int) -> Parts[pd.DataFrame]:
             )
             start += len(batch)
             advance(len(batch))
-    return Parts([dask.delayed(join_frames)(futures) for futures in sent.values()])
+    return Parts([dask.delayed(stack_frames)(futures) for futures in sent.values()])

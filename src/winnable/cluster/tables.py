@@ -177,7 +177,7 @@ class Frames:
 
     def select(self, choose: Callable[[pd.DataFrame], pd.DataFrame]) -> Remote[pd.DataFrame]:
         """A bounded choice of each partition's rows, together on one worker."""
-        return self.parts.map(choose).combine(join_frames).kept()
+        return self.parts.map(choose).combine(stack_frames).kept()
 
     def sample(self, most_rows: int) -> Remote[pd.DataFrame]:
         rate = most_rows / self.n_rows
@@ -189,7 +189,7 @@ def _numbered(frame: pd.DataFrame, place: Place) -> pd.DataFrame:
     return frame.set_axis(pd.RangeIndex(place.start, place.start + place.n_rows))
 
 
-def join_frames(frames: list[pd.DataFrame]) -> pd.DataFrame:
+def stack_frames(frames: list[pd.DataFrame]) -> pd.DataFrame:
     """A categorical stays one, whichever levels each frame has."""
     frames = [frame for frame in frames if len(frame)] or frames[:1]
     joined = pd.concat(frames)

@@ -11,7 +11,7 @@ import pandas as pd
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.cluster.cross_products import Reader, gaussian_frames, sum_products
 from winnable.cluster.parts import Parts, Remote
-from winnable.cluster.tables import Frames, join_frames, sample_size
+from winnable.cluster.tables import Frames, sample_size, stack_frames
 from winnable.wallet import estimation
 from winnable.wallet.anova import Anova
 from winnable.wallet.estimation import Draft, Plan, Tally, WalletFit
@@ -69,7 +69,7 @@ def _some_of(frames: Frames, read: _Read, plan: Plan) -> Remote[pd.DataFrame]:
     if frames.n_rows <= estimation.SAMPLED_ROWS:
         return frames.select(lambda frame: frame)
     chosen = frames.parts.map(first_of_kinds).combine(earliest).then(with_drawn, frames.n_rows)
-    return frames.parts.map(lambda frame, rows: frame[frame.index.isin(rows)], chosen).combine(join_frames)
+    return frames.parts.map(lambda frame, rows: frame[frame.index.isin(rows)], chosen).combine(stack_frames)
 
 
 def _sample_where(
