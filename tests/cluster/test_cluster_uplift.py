@@ -6,7 +6,8 @@ from partitions import in_partitions, sorted_by
 from tables import mixed_experiment, step_experiment
 
 import winnable as wn
-from winnable.cluster import estimators, growing
+from winnable.cluster import auto, estimators, growing
+from winnable.uplift.auto import estimator as auto_estimator
 
 
 def step_table(rows, **settings):
@@ -22,7 +23,8 @@ def error(model, table, truth):
 @pytest.fixture
 def small_samples(monkeypatch):
     monkeypatch.setattr(estimators, "SAMPLE_ROWS", 5_000)
-    monkeypatch.setattr(estimators, "MOST_ROWS_TO_CHOOSE", 3_000)
+    for module in (auto, auto_estimator):
+        monkeypatch.setattr(module, "MOST_ROWS_TO_CHOOSE", 3_000)
 
 
 def whole_forest(**settings):
@@ -115,11 +117,12 @@ def test_the_booster_stops_early_on_noise():
 
 
 def test_the_default_model_is_refined_on_all_rows_and_is_an_ordinary_model(small_samples, tmp_path):
-    table, truth = step_table(40_000)
+    table, truth = step_table(30_002, treated_share=0.85)
     model = wn.AutoUplift(random_state=0).fit(in_partitions(table, 2), "y", treatment="arm")
-    on_a_sample = wn.AutoUplift(random_state=0).fit(table.sample(3_000, random_state=0), "y", treatment="arm")
-    assert "refined on all 40,000" in model.describe()
-    assert error(model, table, truth) < error(on_a_sample, table, truth)
+    alone = wn.AutoUplift(random_state=0).fit(table, "y", treatment="arm")
+    pd.testing.assert_frame_equal(model.candidates_, alone.candidates_)
+    assert "refined on all 30,002" in model.describe()
+    assert error(model, table, truth) < 1.1 * error(alone, table, truth)
     model.save(tmp_path / "model.winnable")
     np.testing.assert_array_equal(wn.load(tmp_path / "model.winnable").predict(table), model.predict(table))
     assert len(wn.uplift_contributions(model, table.head(5)).to_frame()) == 5

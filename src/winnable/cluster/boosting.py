@@ -12,7 +12,7 @@ from winnable import progress
 from winnable.arrays import Array, Floats, Integers
 from winnable.cluster.experiments import Part, Spread
 from winnable.cluster.growing import Order, grow_trees
-from winnable.cluster.nuisances import CrossFit, learn_outcomes
+from winnable.cluster.nuisances import CrossFit, learn_outcomes, shown_propensity
 from winnable.cluster.parts import Parts
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.boosting import Boosting
@@ -24,7 +24,6 @@ from winnable.parameters import child_seeds
 from winnable.uplift.boosting import UpliftBoosting
 from winnable.uplift.centering import QuickBaseline
 from winnable.uplift.formula import Formula
-from winnable.uplift.regression.boosted import rows_in_leaf
 from winnable.uplift.residuals import Residuals
 
 _ROUNDS_BETWEEN_CHECKS = 10
@@ -183,9 +182,7 @@ def _next_trees(
 
 def fit_boosting(booster: UpliftBoosting, spread: Spread, seed: int) -> UpliftBoosting:
     outcome_seed, trees_seed = child_seeds(seed, 2)
-    settings = spread.sample.ask(booster._settings)
-    if booster.min_samples_leaf == "auto":
-        settings = replace(settings, min_rows_leaf=rows_in_leaf(2 * spread.n_rows // len(spread.arms), 1.0))
+    settings = spread.sample.ask(booster.plan, spread.n_rows)
     outcomes = spread.sample.ask(_Outcomes.learn, outcome_seed)
     effects = spread.parts.map(outcomes.effects).kept()
     held_out = booster.validation_fraction if booster.early_stopping else 0.0
@@ -220,6 +217,6 @@ class _Outcomes:
 
     def _expected(self, part: Part, binned: Binned) -> Floats:
         if isinstance(self.model, CrossFit):
-            return self.model.predict(part)
+            return self.model.predict(part, shown_propensity(part))
         baseline = np.zeros(part.n_rows) if self.model is None else self.model.predict(binned, part.lots, 1)
         return np.add.outer(baseline, self.shifts)

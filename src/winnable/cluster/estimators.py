@@ -13,7 +13,7 @@ from winnable.cluster.nuisances import settle_assignment
 from winnable.cluster.tables import SAMPLE_ROWS, partitions_of
 from winnable.errors import InputError
 from winnable.threads import thread_count
-from winnable.uplift.auto.estimator import MOST_ROWS_TO_CHOOSE, AutoUplift
+from winnable.uplift.auto.estimator import AutoUplift
 from winnable.uplift.base import UpliftEstimator
 from winnable.uplift.boosting import UpliftBoosting
 from winnable.uplift.forest import UpliftForest
@@ -42,8 +42,7 @@ def reading_for(model: UpliftEstimator) -> Reading:
             "[[fit on rows that fit in memory, such as table.sample(frac=0.01).compute()|leave out --scheduler]]."
         )
     thread_count(model.get_params()["n_jobs"])
-    sample_rows = MOST_ROWS_TO_CHOOSE if isinstance(model, AutoUplift) else SAMPLE_ROWS
-    return Reading(model.control, model.positive, model._takes_classes, sample_rows=sample_rows)
+    return Reading(model.control, model.positive, model._takes_classes, sample_rows=SAMPLE_ROWS)
 
 
 def fit_spread(model: UpliftEstimator, spread: Spread, seed: int) -> Spread:

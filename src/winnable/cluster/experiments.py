@@ -173,7 +173,12 @@ def check_spread(given: Parts[dict[str, Any]], reading: Reading) -> Spread:
 
 
 def draw_sample(parts: Parts[Part], rate: float, seed: int = SAMPLE_SEED) -> Remote[Part]:
-    return parts.map(lambda part: part.take(sampled(part.row, rate, seed))).combine(_join).then(_number_units)
+    return together(parts.map(lambda part: part.take(sampled(part.row, rate, seed))))
+
+
+def together(parts: Parts[Part]) -> Remote[Part]:
+    """A bounded choice of each partition's rows, on one worker."""
+    return parts.combine(_join).then(_number_units)
 
 
 def _join(parts: list[Part]) -> Part:

@@ -8,6 +8,7 @@ import numpy as np
 from winnable.arrays import Floats, Integers
 from winnable.cluster.experiments import Part, Spread
 from winnable.data.experiment import require_fittable
+from winnable.data.schema import Features
 from winnable.errors import InputError, counted, warn
 from winnable.evaluation.cells import Cells
 from winnable.evaluation.permutation import p_value_of_counts
@@ -42,15 +43,20 @@ class CrossFit:
         fits = (fit(half, FoldedRows.of(half, fold_seed, 1), fit_seed, 1) for half in halves)
         return cls([write_formula(models) for _, models in fits], halving_seed)
 
-    def predict(self, part: Part) -> Floats:
+    def predict(self, part: Part, features: Features) -> Floats:
         predictions = np.empty((part.n_rows, len(self.models[0].outputs)))
         for model, rows in zip(self.models[::-1], halves_of(part.n_rows, part.lots, self.halving_seed), strict=True):
-            predictions[rows] = model.predict(part.features.take(rows))
+            predictions[rows] = model.predict(features.take(rows))
         return predictions
 
 
 def learn_outcomes(sample: Part, seed: int) -> CrossFit:
-    return CrossFit.learn(sample, nuisance._fit_outcomes, seed)
+    return CrossFit.learn(replace(sample, features=shown_propensity(sample)), nuisance.fit_outcomes, seed)
+
+
+def shown_propensity(part: Part) -> Features:
+    """The features of a model of the outcome."""
+    return nuisance.with_propensity_as_features(part, range(1, part.n_arms)).features
 
 
 def settle_assignment(spread: Spread, assignment: str, vouch: Sequence[str], seed: int) -> tuple[Spread, int]:
@@ -61,7 +67,7 @@ def settle_assignment(spread: Spread, assignment: str, vouch: Sequence[str], see
         counts = spread.parts.map(_count_cells, cells).sum()
         spread.sample.ask(_check_counts, cells, counts)
     if assignment == "observational" and not spread.has_propensity:
-        model = spread.sample.then(CrossFit.learn, nuisance._fit_propensity, seed).kept()
+        model = spread.sample.then(CrossFit.learn, nuisance.fit_propensity, seed).kept()
         parts, sample = spread.parts.map(_with_propensity, model), spread.sample.then(_with_propensity, model)
         spread = replace(spread, parts=parts.kept(), sample=sample.kept(), has_propensity=True)
     stranded = spread.parts.map(checks.count_without_overlap).sum().get() if spread.has_propensity else 0
@@ -101,7 +107,4 @@ def _check_counts(sample: Part, cells: list[Cells], counts: list[Integers]) -> N
 
 
 def _with_propensity(part: Part, model: CrossFit) -> Part:
-    chances = model.predict(part)
-    chances = np.hstack([1 - chances, chances]) if part.n_arms == 2 else chances
-    chances = np.maximum(chances, nuisance._SMALLEST_PROPENSITY_RATIO * part.arm_shares())
-    return replace(part, propensity=chances / chances.sum(axis=1, keepdims=True))
+    return replace(part, propensity=nuisance.as_chances(model.predict(part, part.features), part))

@@ -108,7 +108,7 @@ class UpliftBoosting(FormulaUplift):
         self.random_state = random_state
 
     def _fit(self, experiment: Experiment, seed: int) -> None:
-        settings = self._settings(experiment)
+        settings = self.plan(experiment, experiment.n_rows)
         outcome_seed, parts_seed, trees_seed = child_seeds(seed, 3)
         binned = Binned.learn(experiment.features, n_jobs=self.n_jobs)
         expected = _expected_outcomes(experiment, binned, outcome_seed, self.n_jobs)
@@ -143,7 +143,8 @@ class UpliftBoosting(FormulaUplift):
             runs.append(BoostingRun(binned, objective, settings, train, held_out, run_seed))
         return boost_together(runs, settings, self.n_jobs)
 
-    def _settings(self, experiment: Experiment) -> Boosting:
+    def plan(self, experiment: Experiment, n_rows: int) -> Boosting:
+        """The checked settings for `n_rows` rows like these."""
         check_choice("early_stopping", self.early_stopping, (True, False))
         check_number("validation_fraction", self.validation_fraction, 0, 1, closed="neither")
         n_features, leaf = len(experiment.features.schema), self.min_samples_leaf
@@ -152,7 +153,7 @@ class UpliftBoosting(FormulaUplift):
         else:
             feature_share = check_number("max_features", self.max_features, 0, 1, closed="right")
         depth = UNLIMITED_DEPTH if self.max_depth is None else self.max_depth
-        automatic_leaf = rows_in_leaf(2 * experiment.n_rows // experiment.n_arms, 1.0)
+        automatic_leaf = rows_in_leaf(2 * n_rows // experiment.n_arms, 1.0)
         return Boosting(
             learning_rate=check_number("learning_rate", self.learning_rate, 0, 1, closed="right"),
             max_rounds=check_integer("n_estimators", self.n_estimators, 1),

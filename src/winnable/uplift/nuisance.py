@@ -4,7 +4,7 @@ No row's outcome or arm is among those that its own prediction is fitted to. The
 settings, such as when boosting stops.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -34,7 +34,7 @@ _Fit = Callable[[Experiment, FoldedRows, int, int | None], tuple[Floats, list[Su
 def cross_fit_outcomes(experiment: Experiment, seed: int, n_jobs: int | None) -> Floats:
     """Each row's expected outcome under each arm, as (rows, arms)."""
     with progress.task("Predicting outcomes"):
-        return _cross_fit(_with_propensity_as_features(experiment), _fit_outcomes, seed, n_jobs)
+        return _cross_fit(with_propensity_as_features(experiment), fit_outcomes, seed, n_jobs)
 
 
 def cross_fit_propensity(experiment: Experiment, seed: int, n_jobs: int | None) -> Floats:
@@ -43,7 +43,12 @@ def cross_fit_propensity(experiment: Experiment, seed: int, n_jobs: int | None) 
     Where no feature predicts the arm, the chances are all but constant.
     """
     with progress.task("Estimating propensities"):
-        chances = _cross_fit(experiment, _fit_propensity, seed, n_jobs)
+        chances = _cross_fit(experiment, fit_propensity, seed, n_jobs)
+    return as_chances(chances, experiment)
+
+
+def as_chances(chances: Floats, experiment: Experiment) -> Floats:
+    """From what the models of `fit_propensity` predict for the experiment's rows."""
     if experiment.n_arms == 2:
         chances = np.hstack([1 - chances, chances])
     np.maximum(chances, _SMALLEST_PROPENSITY_RATIO * experiment.arm_shares(), out=chances)
@@ -51,12 +56,13 @@ def cross_fit_propensity(experiment: Experiment, seed: int, n_jobs: int | None) 
     return chances
 
 
-def _with_propensity_as_features(experiment: Experiment) -> Experiment:
+def with_propensity_as_features(experiment: Experiment, arms: Iterable[int] | None = None) -> Experiment:
     """An outcome model's errors bias an effect only where they follow the propensity, so it is shown that."""
     if experiment.propensity is None:
         return experiment
-    # In the order in which the arms appear, so that their names change nothing.
-    _, *arms = np.argsort([np.argmax(experiment.arm == arm) for arm in range(experiment.n_arms)])
+    if arms is None:
+        # In the order in which the arms appear, so that their names change nothing.
+        _, *arms = np.argsort([np.argmax(experiment.arm == arm) for arm in range(experiment.n_arms)])
     features, chances = experiment.features, tuple(experiment.propensity[:, arm] for arm in arms)
     schema = Schema(features.schema.features + (Feature("propensity", "number"),) * len(chances))
     return replace(experiment, features=Features(schema, (*features.columns, *chances), features.n_rows))
@@ -75,14 +81,12 @@ def _cross_fit(experiment: Experiment, fit: _Fit, seed: int, n_jobs: int | None)
     return predictions
 
 
-def _fit_outcomes(experiment: Experiment, rows: FoldedRows, seed: int, n_jobs: int | None) -> tuple[Floats, list[Sum]]:
+def fit_outcomes(experiment: Experiment, rows: FoldedRows, seed: int, n_jobs: int | None) -> tuple[Floats, list[Sum]]:
     model = OutcomeModel.fit(experiment, rows, seed, n_jobs)
     return model.held_out, model.means
 
 
-def _fit_propensity(
-    experiment: Experiment, rows: FoldedRows, seed: int, n_jobs: int | None
-) -> tuple[Floats, list[Sum]]:
+def fit_propensity(experiment: Experiment, rows: FoldedRows, seed: int, n_jobs: int | None) -> tuple[Floats, list[Sum]]:
     """Each arm against the rest. Of two arms, the treatment says it all."""
     scale = Scale("logistic")
 

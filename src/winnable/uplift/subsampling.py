@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from winnable.arrays import Booleans
+from winnable.arrays import Booleans, Floats, Integers
 from winnable.data.experiment import Experiment
 
 # An arm of few units, or with few rows, could be missed by a sample.
@@ -33,11 +33,16 @@ def sample_arms_evenly(experiment: Experiment, most_rows: int, seed: int) -> Exp
     sizes = np.bincount(experiment.arm, minlength=experiment.n_arms)
     if sizes.sum() <= most_rows:
         return experiment
+    lots = np.random.default_rng(seed).random(experiment.n_rows, dtype=np.float32)
+    return thin_arms(experiment, sizes, most_rows, lots)
+
+
+def thin_arms(experiment: Experiment, sizes: Integers, most_rows: int, lots: Floats) -> Experiment:
+    """The rows whose lot is below their arm's rate. `sizes` may be those of a whole that these rows are part of."""
     ascending = np.sort(sizes)
     # The size to which the large arms are cut, so that they fill what the small ones leave.
     largest = np.max((most_rows - np.cumsum(ascending) + ascending) / np.arange(len(sizes), 0, -1))
     rates = np.minimum(largest / sizes, 1.0)
-    lots = np.random.default_rng(seed).random(experiment.n_rows, dtype=np.float32)
     sample = experiment.take(np.flatnonzero(lots < rates.astype(np.float32)[experiment.arm]))
     if sample.propensity is not None:
         chances = sample.propensity * rates

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from winnable.arrays import Floats, Label
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
+from winnable.engine.binning import Binner
 from winnable.parameters import RandomState, child_seeds
 from winnable.storage.registry import require, storable
 from winnable.uplift.auto.account import COLUMNS, candidate_table, reason
@@ -24,6 +25,10 @@ MOST_ROWS_TO_CHOOSE = 500_000
 MOST_ROWS_TO_REFINE = 3_000_000
 # With more features than this, both samples shrink in proportion.
 _FEATURES_AT_FULL_SIZE = 75
+
+
+def sample_share(n_features: int) -> float:
+    return min(1.0, _FEATURES_AT_FULL_SIZE / n_features)
 
 
 @storable
@@ -68,24 +73,29 @@ class AutoUplift(FormulaUplift):
 
     def _fit(self, experiment: Experiment, seed: int) -> None:
         sample_seed, blend_seed, refining_seed = child_seeds(seed, 3)
-        size = min(1.0, _FEATURES_AT_FULL_SIZE / len(self.schema_))
+        size = sample_share(len(self.schema_))
         sample = sample_arms_evenly(experiment, round(size * MOST_ROWS_TO_CHOOSE), sample_seed)
-        blends = fit_blends(sample, blend_seed, self.n_jobs)
-        treatments, uplifts = self.arms_.treatments, [blend.uplift for blend in blends.by_treatment]
+        uplifts, binner = self.choose(sample, blend_seed)
+        if sample is not experiment:
+            larger = sample_arms_evenly(experiment, round(size * MOST_ROWS_TO_REFINE), sample_seed)
+            expected = self.outcomes_of(larger.features, self._predict(larger.features))
+            corrections = fit_corrections(larger, expected, binner, refining_seed, self.n_jobs)
+            self.uplift_ = write_formula(list(map(Sum.__add__, uplifts, corrections)))
+            self.reasons_ += (
+                f"That was chosen on a sample of {sample.n_rows:,} rows, and then refined on {larger.n_rows:,}.",
+            )
+
+    def choose(self, sample: Experiment, seed: int) -> tuple[list[Sum], Binner]:
+        """Make the blend of these rows the model. Returns what refining it needs."""
+        blends = fit_blends(sample, seed, self.n_jobs)
+        treatments, uplifts = sample.arms.treatments, [blend.uplift for blend in blends.by_treatment]
         self.candidates_ = candidate_table(treatments, blends.by_treatment)
         self.reasons_ = tuple(map(reason, treatments, blends.by_treatment))
         self.arm_shares_ = sample.arm_shares()
         by_arm = zip(blends.outcomes, self.arm_shares_, strict=True)
         self.baseline_ = write_formula([sum((outcome * share for outcome, share in by_arm), Sum())])
         self.uplift_ = write_formula(uplifts)
-        if sample is not experiment:
-            larger = sample_arms_evenly(experiment, round(size * MOST_ROWS_TO_REFINE), sample_seed)
-            expected = self._outcomes(larger.features, self._predict(larger.features))
-            corrections = fit_corrections(larger, expected, blends.binner, refining_seed, self.n_jobs)
-            self.uplift_ = write_formula(list(map(Sum.__add__, uplifts, corrections)))
-            self.reasons_ += (
-                f"That was chosen on a sample of {sample.n_rows:,} rows, and then refined on {larger.n_rows:,}.",
-            )
+        return uplifts, blends.binner
 
     def describe(self) -> str:
         """What was chosen and why, a line for each treatment. `candidates_` has the figures."""
@@ -98,11 +108,11 @@ class AutoUplift(FormulaUplift):
         A treatment's column minus the control's is `predict`, unless a chance had to be cut off at 0 or 1.
         """
         features = self._encode(X)
-        outcomes = self._outcomes(features, self.predict_features(features))
+        outcomes = self.outcomes_of(features, self.predict_features(features))
         outcomes = np.clip(outcomes, 0.0, 1.0) if self.outcome_.is_rate else outcomes
         return pd.DataFrame(outcomes, X.index if isinstance(X, pd.DataFrame) else None, list(self.arms_.labels))
 
-    def _outcomes(self, features: Features, uplift: Floats) -> Floats:
+    def outcomes_of(self, features: Features, uplift: Floats) -> Floats:
         control = self.baseline_.predict(features, self.n_jobs) - uplift @ self.arm_shares_[1:, None]
         return np.hstack([control, control + uplift])
 

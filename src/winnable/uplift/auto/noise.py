@@ -14,8 +14,8 @@ _KEPT_QUANTILE = 0.995
 _VARIANCE_FLOOR = 0.25
 
 
-def precision_of(variance: Floats) -> Floats:
-    return np.asarray(1 / (variance / variance.mean() + _VARIANCE_FLOOR))
+def precision_of(variance: Floats, typical: float | None = None) -> Floats:
+    return np.asarray(1 / (variance / (typical or variance.mean()) + _VARIANCE_FLOOR))
 
 
 def relative_variance(experiment: Experiment, rows: FoldedRows, outcomes: OutcomeModel) -> Floats:
