@@ -1,7 +1,7 @@
 """Checks on the settings that users pass, and the seed that stands for `random_state`."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from typing import Any
 
@@ -18,11 +18,20 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
         raise InputError(f"{name} is {value!r}. Use one of {quoted(choices, most=20)}.")
 
 
+def check_flag(name: str, value: Any) -> None:
+    check_choice(name, value, (True, False))
+
+
 def check_integer(name: str, value: Any, low: int, high: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         span = f"of at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
         raise InputError(f"{name} is {value!r}. Use a whole number {span}.")
     return int(value)
+
+
+def integer_or_auto(name: str, value: Any, automatic: float) -> int:
+    """A count of at least 1, for which "auto" stands for `automatic`, rounded down."""
+    return max(int(automatic), 1) if isinstance(value, str) and value == "auto" else check_integer(name, value, 1)
 
 
 def check_number(
@@ -41,6 +50,23 @@ def check_number(
     if high < math.inf:
         bounds.append(f" of at most {high:g}" if takes_high else f" below {high:g}")
     raise InputError(f"{name} is {value!r}. Use a number{' and'.join(bounds)}.")
+
+
+def check_share(name: str, value: Any) -> float:
+    """A share or a chance, for which neither 0 nor 1 would make sense."""
+    return check_number(name, value, 0, 1, closed="neither")
+
+
+def check_level(level: Any) -> float:
+    return check_share("level", level)
+
+
+def refuse_unknown_options(names: Iterable[str], options: type) -> None:
+    """`options` is the TypedDict that lists a function's keyword arguments."""
+    if unknown := set(names) - set(options.__annotations__):
+        raise TypeError(
+            f"Unexpected argument {quoted(sorted(unknown))}. The options are {quoted(options.__annotations__)}."
+        )
 
 
 def resolve_seed(random_state: RandomState) -> int:

@@ -18,7 +18,8 @@ from winnable.evaluation.block_sums import BlockSums, curve_from_sums, effect_fr
 from winnable.evaluation.contrast import Contrast
 from winnable.evaluation.curve import Curve
 from winnable.evaluation.estimate import Estimate
-from winnable.evaluation.inputs import Trial, refuse_unknown_options, warn_if_score_predicts_arm
+from winnable.evaluation.inputs import Options, Trial, warn_if_score_predicts_arm
+from winnable.parameters import refuse_unknown_options
 from winnable.uplift.base import UpliftEstimator
 
 SCORE_BLOCKS = 10_000
@@ -65,7 +66,7 @@ class _Scored:
 
     @classmethod
     def check(cls, y: Any, score: Any, treatment: Any, options: Mapping[str, Any]) -> "_Scored":
-        refuse_unknown_options({name: options[name] for name in options if name != "fold"})
+        refuse_unknown_options(options.keys() - {"fold"}, Options)
         if unsupported := [name for name in ("unit", "fold", "baseline") if options.get(name) is not None]:
             raise InputError(
                 f"On Dask, {quoted(unsupported)} cannot be used, and rows are never collected unasked. Evaluate "

@@ -12,7 +12,7 @@ from scipy import special
 
 from winnable.errors import InputError, counted
 from winnable.limits import MAX_ARMS, MAX_PLANNED_ROWS, MIN_ARM_ROWS
-from winnable.parameters import check_integer, check_number
+from winnable.parameters import check_integer, check_number, check_share
 from winnable.plotting import BLUE, GREY, ORANGE, add_legend, prepare_axes, show_percent
 
 if TYPE_CHECKING:
@@ -173,11 +173,11 @@ def plan_experiment(
         effect=effect,
         base_rate=base_rate,
         sd=sd,
-        control_share=_check_share("[[control_share|--control-share]]", control_share),
+        control_share=check_share("[[control_share|--control-share]]", control_share),
         n_treatments=n_treatments,
-        segment_share=_check_share("[[segment_share|--segment-share]]", segment_share),
+        segment_share=check_share("[[segment_share|--segment-share]]", segment_share),
         segment_gap=gap,
-        alpha=_check_share("[[alpha|--alpha]]", alpha),
+        alpha=check_share("[[alpha|--alpha]]", alpha),
     )
     power = check_number("[[power|--power]]", power, tests.alpha, 1, closed="neither")
     for_effect = _rows_needed(tests.effect_power, power, tests.fewest_rows())
@@ -186,10 +186,6 @@ def plan_experiment(
     rows = for_effect if rows is None else check_integer("[[rows|--rows]]", rows, tests.fewest_rows(), MAX_PLANNED_ROWS)
     smallest = _smallest_control_share(tests, rows, power), _smallest_effect(tests, rows, power)
     return ExperimentPlan(tests, power, rows, for_effect, for_segments, *smallest)
-
-
-def _check_share(name: str, share: Any) -> float:
-    return check_number(name, share, 0, 1, closed="neither")
 
 
 def _check_outcome(effect: Any, base_rate: Any, sd: Any, gap: Any) -> tuple[float, float | None, float, float]:
@@ -204,7 +200,7 @@ def _check_outcome(effect: Any, base_rate: Any, sd: Any, gap: Any) -> tuple[floa
         raise InputError("No experiment detects a difference of 0. Give the smallest one that would matter.")
     if base_rate is None:
         return effect, None, check_number("[[sd|--sd]]", sd, 0, closed="right"), gap
-    base_rate = _check_share("[[base_rate|--base-rate]]", base_rate)
+    base_rate = check_share("[[base_rate|--base-rate]]", base_rate)
     if impossible := [rate for rate in (base_rate + effect, base_rate + effect - gap) if not 0 <= rate <= 1]:
         raise InputError(
             f"The effect takes the base rate of {base_rate:g} to {impossible[0]:g}, which is no rate. Give "

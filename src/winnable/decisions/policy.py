@@ -19,7 +19,7 @@ from winnable.errors import AssignmentError, InputError, quoted
 from winnable.evaluation.estimate import Estimate
 from winnable.evaluation.predictors_of_arm import arm_p_values
 from winnable.evaluation.ranking import rank_blocks
-from winnable.parameters import RandomState, check_choice, check_number, resolve_seed
+from winnable.parameters import RandomState, check_choice, check_level, resolve_seed
 from winnable.plotting import BLUE, GREY, prepare_axes
 from winnable.uplift.assignment import ASSIGNMENTS, settle_assignment
 from winnable.uplift.nuisance import cross_fit_outcomes
@@ -151,7 +151,7 @@ def policy_value_of(
     level: float = 0.95,
 ) -> PolicyValue:
     """`choice` holds arm codes, with 0 for the control. Money counts an outcome to minimize as a loss."""
-    level = check_number("level", level, 0, 1, closed="neither")
+    level = check_level(level)
     scores = ArmScores(experiment, predictions, prices)
     shares = np.bincount(choice, scores.weight, minlength=experiment.n_arms)
 

@@ -13,7 +13,7 @@ from winnable.data.schema import Feature
 from winnable.errors import InputError
 from winnable.evaluation.mean_difference import MeanDifference, Sides
 from winnable.evaluation.predictors_of_arm import arm_p_values, predicts_arm
-from winnable.parameters import check_number
+from winnable.parameters import check_level
 
 _CATEGORIES_SHOWN = 12
 _MEASURES = ["control_mean", "treated_mean", "difference", "lower", "upper"]
@@ -52,7 +52,7 @@ def balance(
 
 def experiment_balance(experiment: Experiment, level: float = 0.95) -> pd.DataFrame:
     """`balance`, for an experiment that has been checked."""
-    level = check_number("level", level, 0, 1, closed="neither")
+    level = check_level(level)
     features, weight = experiment.features, experiment.balancing_weights()
     p_values = arm_p_values(experiment)
     tests = list(zip(p_values, predicts_arm(p_values), strict=True))

@@ -1,6 +1,6 @@
 """The boundary of evaluation: users' vectors become a contrast, with scores and folds that line up with it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypedDict
 
@@ -16,6 +16,7 @@ from winnable.errors import InputError, counted, quoted, warn
 from winnable.evaluation.contrast import Contrast
 from winnable.evaluation.effects import effect_of
 from winnable.limits import MAX_FOLDS, MAX_GROUPS
+from winnable.parameters import refuse_unknown_options
 
 _IMBALANCE_P = 1e-4
 
@@ -111,7 +112,7 @@ class Trial:
 
 def check_trial(y: Any, treatment: Any, options: Options, **vectors: Any) -> Trial:
     """`vectors` are those that will be read later, such as the score. Here they are only checked to line up."""
-    refuse_unknown_options(options)
+    refuse_unknown_options(options, Options)
     design: dict[str, Any] = dict(options)
     arm, baseline = design.pop("arm", None), design.pop("baseline", None)
     for role, value in {**vectors, "baseline": baseline}.items():
@@ -122,13 +123,6 @@ def check_trial(y: Any, treatment: Any, options: Options, **vectors: Any) -> Tri
     experiment = check_experiment(None, y, treatment=treatment, for_fitting=False, **design)
     kept = weighted_rows(design.get("sample_weight"))
     return Trial(experiment, kept, arm, None if baseline is None else _check_baseline(baseline, experiment, kept))
-
-
-def refuse_unknown_options(names: Iterable[str]) -> None:
-    if unknown := set(names) - Options.__optional_keys__:
-        raise TypeError(
-            f"Unexpected argument {quoted(sorted(unknown))}. The options are {quoted(Options.__annotations__)}."
-        )
 
 
 def check_scored(

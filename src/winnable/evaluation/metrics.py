@@ -15,7 +15,7 @@ from winnable.evaluation.inputs import Options, check_scored, check_trial, warn_
 from winnable.evaluation.joint_curves import joint_curve_of, qini_curve_of
 from winnable.evaluation.uplift_curves import Comparison, auuc_of, comparison_of, curve_of
 from winnable.limits import MAX_GROUPS
-from winnable.parameters import check_integer, check_number
+from winnable.parameters import check_integer, check_level, check_number
 
 
 def uplift_curve(
@@ -53,9 +53,9 @@ def uplift_curve(
         first, estimates are doubly robust.
     """
     if is_dask(y, score, treatment):
-        return cluster("curves").uplift_curve(y, score, treatment, fold, _check_level(level), options)
+        return cluster("curves").uplift_curve(y, score, treatment, fold, check_level(level), options)
     contrast, scores, folds = check_scored(y, score, treatment, fold, options)
-    return curve_of(contrast, scores, fold=folds, level=_check_level(level))
+    return curve_of(contrast, scores, fold=folds, level=check_level(level))
 
 
 def auuc_score(y: Any, score: Any, *, treatment: Any, fold: Any = None, **options: Unpack[Options]) -> float:
@@ -87,7 +87,7 @@ def qini_curve(
 ) -> Curve:
     """Radcliffe's curve: the outcome gained in all by the treated rows so far, with both arms ranked together."""
     contrast, scores, folds = check_scored(y, score, treatment, fold, options)
-    return qini_curve_of(contrast, scores, fold=folds, level=_check_level(level))
+    return qini_curve_of(contrast, scores, fold=folds, level=check_level(level))
 
 
 def joint_uplift_curve(
@@ -95,7 +95,7 @@ def joint_uplift_curve(
 ) -> Curve:
     """As `uplift_curve`, but with both arms ranked together and outcomes weighted by inverse propensity."""
     contrast, scores, folds = check_scored(y, score, treatment, fold, options)
-    return joint_curve_of(contrast, scores, fold=folds, level=_check_level(level))
+    return joint_curve_of(contrast, scores, fold=folds, level=check_level(level))
 
 
 def uplift_by_decile(
@@ -110,7 +110,7 @@ def uplift_by_decile(
 ) -> GroupEffects:
     """The effect in each tenth of the rows, best scores first. Equal scores stay in one bin."""
     contrast, scores, folds = check_scored(y, score, treatment, fold, options)
-    return deciles_of(contrast, scores, fold=folds, bins=_check_bins(bins), level=_check_level(level))
+    return deciles_of(contrast, scores, fold=folds, bins=_check_bins(bins), level=check_level(level))
 
 
 def uplift_calibration(
@@ -125,7 +125,7 @@ def uplift_calibration(
 ) -> Calibration:
     """Predicted against observed uplift, by bin and as a slope, for scores in the outcome's units."""
     contrast, scores, folds = check_scored(y, score, treatment, fold, options)
-    return calibration_of(contrast, scores, fold=folds, bins=_check_bins(bins), level=_check_level(level))
+    return calibration_of(contrast, scores, fold=folds, bins=_check_bins(bins), level=check_level(level))
 
 
 def heterogeneity_test(
@@ -133,7 +133,7 @@ def heterogeneity_test(
 ) -> Heterogeneity:
     """Test whether uplift varies at all, by whether it rises with a held-out score."""
     contrast, scores, folds = check_scored(y, score, treatment, fold, options)
-    return heterogeneity_of(contrast, scores, fold=folds, level=_check_level(level))
+    return heterogeneity_of(contrast, scores, fold=folds, level=check_level(level))
 
 
 def best_cutoff(
@@ -148,7 +148,7 @@ def best_cutoff(
 ) -> Cutoff:
     """The share worth treating when one treatment costs `cost` in the outcome's units, and its held-out gain."""
     contrast, scores, folds = check_scored(y, score, treatment, fold, options)
-    return cutoff_of(contrast, scores, fold=folds, cost=check_number("cost", cost), level=_check_level(level))
+    return cutoff_of(contrast, scores, fold=folds, cost=check_number("cost", cost), level=check_level(level))
 
 
 def compare_scores(
@@ -167,14 +167,14 @@ def compare_scores(
     scores = [trial.score(score, folds) for score in (first, second)]
     for score in scores:
         warn_if_score_predicts_arm(contrast, score)
-    return comparison_of(contrast, *scores, fold=folds, level=_check_level(level))
+    return comparison_of(contrast, *scores, fold=folds, level=check_level(level))
 
 
 def average_effect(y: Any, *, treatment: Any, level: float = 0.95, **options: Unpack[Options]) -> Estimate:
     """Treated minus control: the plain difference in means, unless there is a propensity or a baseline."""
     if is_dask(y, treatment):
-        return cluster("curves").average_effect(y, treatment, _check_level(level), options)
-    return effect_of(check_trial(y, treatment, options).contrast(), level=_check_level(level))
+        return cluster("curves").average_effect(y, treatment, check_level(level), options)
+    return effect_of(check_trial(y, treatment, options).contrast(), level=check_level(level))
 
 
 def group_effects(
@@ -182,11 +182,7 @@ def group_effects(
 ) -> GroupEffects:
     """The effect in each group, and a test that they differ. Name the groups before looking at outcomes."""
     trial = check_trial(y, treatment, options, group=group)
-    return group_effects_of(trial.contrast(), *trial.groups(group), level=_check_level(level))
-
-
-def _check_level(level: float) -> float:
-    return check_number("level", level, 0, 1, closed="neither")
+    return group_effects_of(trial.contrast(), *trial.groups(group), level=check_level(level))
 
 
 def _check_bins(bins: int) -> int:

@@ -19,7 +19,7 @@ from winnable.errors import InputError
 from winnable.evaluation.contrast import Contrast
 from winnable.evaluation.effects import effect_of
 from winnable.explain.inputs import Options, read_unseen_rows, require_uplift_model, treatment_position
-from winnable.parameters import check_number
+from winnable.parameters import check_level
 from winnable.plotting import BLUE, add_legend, prepare_axes, show_percent
 from winnable.uplift.base import UpliftEstimator
 
@@ -86,7 +86,7 @@ def type_shares_of(
 ) -> TypeShares:
     """For arm `code`. No row's `uplift` may come from a model that saw it. `outcomes` are cross-fitted (rows, arms)."""
     _require_rate(experiment.outcome)
-    level = check_number("level", level, 0, 1, closed="neither")
+    level = check_level(level)
     contrast = Contrast.of(experiment, code, outcomes)
     scores = [_unbiased_chance(experiment, arm, outcomes[:, arm]) for arm in (code, 0)]
     middle = (outcomes[:, code] + outcomes[:, 0]) / 2

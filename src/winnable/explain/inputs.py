@@ -15,7 +15,7 @@ from winnable.data.folds import assign_folds
 from winnable.data.schema import Features, warn_of_novelties
 from winnable.errors import InputError, quoted
 from winnable.evaluation.inputs import weighted_rows
-from winnable.parameters import RandomState, check_choice, child_seeds, resolve_seed
+from winnable.parameters import RandomState, check_flag, child_seeds, refuse_unknown_options, resolve_seed
 from winnable.uplift.assignment import settle_assignment
 from winnable.uplift.base import UpliftEstimator
 from winnable.uplift.nuisance import cross_fit_outcomes
@@ -77,12 +77,9 @@ def treatment_position(arms: Arms, arm: Label | None) -> int:
 
 
 def is_harm(model: UpliftEstimator, options: Options) -> bool:
-    if unknown := options.keys() - Options.__optional_keys__:
-        raise TypeError(
-            f"Unexpected argument {quoted(sorted(unknown))}. The options are {quoted(Options.__annotations__)}."
-        )
+    refuse_unknown_options(options, Options)
     minimize = options.get("minimize", model.outcome_.minimize)
-    check_choice("minimize", minimize, (True, False))
+    check_flag("minimize", minimize)
     return minimize
 
 
@@ -90,7 +87,7 @@ def read_unseen_rows(model: UpliftEstimator, table: Any, y: Any, options: Option
     """Unless the user says that the rows are held out, a copy of the model learns from half, and the rest are used."""
     require_uplift_model(model)
     minimize, held_out = is_harm(model, options), options.get("held_out", False)
-    check_choice("held_out", held_out, (True, False))
+    check_flag("held_out", held_out)
     roles = {role: model.role_columns_.get(role) if (given := options.get(role)) is None else given for role in _ROLES}
     if y is None or roles["treatment"] is None:
         raise InputError("This needs each row's outcome and arm. Pass y and treatment=, as values or column names.")

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from winnable.arrays import Array, Floats, Integers
 from winnable.data.frames import as_series, check_aligned
 from winnable.data.sampling import encode_units
-from winnable.parameters import check_number
+from winnable.parameters import check_level
 from winnable.plotting import BAND_OPACITY, GREY, add_legend, colour, prepare_axes, show_percent
 from winnable.survival.follow_up import FollowUp
 from winnable.survival.kaplan_meier import KaplanMeier, from_here_on
@@ -35,7 +35,7 @@ def survival_curves(
     return SurvivalCurves(
         FollowUp.check(time, event, treatment, sample_weight, event_label),
         None if unit is None else encode_units(as_series(unit, "unit")),
-        check_number("level", level, 0, 1, closed="neither"),
+        check_level(level),
     )
 
 

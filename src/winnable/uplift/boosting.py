@@ -16,7 +16,14 @@ from winnable.engine.boosting import Boosting, BoostingRun, boost_together
 from winnable.engine.losses import Objective
 from winnable.engine.rules import UNLIMITED_DEPTH
 from winnable.engine.trees import TreeModel
-from winnable.parameters import RandomState, check_choice, check_integer, check_number, child_seeds
+from winnable.parameters import (
+    RandomState,
+    check_flag,
+    check_integer,
+    check_number,
+    check_share,
+    child_seeds,
+)
 from winnable.storage.registry import storable
 from winnable.threads import map_in_threads
 from winnable.uplift.centering import quick_baseline
@@ -145,8 +152,8 @@ class UpliftBoosting(FormulaUplift):
 
     def plan(self, experiment: Experiment, n_rows: int) -> Boosting:
         """The checked settings for `n_rows` rows like these."""
-        check_choice("early_stopping", self.early_stopping, (True, False))
-        check_number("validation_fraction", self.validation_fraction, 0, 1, closed="neither")
+        check_flag("early_stopping", self.early_stopping)
+        check_share("validation_fraction", self.validation_fraction)
         n_features, leaf = len(experiment.features.schema), self.min_samples_leaf
         if isinstance(self.max_features, Integral):
             feature_share = (min(check_integer("max_features", self.max_features, 1), n_features) - 0.5) / n_features

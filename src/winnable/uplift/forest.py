@@ -16,7 +16,16 @@ from winnable.engine.rules import Rules
 from winnable.engine.sampling import as_units
 from winnable.engine.trees import TreeModel, Trees
 from winnable.errors import InputError
-from winnable.parameters import RandomState, check_choice, check_integer, check_number, child_seeds
+from winnable.parameters import (
+    RandomState,
+    check_choice,
+    check_flag,
+    check_integer,
+    check_level,
+    check_number,
+    child_seeds,
+    integer_or_auto,
+)
 from winnable.storage.registry import require, storable
 from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.centering import quick_baseline
@@ -125,7 +134,7 @@ class UpliftForest(ClassUpliftTrees):
     def plan(self, experiment: Experiment, n_rows: int) -> tuple[Sampling, Rules, float]:
         """The checked settings for `n_rows` rows like these, and the outcome's rarity."""
         for name in ("honest", "center", "calibrate"):
-            check_choice(name, getattr(self, name), (True, False))
+            check_flag(name, getattr(self, name))
         sampling, rarity = self._sampling(n_rows), _rarity(experiment)
         return sampling, self._rules(experiment, n_rows, sampling, rarity), rarity
 
@@ -154,7 +163,7 @@ class UpliftForest(ClassUpliftTrees):
         if is_dask(X):
             return cluster("predicting").predict_interval(self, X, level)
         features, outputs, errors = self._encode(X), self._uplift_outputs(), self.errors_
-        z = ndtri((1 + check_number("level", level, 0, 1, closed="neither")) / 2)
+        z = ndtri((1 + check_level(level)) / 2)
         if errors is None:
             raise InputError(
                 "This forest has no intervals, because they come from comparing honest trees grown on different "
@@ -182,7 +191,7 @@ class UpliftForest(ClassUpliftTrees):
             share = check_integer("max_samples", self.max_samples, 2, n_rows) / n_rows
         else:
             share = check_number("max_samples", self.max_samples, 0, 1, closed="right")
-        n_trees = _or_auto(
+        n_trees = integer_or_auto(
             "n_estimators", self.n_estimators, 400 if n_rows < 20_000 else 200 if n_rows < 500_000 else 100
         )
         return Sampling(n_trees, share, self.honest, bag_size=2 if self.honest and share <= 0.5 else 1)
@@ -192,11 +201,11 @@ class UpliftForest(ClassUpliftTrees):
             experiment, self.criterion, gain_ratio=self.gain_ratio, smoothing=self.smoothing, max_depth=self.max_depth
         )
         splitting_rows = n_rows * sampling.share / (2 if sampling.honest else 1)
-        rows_leaf = _or_auto(
+        rows_leaf = integer_or_auto(
             "min_samples_leaf", self.min_samples_leaf, max(5, round(splitting_rows**0.6 * math.sqrt(rarity) / 1.5))
         )
         smallest_arm = np.bincount(experiment.arm).min() / experiment.n_rows
-        rows_arm = _or_auto(
+        rows_arm = integer_or_auto(
             "min_samples_arm", self.min_samples_arm, max(min(2, rows_leaf // 2), round(rows_leaf * smallest_arm / 2), 1)
         )
         return rules._replace(
@@ -213,10 +222,6 @@ def _rarity(experiment: Experiment) -> float:
     values = experiment.y if experiment.y_class is None else experiment.y_class
     usual = max(np.mean(values == values.min()), np.mean(values == values.max()), np.mean(values == 0))
     return float(1 / max(1 - usual, 1 / _MOST_RARITY))
-
-
-def _or_auto(name: str, value: int | str, automatic: int) -> int:
-    return automatic if isinstance(value, str) and value == "auto" else check_integer(name, value, 1)
 
 
 def _count_features(max_features: float | str | None, n_features: int) -> int:

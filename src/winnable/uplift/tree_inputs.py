@@ -10,7 +10,7 @@ from winnable.data.experiment import Experiment
 from winnable.engine.leaves import Responses
 from winnable.engine.rules import DIVERGENCES, UNLIMITED_DEPTH, UPLIFT_CRITERIA, Rules
 from winnable.errors import InputError
-from winnable.parameters import check_choice, check_integer, check_number
+from winnable.parameters import check_choice, check_flag, check_integer, check_number
 
 
 class Scales(NamedTuple):
@@ -73,7 +73,7 @@ def criterion_rules(
 ) -> Rules:
     """Check the settings that the tree and the forest share. The gain ratio and smoothing serve the divergences."""
     check_choice("criterion", criterion, UPLIFT_CRITERIA)
-    check_choice("gain_ratio", gain_ratio, (True, False))
+    check_flag("gain_ratio", gain_ratio)
     if criterion in DIVERGENCES and not experiment.outcome.is_rate:
         raise InputError(
             f"The criterion {criterion!r} compares chances of classes, but the outcome ({experiment.outcome.name!r}) "

@@ -12,7 +12,7 @@ from winnable.arrays import Booleans, Floats
 from winnable.data.frames import as_frame
 from winnable.data.schema import warn_of_novelties
 from winnable.errors import InputError, warn
-from winnable.parameters import RandomState, check_choice, check_number, resolve_seed
+from winnable.parameters import RandomState, check_choice, check_share, resolve_seed
 from winnable.storage.registry import require, storable
 from winnable.threads import row_blocks
 from winnable.wallet.base import TableEstimator, fitting_frame
@@ -141,7 +141,7 @@ class AttainableSpend(TableEstimator):
     def _roles(self) -> Roles:
         check_choice("method", self.method, METHODS)
         check_choice("shortfall", self.shortfall, SHORTFALLS)
-        check_number("quantile", self.quantile, 0, 1, closed="neither")
+        check_share("quantile", self.quantile)
         if not isinstance(self.spend, str):
             raise InputError(f"spend is {self.spend!r}. Name one column of spend.")
         view = View(self.spend, self.indirect)

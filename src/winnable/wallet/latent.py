@@ -11,7 +11,7 @@ from winnable.arrays import Floats
 from winnable.data.frames import as_frame, cluster, is_dask
 from winnable.data.schema import warn_of_novelties
 from winnable.errors import InputError, quoted, warn
-from winnable.parameters import RandomState, check_choice, check_integer, check_number, resolve_seed
+from winnable.parameters import RandomState, check_choice, check_integer, check_level, check_number, resolve_seed
 from winnable.storage.registry import require, storable
 from winnable.threads import row_blocks
 from winnable.wallet.anova import Anova, anova
@@ -141,7 +141,7 @@ class LatentTargetModel(TableEstimator):
 
     def predict_interval(self, table: Any, level: float = 0.95) -> tuple[Floats, Floats]:
         """The central posterior interval as (lower, upper). It takes `assumptions_` as true."""
-        tail = (1 - check_number("level", level, 0, 1, closed="neither")) / 2
+        tail = (1 - check_level(level)) / 2
 
         def ends(posterior: Posterior) -> list[Floats]:
             quantiles = [posterior.quantile(tail), posterior.quantile(1 - tail)]

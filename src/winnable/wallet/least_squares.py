@@ -8,7 +8,7 @@ from scipy import stats
 
 from winnable.arrays import Booleans, Floats
 from winnable.errors import InputError, quoted
-from winnable.parameters import check_number
+from winnable.parameters import check_level
 from winnable.storage.registry import require, storable
 from winnable.wallet import gram
 from winnable.wallet.basis import Basis
@@ -82,7 +82,7 @@ class LeastSquares:
 
 
 def inference(estimate: Floats, standard_error: Floats, df: int, level: float) -> pd.DataFrame:
-    margin = stats.t.ppf((1 + check_number("level", level, 0, 1, closed="neither")) / 2, df) * standard_error
+    margin = stats.t.ppf((1 + check_level(level)) / 2, df) * standard_error
     return pd.DataFrame(
         {
             "estimate": estimate,

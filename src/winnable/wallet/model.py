@@ -12,7 +12,7 @@ from winnable.arrays import Floats
 from winnable.data.frames import as_frame, cluster, is_dask
 from winnable.data.schema import warn_of_novelties
 from winnable.errors import InputError, WinnableWarning, counted, quoted, warn
-from winnable.parameters import RandomState, check_choice, check_number, resolve_seed
+from winnable.parameters import RandomState, check_choice, check_level, check_number, check_share, resolve_seed
 from winnable.storage.registry import require, storable
 from winnable.wallet.anchoring import Anchors
 from winnable.wallet.anova import Anova
@@ -144,7 +144,7 @@ class WalletModel(TableEstimator):
             )
         share = self.average_share
         if share is not None:
-            share = check_number("[[average_share|--average-share]] (15% is 0.15)", share, 0, 1, closed="neither")
+            share = check_share("[[average_share|--average-share]] (15% is 0.15)", share)
         anchors = Anchors(share, self.known_wallet, self.upper_bound)
         columns = MoneyColumns(total, self.known_wallet, self.upper_bound)
         splines, log = column_names(self.splines, "splines"), column_names(self.log, "log")
@@ -206,7 +206,7 @@ class WalletModel(TableEstimator):
 
     def estimate(self, customers: Customers, level: float = 0.95) -> dict[str, Floats]:
         """The columns `output_columns_`, for rows from `encode`."""
-        fit, coverage = self.fit_, check_number("level", level, 0, 1, closed="neither")
+        fit, coverage = self.fit_, check_level(level)
         logs = fit.split.log_wallets(customers.sample)
         wallet = self._wallets(logs, customers)
         interval = wallet_interval(logs, fit.level, customers, coverage, fit.latent.widening)

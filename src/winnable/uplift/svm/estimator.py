@@ -14,7 +14,7 @@ from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
 from winnable.errors import InputError, warn
 from winnable.limits import MAX_SVM_TERMS
-from winnable.parameters import RandomState, check_choice, check_integer, check_number, resolve_seed
+from winnable.parameters import RandomState, check_choice, check_flag, check_integer, check_number, resolve_seed
 from winnable.progress import task
 from winnable.storage.registry import require, storable
 from winnable.uplift.assignment import settle_assignment
@@ -222,8 +222,8 @@ class UpliftSVM(UpliftEstimator):
     def _check_parameters(self) -> Penalty:
         check_choice("loss", self.loss, _POWERS)
         check_choice("kernel", self.kernel, ("linear", "rbf"))
-        check_choice("center", self.center, (True, False, np.True_, np.False_))
-        check_choice("standardize", self.standardize, (True, False, np.True_, np.False_))
+        check_flag("center", self.center)
+        check_flag("standardize", self.standardize)
         check_integer("n_components", self.n_components, 1, MAX_SVM_TERMS)
         if self.gamma is not None:
             check_number("gamma", self.gamma, 0, closed="neither")

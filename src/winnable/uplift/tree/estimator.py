@@ -14,7 +14,7 @@ from winnable.data.experiment import Experiment
 from winnable.engine.binning import FIRST_CATEGORY_BIN, MAX_BINS, Binned
 from winnable.engine.rules import DIVERGENCES, UPLIFT_CRITERIA, Rules
 from winnable.errors import InputError, quoted, warn
-from winnable.parameters import RandomState, check_choice, check_integer, resolve_seed
+from winnable.parameters import RandomState, check_choice, check_flag, check_integer, integer_or_auto, resolve_seed
 from winnable.storage.registry import require, storable
 from winnable.uplift.formula import Formula
 from winnable.uplift.tree.classical import check_one_group
@@ -112,7 +112,7 @@ class UpliftTree(ClassUpliftTrees):
     ) -> Self:
         """As for every estimator. Only a classical tree can do without `treatment`."""
         roles = {"treatment": treatment, "sample_weight": sample_weight, "propensity": propensity, "unit": unit}
-        check_choice("classical", self.classical, (True, False))
+        check_flag("classical", self.classical)
         if not self.classical:
             return super().fit(X, y, **roles)
         # With one group there is no assignment to settle.
@@ -156,8 +156,8 @@ class UpliftTree(ClassUpliftTrees):
     def _fit(self, experiment: Experiment, seed: int) -> None:
         check_choice("criterion", self.criterion, ("auto", *UPLIFT_CRITERIA))
         check_choice("prune", self.prune, (*PRUNING_RULES, None))
-        check_choice("honest", self.honest, (True, False))
-        check_choice("multiway", self.multiway, (True, False))
+        check_flag("honest", self.honest)
+        check_flag("multiway", self.multiway)
         asks_for_divergence = self.classical or self.gain_ratio or self.smoothing != 1
         automatic = "kl" if asks_for_divergence and experiment.outcome.is_rate else "variance"
         criterion = automatic if self.criterion == "auto" else self.criterion
@@ -186,8 +186,10 @@ class UpliftTree(ClassUpliftTrees):
         smallest_arm = sizes[sizes > 0].min() / experiment.n_rows
         choosing_rows = experiment.n_rows / (2 if self.honest else 1)
         # The smallest arm sets a leaf's noise, so the rarer it is, the larger a leaf has to be.
-        rows_leaf = _or_auto("min_samples_leaf", self.min_samples_leaf, math.sqrt(2 * choosing_rows / smallest_arm))
-        rows_arm = _or_auto("min_samples_arm", self.min_samples_arm, rows_leaf * smallest_arm / 2)
+        rows_leaf = integer_or_auto(
+            "min_samples_leaf", self.min_samples_leaf, math.sqrt(2 * choosing_rows / smallest_arm)
+        )
+        rows_arm = integer_or_auto("min_samples_arm", self.min_samples_arm, rows_leaf * smallest_arm / 2)
         return rules._replace(
             min_rows_leaf=rows_leaf, min_rows_arm=rows_arm, multiway=self.multiway, needs_control=has_control
         )
@@ -205,10 +207,6 @@ class UpliftTree(ClassUpliftTrees):
         super()._check_learned()
         require(isinstance(self.figures_, NodeFigures) and len(self.model_.trees) == 1, "its tree is malformed")
         self.figures_.check(self.model_.trees.left, len(self.arms_), len(self.model_.intercept))
-
-
-def _or_auto(name: str, value: int | str, automatic: float) -> int:
-    return max(int(automatic), 1) if isinstance(value, str) and value == "auto" else check_integer(name, value, 1)
 
 
 def _warn_of_pooled_categories(experiment: Experiment) -> None:
