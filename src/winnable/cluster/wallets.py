@@ -12,12 +12,12 @@ from winnable.arrays import Booleans, Floats, Integers
 from winnable.cluster.cross_products import Reader, gaussian_frames, sum_products
 from winnable.cluster.parts import Parts, Remote
 from winnable.cluster.tables import Frames, sample_size, stack_frames
+from winnable.row_samples import sampled_rows
 from winnable.wallet import estimation
 from winnable.wallet.anova import Anova
 from winnable.wallet.estimation import Draft, Plan, Tally, WalletFit
 from winnable.wallet.formula import Customers, LogWallets, Split, wallets
 from winnable.wallet.level import Level
-from winnable.wallet.sample import sampled_rows
 
 SAMPLE_ROWS = 500_000
 # Customers are pooled by the log of their spend over their wallet, in steps so fine that the level keeps six digits.
@@ -64,7 +64,7 @@ def _some_of(frames: Frames, read: _Read, plan: Plan) -> Remote[pd.DataFrame]:
         return [np.concatenate(kind)[: estimation.ROWS_OF_EACH_KIND] for kind in zip(*parts, strict=True)]
 
     def with_drawn(kinds: list[Integers], n_rows: int) -> Integers:
-        return np.concatenate([np.asarray(sampled_rows(n_rows, estimation.SAMPLED_ROWS, plan.options.seed)), *kinds])
+        return np.concatenate([sampled_rows(n_rows, estimation.SAMPLED_ROWS, plan.options.seed), *kinds])
 
     if frames.n_rows <= estimation.SAMPLED_ROWS:
         return frames.select(lambda frame: frame)

@@ -11,9 +11,10 @@ from winnable.data.arms import Arms
 from winnable.data.schema import Features
 from winnable.errors import counted
 from winnable.explain.attribution import Explainer
-from winnable.explain.inputs import read_features, sample_positions, treatment_position
+from winnable.explain.inputs import read_features, treatment_position
 from winnable.parameters import check_integer
 from winnable.plotting import BLUE, GREY, VERMILION, prepare_axes
+from winnable.row_samples import sampled_rows
 from winnable.uplift.base import UpliftEstimator
 
 if TYPE_CHECKING:
@@ -97,5 +98,5 @@ def contributions_of(
 
 
 def importance_of(model: UpliftEstimator, features: Features, n_jobs: int | None = None) -> pd.DataFrame:
-    sample = features.take(sample_positions(features.n_rows, _ROWS_FOR_IMPORTANCE))
+    sample = features.take(sampled_rows(features.n_rows, _ROWS_FOR_IMPORTANCE))
     return contributions_of(model, sample, n_jobs=n_jobs).importance()

@@ -9,9 +9,10 @@ import pandas as pd
 from winnable.arrays import Array, Floats, Label
 from winnable.data.frames import require_columns
 from winnable.data.schema import BLANK_CODE, Feature, Features
-from winnable.explain.inputs import read_features, sample_positions
+from winnable.explain.inputs import read_features
 from winnable.parameters import check_integer
 from winnable.plotting import BAND_OPACITY, GREY, add_legend, colour, prepare_axes
+from winnable.row_samples import sampled_rows
 from winnable.threads import stop_if_abandoned
 from winnable.uplift.base import UpliftEstimator
 
@@ -85,7 +86,7 @@ def uplift_along(model: UpliftEstimator, table: Any, feature: str, *, points: in
 def uplift_along_of(model: UpliftEstimator, features: Features, index: int, points: int = 20) -> UpliftAlong:
     feature = features.schema.features[index]
     grid = _grid(feature, features.columns[index], check_integer("points", points, 2, 1_000))
-    sample = features.take(sample_positions(features.n_rows, _SAMPLE_ROWS))
+    sample = features.take(sampled_rows(features.n_rows, _SAMPLE_ROWS))
     means, spreads = [], []
     for value in grid:
         stop_if_abandoned()

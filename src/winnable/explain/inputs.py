@@ -62,11 +62,6 @@ def require_uplift_model(model: Any) -> None:
     check_is_fitted(model, "schema_")
 
 
-def sample_positions(n_rows: int, most: int) -> Integers:
-    """Every row, or a sample that depends on their number alone."""
-    return np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, most), replace=False))
-
-
 def treatment_position(arms: Arms, arm: Label | None) -> int:
     if arm is None and len(arms.treatments) == 1:
         return 0

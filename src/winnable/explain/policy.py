@@ -16,10 +16,11 @@ from winnable.decisions.prices import Prices, pandas_by_row
 from winnable.engine.binning import Binned, Binner
 from winnable.errors import InputError
 from winnable.explain.conditions import COARSE_BINS
-from winnable.explain.inputs import Options, read_unseen_rows, require_uplift_model, sample_positions
+from winnable.explain.inputs import Options, read_unseen_rows, require_uplift_model
 from winnable.explain.policy_search import PolicyRule, PolicySearch
 from winnable.limits import MAX_POLICY_DEPTH
 from winnable.parameters import check_integer, check_number
+from winnable.row_samples import sampled_rows
 from winnable.uplift.base import UpliftEstimator
 from winnable.uplift.tree.conditions import describe_path
 
@@ -37,7 +38,7 @@ class PolicyRules:
     @classmethod
     def learn(cls, features: Features, gain: Floats, weight: Floats, depth: int, min_share: float) -> "PolicyRules":
         """From each treatment's predicted gain over the control. No outcome is looked at."""
-        rows = sample_positions(features.n_rows, _SEARCHED_ROWS)
+        rows = sampled_rows(features.n_rows, _SEARCHED_ROWS)
         binned = Binned.learn(features.take(rows), COARSE_BINS)
         rules = PolicySearch(binned, gain[rows], weight[rows], min_share).rules(depth)
         return cls(features.schema, binned.binner, tuple(rules))

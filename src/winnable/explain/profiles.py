@@ -20,11 +20,11 @@ from winnable.explain.inputs import (
     read_features,
     read_unseen_rows,
     require_uplift_model,
-    sample_positions,
     treatment_position,
 )
 from winnable.parameters import check_number
 from winnable.plotting import BLUE, GREY, VERMILION, add_legend, prepare_axes, show_percent
+from winnable.row_samples import sampled_rows
 from winnable.uplift.base import UpliftEstimator
 from winnable.uplift.tree.conditions import describe_bins
 
@@ -128,7 +128,7 @@ def profiles_of(
 ) -> Profiles:
     """With a `contrast` on the same rows, `uplift` must come from a model that saw none of them."""
     weight = np.ones(len(uplift)) if contrast is None or contrast.weight is None else contrast.weight
-    sample = sample_positions(len(uplift), _SAMPLE_ROWS)
+    sample = sampled_rows(len(uplift), _SAMPLE_ROWS)
     binned = Binned.learn(features.take(sample), COARSE_BINS)
 
     def profile(score: Floats) -> Profile | None:

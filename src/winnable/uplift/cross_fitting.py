@@ -9,6 +9,7 @@ from winnable.data.experiment import Experiment
 from winnable.data.folds import assign_folds
 from winnable.data.schema import Features
 from winnable.parameters import child_seeds
+from winnable.row_samples import sampled_rows
 from winnable.threads import map_in_threads
 
 Predict = Callable[[Features], Floats]
@@ -34,8 +35,8 @@ def cross_fit(
 
     def predict_fold(index: int) -> Floats:
         train = np.flatnonzero(fold != index)
-        if most_rows is not None and len(train) > most_rows:
-            train = np.sort(np.random.default_rng(seeds[index]).choice(train, most_rows, replace=False))
+        if most_rows is not None:
+            train = train[sampled_rows(len(train), most_rows, seeds[index])]
         return fit(experiment.take(train), seeds[index])(experiment.features.take(np.flatnonzero(fold == index)))
 
     predictions = map_in_threads(predict_fold, folds, n_jobs)

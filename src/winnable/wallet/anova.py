@@ -14,10 +14,11 @@ from scipy import stats
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.errors import counted, quoted
 from winnable.limits import MAX_ANOVA_TERMS
+from winnable.row_samples import sampled_rows
 from winnable.storage.registry import require, storable
 from winnable.wallet import gram
 from winnable.wallet.basis import Basis
-from winnable.wallet.sample import Sample, sampled_rows
+from winnable.wallet.sample import Sample
 from winnable.wallet.terms import with_constant
 from winnable.wallet.views import Roles
 

@@ -13,6 +13,7 @@ from winnable.data.frames import as_frame
 from winnable.data.schema import warn_of_novelties
 from winnable.errors import InputError, warn
 from winnable.parameters import RandomState, check_choice, check_share, resolve_seed
+from winnable.row_samples import sampled_rows
 from winnable.storage.registry import require, storable
 from winnable.threads import row_blocks
 from winnable.wallet.base import TableEstimator, fitting_frame
@@ -21,7 +22,7 @@ from winnable.wallet.frontier import SHORTFALLS, fit_frontier, scales
 from winnable.wallet.least_squares import ViewRegression
 from winnable.wallet.money import SpendCounts, amounts, log_of_positive
 from winnable.wallet.quantile import fit_quantile
-from winnable.wallet.sample import BLOCK_ROWS, Sample, absent, sampled_rows, sums_by_equation
+from winnable.wallet.sample import BLOCK_ROWS, Sample, absent, sums_by_equation
 from winnable.wallet.skew import AUTO, note_on_logs
 from winnable.wallet.terms import usable_terms
 from winnable.wallet.views import Roles, View, column_names

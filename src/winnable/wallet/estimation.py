@@ -8,6 +8,7 @@ import pandas as pd
 
 from winnable.arrays import Floats, Integers
 from winnable.errors import InputError, counted
+from winnable.row_samples import sampled_rows
 from winnable.storage.registry import require, storable
 from winnable.wallet.anchoring import Anchors, split_from_known_wallets
 from winnable.wallet.anova import Anova, anova
@@ -16,7 +17,7 @@ from winnable.wallet.fitting import Fitter, LatentFit, fitter_for
 from winnable.wallet.formula import Customers, LogWallets, Split, wallets
 from winnable.wallet.level import Level
 from winnable.wallet.money import SpendCounts, amounts, log_of_positive, notes_on_overlap, total_of
-from winnable.wallet.sample import Sample, absent, sampled_rows
+from winnable.wallet.sample import Sample, absent
 from winnable.wallet.skew import note_on_logs
 from winnable.wallet.spend_equations import fit_equations, view_weights
 from winnable.wallet.starts import Options
@@ -181,7 +182,7 @@ def _some_of(customers: Customers, seed: int) -> Customers:
     """Enough customers for figures that need no more than two digits, with some of every kind that an anchor needs."""
     if customers.sample.n_rows <= SAMPLED_ROWS:
         return customers
-    drawn = np.asarray(sampled_rows(customers.sample.n_rows, SAMPLED_ROWS, seed))
+    drawn = sampled_rows(customers.sample.n_rows, SAMPLED_ROWS, seed)
     return customers.take(np.unique(np.concatenate([drawn, *first_of_each_kind(customers)])))
 
 

@@ -10,6 +10,7 @@ from scipy import stats
 
 from winnable.arrays import Booleans, Floats
 from winnable.errors import InputError, quoted
+from winnable.row_samples import sampled_rows
 from winnable.storage.registry import require, storable
 from winnable.wallet import gram
 from winnable.wallet.acceleration import Climb, Step, Stopping, best_climb
@@ -17,7 +18,7 @@ from winnable.wallet.basis import Basis
 from winnable.wallet.gaussian_em import GaussianEM
 from winnable.wallet.least_squares import LeastSquares, ViewRegression, inference
 from winnable.wallet.row_em import RowEM
-from winnable.wallet.sample import CrossProducts, Sample, sampled_rows, sums_by_equation
+from winnable.wallet.sample import CrossProducts, Sample, sums_by_equation
 from winnable.wallet.selection import select_terms
 from winnable.wallet.starts import Coverage, Options, build_structure, random_start, regression_start
 from winnable.wallet.structure import Parameters, Structure

@@ -23,11 +23,6 @@ def absent(n_rows: int) -> Floats:
     return np.broadcast_to(np.nan, n_rows)
 
 
-def sampled_rows(n_rows: int, most: int, seed: int) -> Array | slice:
-    """Every row, or `most` of them drawn at random, in their order."""
-    return slice(None) if n_rows <= most else np.sort(np.random.default_rng(seed).choice(n_rows, most, replace=False))
-
-
 @dataclass(frozen=True, eq=False)
 class Sample:
     """`responses` has one array an equation: the known targets, then each view. NaN marks a row without it.

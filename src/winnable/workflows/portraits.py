@@ -9,9 +9,9 @@ from winnable.data.schema import Features
 from winnable.decisions.prices import Prices
 from winnable.explain.customer_types import TypeShares, type_shares_of
 from winnable.explain.dependence import UpliftAlong, uplift_along_of
-from winnable.explain.inputs import sample_positions
 from winnable.explain.policy import PolicyTree, policy_tree_of
 from winnable.explain.profiles import Profile, profiles_of
+from winnable.row_samples import sampled_rows
 from winnable.uplift.base import UpliftEstimator
 from winnable.workflows.drivers import MOST_GROUPS, Driver
 from winnable.workflows.holdout import HeldOut, benefit_contrast, benefit_sign
@@ -63,7 +63,7 @@ def draw_portraits(
 
 def _sample(among: Booleans) -> Integers:
     rows = np.flatnonzero(among)
-    return rows[sample_positions(len(rows), _MOST_ROWS)]
+    return rows[sampled_rows(len(rows), _MOST_ROWS)]
 
 
 def _type_shares(split: HeldOut) -> dict[Label, TypeShares]:

@@ -13,10 +13,10 @@ from winnable.data.files import TableSource
 from winnable.errors import InputError, WinnableWarning, counted, warn
 from winnable.parameters import resolve_seed
 from winnable.progress import task
+from winnable.row_samples import sampled_rows
 from winnable.wallet.attainable import AttainableSpend
 from winnable.wallet.formula import Customers
 from winnable.wallet.model import WalletModel
-from winnable.wallet.sample import sampled_rows
 from winnable.workflows.notes import keeping_notes
 
 LEADERS = 15
