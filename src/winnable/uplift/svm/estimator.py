@@ -1,7 +1,7 @@
 """The uplift SVM as an estimator."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from winnable.arrays import Array, Floats, Integers, Label
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
-from winnable.errors import InputError, warn
+from winnable.errors import InputError
 from winnable.limits import MAX_SVM_TERMS
 from winnable.parameters import RandomState, check_choice, check_flag, check_integer, check_number, resolve_seed
 from winnable.progress import task
@@ -24,34 +24,15 @@ from winnable.uplift.formula import Formula, LinearModel
 from winnable.uplift.nuisance import cross_fit_outcomes
 from winnable.uplift.svm.basis import SVMBasis
 from winnable.uplift.svm.calibration import calibrate, calibration_folds, out_of_fold_scores
+from winnable.uplift.svm.contrast import SVMContrast
+from winnable.uplift.svm.doubts import warn_of_missed_share, warn_of_trouble
 from winnable.uplift.svm.labels import pose_problem
-from winnable.uplift.svm.planes import Planes, effects, planes_for_penalty, planes_for_share
+from winnable.uplift.svm.planes import effects, planes_for_penalty, planes_for_share
 from winnable.uplift.svm.problem import Penalty, Problem
 from winnable.uplift.svm.shares import REGIONS, SharePath
 
 _POWERS = {"hinge": 1, "squared_hinge": 2}
-_WORRYING_GAP = 1e-3
-_WORRYING_MISS = 0.05
 _PATH_POINTS = 15
-
-
-@storable
-@dataclass(frozen=True, eq=False)
-class SVMContrast:
-    """One treatment against the control. The score is basis @ coef, and uplift is intercept + slope * score."""
-
-    coef: Floats
-    thresholds: Floats
-    intercept: float
-    slope: float
-    c2: float
-    shares: Floats
-    collapsed: bool
-
-    def __post_init__(self) -> None:
-        require((self.coef.ndim, self.thresholds.shape, self.shares.shape) == (1, (2,), (3,)), "a plane is malformed")
-        numbers = np.concatenate([self.coef, self.thresholds, [self.intercept, self.slope]])
-        require(np.isfinite(numbers).all(), "a plane is not finite")
 
 
 @storable
@@ -202,14 +183,14 @@ class UpliftSVM(UpliftEstimator):
                 problem = pose_problem(experiment, matrix, code, center=self.center)
                 if self.C2 is None:
                     planes = planes_for_share(problem, penalty, experiment.weight, self.neutral_share)
-                    _report_missed_share(planes, label, self.neutral_share)
+                    warn_of_missed_share(planes, label, self.neutral_share)
                 else:
                     planes = planes_for_penalty(problem, penalty, experiment.weight)
-                _report_trouble(planes, label)
+                warn_of_trouble(planes, label)
                 held_out_scores = out_of_fold_scores(problem, planes, folds, self.n_jobs)
                 evidence = doubly_robust_uplift(experiment, expected, code)
                 line = calibrate(experiment, planes.solution.scores, held_out_scores, evidence)
-                contrasts.append(_contrast(basis, planes, *line))
+                contrasts.append(SVMContrast.of(basis, planes, *line))
                 advance(1)
         self.basis_, self.contrasts_ = basis.unscaled(), tuple(contrasts)
 
@@ -274,42 +255,6 @@ class UpliftSVM(UpliftEstimator):
         require(self._stacked("coef").shape == shape, "the planes do not fit the features and the arms")
 
 
-def _contrast(basis: SVMBasis, planes: Planes, intercept: float, slope: float) -> SVMContrast:
-    coef, shift = basis.in_own_units(planes.solution.w)
-    return SVMContrast(
-        coef=coef,
-        thresholds=np.add(planes.thresholds, shift),
-        intercept=intercept - slope * shift,
-        slope=slope,
-        c2=planes.penalty.c2,
-        shares=planes.shares,
-        collapsed=planes.solution.collapsed,
-    )
-
-
 def _telling_ratios(problem: Problem, penalty: Penalty, population: Floats | None) -> list[float]:
     widest = planes_for_share(problem, penalty, population, 0.99).penalty.c2 / penalty.c1
     return list(np.geomspace(1.0, widest if widest > 1 else 2.0, _PATH_POINTS))
-
-
-def _report_missed_share(planes: Planes, treatment: Label, share: float) -> None:
-    """Tied scores explain a miss on their own. The hinge's sudden collapse, as C2 grows, does not."""
-    if planes.penalty.power == 1 and not planes.solution.collapsed and abs(planes.shares[1] - share) > _WORRYING_MISS:
-        warn(
-            f"The SVM for treatment {treatment!r} leaves {planes.shares[1]:.0%} of rows neutral, not the {share:.0%} "
-            "asked for: under the hinge, no C2 that was tried comes nearer. loss='squared_hinge' moves smoothly."
-        )
-
-
-def _report_trouble(planes: Planes, treatment: Label) -> None:
-    if planes.solution.collapsed:
-        hinge = " The hinge does this on rare outcomes and on effects of one sign: use loss='squared_hinge'."
-        warn(
-            f"The SVM for treatment {treatment!r} collapsed: no direction does better than w = 0, so every row "
-            f"gets the average effect.{hinge if planes.penalty.power == 1 else ''}"
-        )
-    elif planes.solution.gap > _WORRYING_GAP:
-        warn(
-            f"The SVM for treatment {treatment!r} did not converge: its objective may be {planes.solution.gap:.1%} "
-            "above the least. Lower C1, or use standardize=True."
-        )
