@@ -17,11 +17,9 @@ from winnable.errors import InputError, quoted
 from winnable.evaluation.inputs import weighted_rows
 from winnable.parameters import RandomState, check_flag, child_seeds, refuse_unknown_options, resolve_seed
 from winnable.uplift.assignment import settle_assignment
-from winnable.uplift.base import UpliftEstimator
+from winnable.uplift.base import ROLES, UpliftEstimator
 from winnable.uplift.nuisance import cross_fit_outcomes
-from winnable.uplift.scoring import _as_the_model_reads_it
-
-_ROLES = ("treatment", "sample_weight", "propensity", "unit")
+from winnable.uplift.scoring import read_as_fitted
 
 
 class Options(TypedDict, total=False):
@@ -44,7 +42,6 @@ class UnseenRows:
     uplift: Floats  # (rows, treatments)
     outcomes: Floats  # (rows, arms), cross-fitted
     positions: Integers  # in the user's table
-    n_given: int
 
 
 def read_features(model: UpliftEstimator, table: Any) -> Features:
@@ -83,11 +80,11 @@ def read_unseen_rows(model: UpliftEstimator, table: Any, y: Any, options: Option
     require_uplift_model(model)
     minimize, held_out = is_harm(model, options), options.get("held_out", False)
     check_flag("held_out", held_out)
-    roles = {role: model.role_columns_.get(role) if (given := options.get(role)) is None else given for role in _ROLES}
+    roles = {role: model.role_columns_.get(role) if (given := options.get(role)) is None else given for role in ROLES}
     if y is None or roles["treatment"] is None:
         raise InputError("This needs each row's outcome and arm. Pass y and treatment=, as values or column names.")
     settle_seed, half_seed, fit_seed, outcome_seed = child_seeds(resolve_seed(options.get("random_state", 0)), 4)
-    experiment, n_jobs = _as_the_model_reads_it(model, table, y, roles), getattr(model, "n_jobs", None)
+    experiment, n_jobs = read_as_fitted(model, table, y, roles), getattr(model, "n_jobs", None)
     # Of several classes, only the success and the rest matter here.
     outcome = replace(experiment.outcome, kind="binary" if experiment.outcome.is_rate else "numeric", minimize=minimize)
     experiment = replace(experiment, outcome=outcome)
@@ -102,4 +99,4 @@ def read_unseen_rows(model: UpliftEstimator, table: Any, y: Any, options: Option
         experiment, positions = experiment.take(~learns), positions[~learns]
     require_fittable(experiment)
     outcomes = cross_fit_outcomes(experiment, outcome_seed, n_jobs)
-    return UnseenRows(experiment, model.predict_features(experiment.features), outcomes, positions, len(frame))
+    return UnseenRows(experiment, model.predict_features(experiment.features), outcomes, positions)

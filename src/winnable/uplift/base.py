@@ -23,7 +23,8 @@ from winnable.uplift.assignment import count_without_overlap, settle_assignment
 from winnable.uplift.formula import Formula
 from winnable.uplift.scoring import mean_auuc
 
-_ROW_ARGUMENTS = dict.fromkeys(("treatment", "sample_weight", "propensity", "unit"), True)
+ROLES = ("treatment", "sample_weight", "propensity", "unit")
+_ROW_ARGUMENTS = dict.fromkeys(ROLES, True)
 
 
 class UpliftEstimator(BaseEstimator, ABC):
@@ -90,12 +91,7 @@ class UpliftEstimator(BaseEstimator, ABC):
         column of X, which is then no feature. `propensity` is the chance of treatment or, with several
         treatments, one column an arm. `unit` is the group that was randomized, if rows were not.
         """
-        roles = {
-            "treatment": treatment,
-            "sample_weight": sample_weight,
-            "propensity": propensity,
-            "unit": unit,
-        }
+        roles = {"treatment": treatment, "sample_weight": sample_weight, "propensity": propensity, "unit": unit}
         seed = resolve_seed(self.random_state)
         if is_dask(X):
             cluster("estimators").fit(self, X, {"y": y, **roles}, seed)
@@ -116,11 +112,7 @@ class UpliftEstimator(BaseEstimator, ABC):
         """Learn from an experiment that has been checked, and whose assignment has been settled."""
         before = dict(vars(self))
         try:
-            self.schema_, self.arms_, self.outcome_ = (
-                experiment.features.schema,
-                experiment.arms,
-                experiment.outcome,
-            )
+            self.schema_, self.arms_, self.outcome_ = experiment.features.schema, experiment.arms, experiment.outcome
             self.rows_without_overlap_ = count_without_overlap(experiment)
             self.role_columns_ = {}
             self._fit(experiment, seed)
@@ -158,12 +150,7 @@ class UpliftEstimator(BaseEstimator, ABC):
     ) -> float:
         """The AUUC, averaged over treatments. Columns that were named in `fit` are found again by name."""
         check_is_fitted(self, "schema_")
-        given = {
-            "treatment": treatment,
-            "sample_weight": sample_weight,
-            "propensity": propensity,
-            "unit": unit,
-        }
+        given = {"treatment": treatment, "sample_weight": sample_weight, "propensity": propensity, "unit": unit}
         roles = {role: self.role_columns_.get(role) if value is None else value for role, value in given.items()}
         if roles["treatment"] is None:
             raise InputError(
@@ -224,12 +211,7 @@ class UpliftEstimator(BaseEstimator, ABC):
         return by_treatment[:, 0] if len(self.arms_.treatments) == 1 else by_treatment
 
     def _check_fitted_state(self) -> None:
-        parts = (
-            (self.schema_, Schema),
-            (self.arms_, Arms),
-            (self.outcome_, Outcome),
-            (self.role_columns_, dict),
-        )
+        parts = ((self.schema_, Schema), (self.arms_, Arms), (self.outcome_, Outcome), (self.role_columns_, dict))
         require(all(isinstance(part, kind) for part, kind in parts), "its schema is malformed")
         self._check_learned()
 

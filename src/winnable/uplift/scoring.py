@@ -11,21 +11,20 @@ from winnable.errors import InputError, quoted
 from winnable.evaluation.contrast import Contrast
 from winnable.evaluation.inputs import weighted_rows
 from winnable.evaluation.uplift_curves import auuc_of
+from winnable.uplift.nuisance import cross_fit_propensity
 
 
 def mean_auuc(model: Any, X: Any, y: Any, roles: dict[str, Any]) -> float:
     """The area above random on these rows, averaged over the model's treatments."""
-    experiment = _as_the_model_reads_it(model, X, y, roles)
+    experiment = read_as_fitted(model, X, y, roles)
     if experiment.propensity is None and getattr(model, "assignment", None) == "observational":
         # Unweighted, the area would reward a model for learning who was chosen for treatment.
-        from winnable.uplift.nuisance import cross_fit_propensity
-
         experiment = replace(experiment, propensity=cross_fit_propensity(experiment, 0, getattr(model, "n_jobs", None)))
     uplift = model.predict_features(experiment.features)
     return float(np.mean([auuc_of(Contrast.of(experiment, code), score) for code, score in enumerate(uplift.T, 1)]))
 
 
-def _as_the_model_reads_it(model: Any, X: Any, y: Any, roles: dict[str, Any]) -> Experiment:
+def read_as_fitted(model: Any, X: Any, y: Any, roles: dict[str, Any]) -> Experiment:
     """Features, arms and outcome mean what they meant in `fit`, whichever values these rows happen to hold."""
     if y is None:
         raise InputError("score requires y to be passed: each row's outcome.")
