@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from winnable.data.frames import refuse_dask
-from winnable.uplift.base import UpliftEstimator
+from winnable.uplift.base import UpliftEstimator, uplift_columns
 from winnable.uplift.forest import UpliftForest
 
 
@@ -51,7 +51,6 @@ def _apply(rows: pd.DataFrame, work: _Partitionwise) -> pd.DataFrame:
 
 
 def _named(model: UpliftEstimator, frame: Any) -> Any:
-    if len(frame.columns) == 1:
-        return frame[frame.columns[0]].rename("uplift")
-    names = (f"uplift_{label}" for label in model.arms_.treatments)
-    return frame.rename(columns=dict(zip(frame.columns, names, strict=True)))
+    names = uplift_columns(model)
+    named = frame.rename(columns=dict(zip(frame.columns, names, strict=True)))
+    return named[names[0]] if len(names) == 1 else named

@@ -9,7 +9,7 @@ from winnable.export.dialects import DIALECTS
 from winnable.export.query import Query
 from winnable.export.wallets import write_latent_target, write_wallets
 from winnable.parameters import check_choice
-from winnable.uplift.base import UpliftEstimator
+from winnable.uplift.base import UpliftEstimator, uplift_columns
 from winnable.wallet.latent import LatentTargetModel
 from winnable.wallet.model import WalletModel
 from winnable.wallet.views import column_names
@@ -41,6 +41,5 @@ def to_sql(model: Any, table: str | Sequence[str], dialect: str = "duckdb", *, a
         )
     if lacking:
         raise InputError("absent= is for wallets. An uplift model needs its features: add one that is missing as NULL.")
-    formula, treatments = model.formula(), model.arms_.treatments
-    names = ["uplift"] if len(treatments) == 1 else [f"uplift_{label}" for label in treatments]
-    return query.finish(dict(zip(names, write_outputs(query, model.schema_, formula), strict=True)))
+    outputs = write_outputs(query, model.schema_, model.formula())
+    return query.finish(dict(zip(uplift_columns(model), outputs, strict=True)))

@@ -221,3 +221,9 @@ class UpliftEstimator(BaseEstimator, ABC):
         tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
         tags.input_tags.sparse = True
         return tags
+
+
+def uplift_columns(model: UpliftEstimator, stem: str = "uplift") -> list[str]:
+    """The names of predictions in a scored file, a query or a Dask frame."""
+    treatments = model.arms_.treatments
+    return [stem] if len(treatments) == 1 else [f"{stem}_{label}" for label in treatments]

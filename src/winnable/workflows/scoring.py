@@ -8,14 +8,9 @@ import pandas as pd
 from winnable.data.files import TableSource, Written, check_output
 from winnable.errors import InputError, warn
 from winnable.explain.attribution import Explainer
-from winnable.uplift.base import UpliftEstimator
+from winnable.uplift.base import UpliftEstimator, uplift_columns
 from winnable.workflows.batches import Added, Runner, run_here, write_with_columns
 from winnable.workflows.wallet_scoring import Scorer, output_columns, score_wallets
-
-
-def uplift_columns(model: UpliftEstimator, stem: str = "uplift") -> list[str]:
-    treatments = model.arms_.treatments
-    return [stem] if len(treatments) == 1 else [f"{stem}_{label}" for label in treatments]
 
 
 def score_table(
