@@ -75,4 +75,4 @@ class TwoStageLearner(MetaLearner):
             return partial(predict_each, fit_each_arm(train, learner, fold_seed))
 
         # One fold at a time: some estimators draw on a random generator that all threads share.
-        return cross_fit(experiment, fit, seed, n_jobs=1)
+        return cross_fit(experiment, fit, seed)
