@@ -11,12 +11,12 @@ from winnable.arrays import Array, Floats, Integers, Label
 from winnable.data.arms import Arms
 from winnable.data.experiment import Experiment, check_experiment, resolve_columns
 from winnable.data.frames import as_series, check_aligned
-from winnable.data.sampling import encode_weights
 from winnable.data.schema import Features
 from winnable.decisions.policy_scores import ArmScores, Policy, buyer_scores
 from winnable.decisions.prices import Prices, pandas_by_row, read_by_arm
 from winnable.errors import AssignmentError, InputError, quoted
 from winnable.evaluation.estimate import Estimate
+from winnable.evaluation.inputs import weighted_rows
 from winnable.evaluation.predictors_of_arm import arm_p_values
 from winnable.evaluation.ranking import rank_blocks
 from winnable.parameters import RandomState, check_choice, check_level, resolve_seed
@@ -121,13 +121,11 @@ def policy_value(
     frame, _, inputs = resolve_columns(X, {"y": y, **roles})
     by_row = {"predictions": predictions, "value": value, "cost": cost, "conversion_cost": conversion_cost}
     check_aligned(y=inputs["y"], treatment=inputs["treatment"], choice=choice, **pandas_by_row(by_row, len(frame)))
-    kept: Array | slice = slice(None)
-    if sample_weight is not None:
-        kept = encode_weights(as_series(inputs["sample_weight"], "sample_weight")) > 0
+    kept = weighted_rows(inputs["sample_weight"])
 
     arms, seed = experiment.arms, resolve_seed(random_state)
     codes = arms.encode(as_series([choice] * len(frame) if np.ndim(choice) == 0 else choice, "choice"))[kept]
-    prices = _read_prices(value, cost, conversion_cost, arms, len(frame))
+    prices = Prices.if_given(value, cost, conversion_cost, n_rows=len(frame), treatments=arms.treatments)
     if X is not None:
         experiment = settle_assignment(experiment, assignment, vouch, seed, None)
     elif len(vouch) or (assignment == "observational" and propensity is None):
@@ -182,15 +180,6 @@ def _likeliest_buyers(predictions: Floats, weight: Floats, shares: Array) -> Pol
     sizes = np.bincount(block, weight)
     chance = np.clip((treated - np.cumsum(sizes)) / sizes + 1, 0, 1).round(6)[block] if shares[0] else 1.0
     return lambda code: chance * (shares[code] / treated) if code else 1 - chance
-
-
-def _read_prices(value: Any, cost: Any, conversion_cost: Any, arms: Arms, n_rows: int) -> Prices | None:
-    if value is not None:
-        cost = 0.0 if cost is None else cost
-        return Prices.check(value, cost, conversion_cost, n_rows=n_rows, treatments=arms.treatments)
-    if cost is not None or conversion_cost is not None:
-        raise InputError("A cost needs value=, the worth of one unit of the outcome. Use 1 if it is money already.")
-    return None
 
 
 def _read_predictions(predictions: Any, arms: Arms, n_rows: int) -> Floats:

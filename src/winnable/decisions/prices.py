@@ -39,6 +39,18 @@ class Prices:
         costs = _read_costs(cost, "cost", n_rows, treatments)
         return cls(np.broadcast_to(values.reshape(-1), n_rows), costs, conversion_cost)
 
+    @classmethod
+    def if_given(
+        cls, value: Any, cost: Any, conversion_cost: Any = None, *, n_rows: int, treatments: Sequence[Label]
+    ) -> "Prices | None":
+        """As `check`, where money is optional: None without a value, and no cost unless one is given."""
+        if value is not None:
+            cost = 0.0 if cost is None else cost
+            return cls.check(value, cost, conversion_cost, n_rows=n_rows, treatments=treatments)
+        if cost is not None or conversion_cost is not None:
+            raise InputError("A cost needs value=, the worth of one unit of the outcome. Use 1 if it is money already.")
+        return None
+
     def take(self, rows: Array | slice) -> "Prices":
         on_conversion = None if self.conversion_cost is None else self.conversion_cost[rows]
         return Prices(self.value[rows], self.cost[rows], on_conversion)

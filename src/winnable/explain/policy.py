@@ -14,7 +14,6 @@ from winnable.data.schema import Features, Schema, warn_of_novelties
 from winnable.decisions.policy import PolicyValue, policy_value_of
 from winnable.decisions.prices import Prices, pandas_by_row
 from winnable.engine.binning import Binned, Binner
-from winnable.errors import InputError
 from winnable.explain.conditions import COARSE_BINS
 from winnable.explain.inputs import Options, read_unseen_rows, require_uplift_model
 from winnable.explain.policy_search import PolicyRule, PolicySearch
@@ -120,9 +119,7 @@ def policy_tree(
     random_state : int
     """
     require_uplift_model(model)
-    if value is None and cost is not None:
-        raise InputError("A cost needs value=, the worth of one unit of the outcome. Use 1 if it is money already.")
-    prices = None if value is None else _read_prices(model, table, value, cost)
+    prices = _read_prices(model, table, value, cost)
     rows = read_unseen_rows(model, table, y, options)
     prices = None if prices is None else prices.take(rows.positions)
     return policy_tree_of(rows.experiment, rows.uplift, rows.outcomes, prices, max_depth, min_share)
@@ -151,11 +148,11 @@ def policy_tree_of(
     return PolicyTree(policy, experiment.arms, sizes / sizes.sum(), np.bincount(rule, weight * gained) / sizes, value)
 
 
-def _read_prices(model: UpliftEstimator, table: Any, value: Any, cost: Any) -> Prices:
+def _read_prices(model: UpliftEstimator, table: Any, value: Any, cost: Any) -> Prices | None:
     frame = as_frame(table)
     if isinstance(value, str):
         require_columns(frame.columns, [value], "the value")
         value = frame[value]
     elif isinstance(table, pd.DataFrame):
         check_aligned(table=table, **pandas_by_row({"value": value, "cost": cost}, len(frame)))
-    return Prices.check(value, 0.0 if cost is None else cost, n_rows=len(frame), treatments=model.arms_.treatments)
+    return Prices.if_given(value, cost, n_rows=len(frame), treatments=model.arms_.treatments)
