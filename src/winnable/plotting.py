@@ -1,5 +1,6 @@
 """The palette and the axes that every plot shares. matplotlib is imported only when something is drawn."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -43,3 +44,10 @@ def show_percent(axis: Any) -> None:
     from matplotlib.ticker import PercentFormatter
 
     axis.set_major_formatter(PercentFormatter(xmax=1))
+
+
+def label_categories(ax: "Axes", labels: Sequence[str]) -> None:
+    """Name the places 0, 1, ... along x, literally, and on a slant where the names would collide."""
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if sum(map(len, labels)) > 50 else {}
+    ax.set_xticks(range(len(labels)), labels, parse_math=False, **slant)
+    ax.set_xlim(-0.5, len(labels) - 0.5)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from winnable.arrays import Label
-from winnable.plotting import BAND_OPACITY, BLUE, GREY, add_legend, colour, prepare_axes, show_percent
+from winnable.plotting import BAND_OPACITY, BLUE, GREY, add_legend, colour, label_categories, prepare_axes, show_percent
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,9 +39,7 @@ def draw_groups(table: pd.DataFrame, ax: "Axes | None", measure: str) -> "Axes":
     places, labels = np.arange(len(table)), [str(label) for label in table.iloc[:, 0]]
     ax.axhline(0, color=GREY, linewidth=1)
     _draw_intervals(ax, places, table["effect"], table)
-    slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if sum(map(len, labels)) > 50 else {}
-    ax.set_xticks(places, labels, parse_math=False, **slant)
-    ax.set_xlim(-0.5, len(table) - 0.5)
+    label_categories(ax, labels)
     return ax
 
 

@@ -11,7 +11,7 @@ from winnable.data.frames import require_columns
 from winnable.data.schema import BLANK_CODE, Feature, Features
 from winnable.explain.inputs import read_features
 from winnable.parameters import check_integer
-from winnable.plotting import BAND_OPACITY, GREY, add_legend, colour, prepare_axes
+from winnable.plotting import BAND_OPACITY, GREY, add_legend, colour, label_categories, prepare_axes
 from winnable.row_samples import sampled_rows
 from winnable.threads import stop_if_abandoned
 from winnable.uplift.base import UpliftEstimator
@@ -63,10 +63,7 @@ class UpliftAlong:
         places = ticks + 0.5 * ((position + 0.5) / len(self.treatments) - 0.5)
         ax.vlines(places, *self.spread[:, :, position], color=color, alpha=2 * BAND_OPACITY, linewidth=6)
         ax.plot(places, self.uplift[:, position], "o", color=color, label=str(self.treatments[position]))
-        labels = list(self.values.fillna(_BLANK))
-        slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if sum(map(len, labels)) > 50 else {}
-        ax.set_xticks(ticks, labels, parse_math=False, **slant)
-        ax.set_xlim(-0.5, len(ticks) - 0.5)
+        label_categories(ax, list(self.values.fillna(_BLANK)))
 
     def __repr__(self) -> str:
         table = self.to_frame().to_string(index=False, float_format="{:.4g}".format, max_rows=40)
