@@ -52,8 +52,7 @@ class Explainer:
         return out
 
     def _explain(self, features: Features) -> list[Floats]:
-        formula = self._formula
-        used = {index for step in formula.steps for index in step.inputs} | set(formula.outputs)
+        formula, used = self._formula, self._formula.used
         parts = {index: explain(features) for index, explain in enumerate(self._sources) if index in used}
         for index, step in enumerate(formula.steps, len(self._sources)):
             total = np.zeros((features.n_rows, len(features.schema)))

@@ -22,9 +22,9 @@ _LARGEST_EXPONENT = 300.0
 
 
 def write_outputs(query: Query, schema: Schema, formula: Formula) -> list[str]:
-    used = {index for step in formula.steps for index in step.inputs} | set(formula.outputs)
     sources = [(source, output) for source in formula.sources for output in range(len(source.intercept))]
-    values = {index: _write_source(query, schema, *sources[index]) for index in sorted(used) if index < len(sources)}
+    used = sorted(index for index in formula.used if index < len(sources))
+    values = {index: _write_source(query, schema, *sources[index]) for index in used}
     for index, step in enumerate(formula.steps, len(sources)):
         values[index] = _write_step(query, step, [values[source] for source in step.inputs])
     return [values[index] for index in formula.outputs]

@@ -93,6 +93,11 @@ class Formula:
     def n_source_values(self) -> int:
         return sum(len(source.intercept) for source in self.sources)
 
+    @property
+    def used(self) -> set[int]:
+        """The values that a step or an output needs."""
+        return {index for step in self.steps for index in step.inputs} | set(self.outputs)
+
     def clipped(self, low: float, high: float) -> "Formula":
         first = self.n_source_values + len(self.steps)
         clips = tuple(Step((output,), (1.0,), low=low, high=high) for output in self.outputs)
