@@ -20,7 +20,7 @@ def split_from_known_wallets(split: Split, customers: Customers) -> Split | None
 
     None if there are too few of them.
     """
-    known = customers.take(np.flatnonzero(~np.isnan(customers.known)))
+    known = customers.take(np.flatnonzero(customers.is_known()))
     if known.sample.n_rows < IDENTIFYING_ROWS:
         return None
     logs = split.log_wallets(known.sample)
@@ -65,7 +65,7 @@ class Anchors:
 
 
 def _from_share(share: float, logs: LogWallets, customers: Customers) -> Level:
-    has_spend, is_known = ~np.isnan(customers.spend), ~np.isnan(customers.known)
+    has_spend, is_known = ~np.isnan(customers.spend), customers.is_known()
     estimated = has_spend & ~is_known
     unscaled, floor = logs.unscaled[estimated], customers.spend[estimated]
     spend, known = customers.spend.sum(where=has_spend), customers.known.sum(where=has_spend & is_known)
@@ -80,7 +80,7 @@ def _from_share(share: float, logs: LogWallets, customers: Customers) -> Level:
 
 
 def _from_known(column: str, logs: LogWallets, customers: Customers) -> Level:
-    is_known = ~np.isnan(customers.known)
+    is_known = customers.is_known()
     if not is_known.any():
         raise InputError(
             f"Column {column!r} holds no known wallet that is positive and at least the customer's spend. "

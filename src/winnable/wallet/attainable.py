@@ -23,14 +23,14 @@ from winnable.wallet.least_squares import ViewRegression
 from winnable.wallet.money import SpendCounts, amounts, log_of_positive
 from winnable.wallet.quantile import fit_quantile
 from winnable.wallet.sample import BLOCK_ROWS, Sample, absent, sums_by_equation
-from winnable.wallet.skew import AUTO, note_on_logs
+from winnable.wallet.skew import AUTO, least_positive, note_on_logs
 from winnable.wallet.terms import usable_terms
 from winnable.wallet.views import Roles, View, column_names
 
 METHODS = ("quantile", "frontier")
 # Both fits iterate on a matrix of rows, so they take a random sample that keeps it within these sizes.
-MAX_ROWS = 200_000
-_MAX_CELLS = 20_000_000
+_MOST_ROWS = 200_000
+_MOST_CELLS = 20_000_000
 # A log likelihood ratio below this is no evidence of a shortfall (5%, for a parameter on its boundary).
 _LEAST_EVIDENCE = 2.71 / 2
 
@@ -121,7 +121,7 @@ class AttainableSpend(TableEstimator):
         logs = log_of_positive(spend) if self.method == "frontier" else self._ranked_logs(spend, counts)
         splines, log = column_names(self.splines, "splines"), column_names(self.log, "log")
         sample = Sample.learn(frame, roles, [absent(len(frame)), logs], splines, log=log)
-        usable, most = np.flatnonzero(~np.isnan(logs)), min(MAX_ROWS, _MAX_CELLS // len(sample.basis))
+        usable, most = np.flatnonzero(~np.isnan(logs)), min(_MOST_ROWS, _MOST_CELLS // len(sample.basis))
         sample = sample.take(usable[sampled_rows(len(usable), most, resolve_seed(self.random_state))])
         sums = sums_by_equation(sample)
         terms, notes = usable_terms(sample.basis, roles, sums)
@@ -160,7 +160,7 @@ class AttainableSpend(TableEstimator):
                 f"Column {counts.column!r} is above zero in only {counts.positive:,} of {len(spend):,} rows, so its "
                 f"{self.quantile:g} quantile is zero. Use a higher quantile, or only customers who spend."
             )
-        return np.log(np.maximum(spend, spend.min(where=spend > 0, initial=np.inf)))
+        return np.log(np.maximum(spend, least_positive(spend)))
 
     def _fit_quantile(self, sample: Sample, roles: Roles, terms: Booleans) -> AttainableFit:
         matrix, coef = sample.basis.matrix(sample.features), np.zeros(terms.shape)

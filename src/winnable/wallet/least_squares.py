@@ -8,6 +8,7 @@ from scipy import stats
 
 from winnable.arrays import Booleans, Floats
 from winnable.errors import InputError, quoted
+from winnable.evaluation.estimate import critical_value
 from winnable.parameters import check_level
 from winnable.storage.registry import require, storable
 from winnable.wallet import gram
@@ -82,7 +83,7 @@ class LeastSquares:
 
 
 def inference(estimate: Floats, standard_error: Floats, df: int, level: float) -> pd.DataFrame:
-    margin = stats.t.ppf((1 + check_level(level)) / 2, df) * standard_error
+    margin = critical_value(check_level(level), df) * standard_error
     return pd.DataFrame(
         {
             "estimate": estimate,
