@@ -9,8 +9,10 @@ import pytest
 from tables import mixed_experiment
 
 import winnable as wn
+from winnable.data.schema import Schema
 from winnable.storage import model_file
 from winnable.storage.atomic import atomic_path, atomic_paths
+from winnable.storage.registry import storable
 
 TABLE = mixed_experiment(600)
 
@@ -130,3 +132,8 @@ def test_a_rewritten_file_stays_private(tmp_path):
     with atomic_path(path) as temporary:
         temporary.write_text("later")
     assert (path.read_text(), path.stat().st_mode & 0o777) == ("later", 0o600)
+
+
+def test_two_stored_types_cannot_share_a_name():
+    with pytest.raises(TypeError, match="Schema is taken"):
+        storable(type(Schema.__name__, (), {}))

@@ -14,6 +14,8 @@ def storable(cls: Class) -> Class:
     An estimator is rebuilt from its parameters and its attributes that end in an underscore, and then its
     `_check_fitted_state` is called.
     """
+    if STORABLE.get(cls.__name__, cls).__module__ != cls.__module__:
+        raise TypeError(f"A model file knows a type by its name alone, and {cls.__name__} is taken.")
     STORABLE[cls.__name__] = cls
     return cls
 
