@@ -21,6 +21,7 @@ from winnable.uplift.outcome_model import OutcomeModel, Scale, outcome_boosting
 from winnable.uplift.regression.additive import fit_additive
 from winnable.uplift.regression.boosted import fit_boosted
 from winnable.uplift.regression.rows import FoldedRows
+from winnable.uplift.smooth_pairs import add_smooth_pairs
 from winnable.uplift.subsampling import sample_units
 
 _MOST_ROWS = 200_000
@@ -34,7 +35,9 @@ _Fit = Callable[[Experiment, FoldedRows, int, int | None], tuple[Floats, list[Su
 def cross_fit_outcomes(experiment: Experiment, seed: int, n_jobs: int | None) -> Floats:
     """Each row's expected outcome under each arm, as (rows, arms)."""
     with progress.task("Predicting outcomes"):
-        return _cross_fit(with_propensity_as_features(experiment), fit_outcomes, seed, n_jobs)
+        outcomes = _cross_fit(with_propensity_as_features(experiment), fit_outcomes, seed, n_jobs)
+        # In a randomized experiment a rough prediction costs a little precision, and never biases.
+        return outcomes if experiment.propensity is None else add_smooth_pairs(experiment, outcomes, seed)
 
 
 def cross_fit_propensity(experiment: Experiment, seed: int, n_jobs: int | None) -> Floats:
