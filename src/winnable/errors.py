@@ -2,7 +2,8 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 # Messages write a setting as [[control=|--control]], so that each reader is told the remedy in their own terms.
 _SETTING = re.compile(r"\[\[([^|\]]*)\|([^\]]*)\]\]")
@@ -46,6 +47,14 @@ class WinnableWarning(_TwoAudiences, UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(WinnableWarning(message), stacklevel=3)
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """For work whose warnings have been given already, or would mislead. Other libraries' still show."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", WinnableWarning)
+        yield
 
 
 def quoted(values: Iterable[object], most: int = 8) -> str:

@@ -1,6 +1,5 @@
 """A censored outcome as part of a study."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +7,7 @@ import pandas as pd
 
 from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.data.experiment import Experiment
-from winnable.errors import WinnableWarning
+from winnable.errors import without_warnings
 from winnable.survival.curves import SurvivalCurves, survival_curves
 from winnable.survival.follow_up import FollowUp
 from winnable.survival.outcome import survival_outcome
@@ -48,9 +47,8 @@ class Censoring:
 
     def outcome(self, arm: Integers, weight: Floats | None, fold: Integers) -> Floats:
         """Corrected within each fold."""
-        with warnings.catch_warnings():
-            # `column` has given the same warnings, with the arms' labels in place of their codes.
-            warnings.simplefilter("ignore", WinnableWarning)
+        # `column` has given the same warnings, with the arms' labels in place of their codes.
+        with without_warnings():
             return self._corrected(treatment=arm, sample_weight=weight, folds=fold)
 
     def curves(self, experiment: Experiment) -> SurvivalCurves:

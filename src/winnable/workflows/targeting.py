@@ -1,7 +1,6 @@
 """The whole job of `winnable target`: each row's action under prices and limits, with a random control if wanted."""
 
 import os
-import warnings
 import zlib
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -17,8 +16,8 @@ from winnable.data.columns import label_text
 from winnable.data.files import TableSource, Written, check_output
 from winnable.data.schema import warn_of_novelties
 from winnable.decisions.allocation import allocate
-from winnable.errors import InputError, WinnableWarning, warn
-from winnable.parameters import check_integer, check_number, resolve_seed
+from winnable.errors import InputError, warn, without_warnings
+from winnable.parameters import check_integer, check_number, check_share, resolve_seed
 from winnable.uplift.base import UpliftEstimator
 from winnable.workflows.batches import Added, run_here, write_with_columns
 from winnable.workflows.pricing import PriceList
@@ -44,7 +43,7 @@ class Campaign:
         if self.max_contacts is not None:
             check_integer("--max-contacts", self.max_contacts, 0)
         if self.holdout is not None:
-            check_number("--holdout", self.holdout, 0, 1, closed="neither")
+            check_share("--holdout", self.holdout)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,9 +116,8 @@ def _price_columns(table: TableSource, names: list[str]) -> pd.DataFrame:
 
 
 def _treated_outcomes(model: Any, typed: pd.DataFrame) -> Floats:
-    with warnings.catch_warnings():
-        # Values that fitting never saw are counted over all batches, and told once.
-        warnings.simplefilter("ignore", WinnableWarning)
+    # Values that fitting never saw are counted over all batches, and told once.
+    with without_warnings():
         return np.asarray(model.predict_outcomes(typed))[:, 1:]
 
 

@@ -1,6 +1,5 @@
 """The whole job of `winnable wallet`: fit on a table, check on rows held out, and find who has most to win."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +9,7 @@ from sklearn.base import clone
 
 from winnable.arrays import Floats, Integers
 from winnable.data.files import TableSource
-from winnable.errors import InputError, WinnableWarning, counted, warn
+from winnable.errors import InputError, counted, warn, without_warnings
 from winnable.parameters import resolve_seed
 from winnable.progress import task
 from winnable.row_samples import sampled_rows
@@ -159,8 +158,7 @@ def _check_order(model: WalletModel, frame: pd.DataFrame, seed: int) -> OrderChe
     held, kept = np.split(rows, [round(HELD_OUT * len(rows))])
     try:
         # The fit on all rows has already warned of whatever this one would.
-        with task("Checking on held-out rows"), warnings.catch_warnings():
-            warnings.simplefilter("ignore", WinnableWarning)
+        with task("Checking on held-out rows"), without_warnings():
             refitted = clone(model).fit(frame.iloc[kept])
     except InputError as error:
         warn(f"No rows could be held out, because the other {counted(len(kept))} cannot be fitted: {error}")
