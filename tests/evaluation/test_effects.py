@@ -7,7 +7,7 @@ from tables import ab_table, step_experiment
 
 import winnable as wn
 from winnable.evaluation.cutoff import combine_cutoffs
-from winnable.evaluation.repeats import combine_calibrations, combine_curves, combine_heterogeneity
+from winnable.evaluation.repeats import combine_calibrations, combine_curves, combine_estimates
 
 
 def test_the_effect_is_welchs_difference_in_means():
@@ -120,7 +120,7 @@ def test_a_constant_score_has_no_slope_and_says_so():
     ("function", "combine"),
     [
         (wn.uplift_curve, combine_curves),
-        (wn.heterogeneity_test, combine_heterogeneity),
+        (lambda *data, **roles: wn.heterogeneity_test(*data, **roles).slope, combine_estimates),
         (wn.best_cutoff, combine_cutoffs),
         (wn.uplift_calibration, combine_calibrations),
     ],

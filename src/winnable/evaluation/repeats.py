@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from winnable.evaluation.bands import Band
-from winnable.evaluation.calibration import Calibration, Heterogeneity
+from winnable.evaluation.calibration import Calibration
 from winnable.evaluation.curve import Curve, add_lines
 from winnable.evaluation.effects import GroupEffects
 from winnable.evaluation.estimate import Estimate
@@ -77,7 +77,3 @@ def combine_deciles(repeats: Sequence[GroupEffects]) -> GroupEffects:
 def combine_calibrations(repeats: Sequence[Calibration]) -> Calibration:
     bins = combine_deciles([repeat.bins for repeat in repeats])
     return Calibration(bins, combine_estimates([repeat.slope for repeat in repeats]))
-
-
-def combine_heterogeneity(repeats: Sequence[Heterogeneity]) -> Heterogeneity:
-    return Heterogeneity(combine_estimates([repeat.slope for repeat in repeats]))
