@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -206,6 +207,11 @@ class UpliftEstimator(BaseEstimator, ABC):
         features = self.schema_.encode(X)
         warn_of_novelties(features.count_novelties())
         return features
+
+    def _outcome_frame(self, X: Any, outcomes: Floats) -> pd.DataFrame:
+        """Expected outcomes as `predict_outcomes` gives them: a column an arm, and chances within 0 and 1."""
+        outcomes = np.clip(outcomes, 0.0, 1.0) if self.outcome_.is_rate else outcomes
+        return pd.DataFrame(outcomes, X.index if isinstance(X, pd.DataFrame) else None, list(self.arms_.labels))
 
     def _as_returned(self, by_treatment: Floats) -> Floats:
         return by_treatment[:, 0] if len(self.arms_.treatments) == 1 else by_treatment

@@ -108,9 +108,7 @@ class AutoUplift(FormulaUplift):
         A treatment's column minus the control's is `predict`, unless a chance had to be cut off at 0 or 1.
         """
         features = self._encode(X)
-        outcomes = self.outcomes_of(features, self.predict_features(features))
-        outcomes = np.clip(outcomes, 0.0, 1.0) if self.outcome_.is_rate else outcomes
-        return pd.DataFrame(outcomes, X.index if isinstance(X, pd.DataFrame) else None, list(self.arms_.labels))
+        return self._outcome_frame(X, self.outcomes_of(features, self.predict_features(features)))
 
     def outcomes_of(self, features: Features, uplift: Floats) -> Floats:
         control = self.baseline_.predict(features, self.n_jobs) - uplift @ self.arm_shares_[1:, None]

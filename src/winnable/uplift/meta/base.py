@@ -130,16 +130,12 @@ class OutcomeLearner(MetaLearner):
 
     def predict_outcomes(self, X: Any) -> pd.DataFrame:
         """Each row's expected outcome under each arm: a column an arm, control first."""
-        outcomes = self._bounded_outcomes(self._encode(X))
-        return pd.DataFrame(outcomes, X.index if isinstance(X, pd.DataFrame) else None, list(self.arms_.labels))
+        return self._outcome_frame(X, self._outcomes(self._encode(X)))
 
     def _predict(self, features: Features) -> Floats:
-        outcomes = self._bounded_outcomes(features)
-        return np.asarray(outcomes[:, 1:] - outcomes[:, :1])
-
-    def _bounded_outcomes(self, features: Features) -> Floats:
         outcomes = self._outcomes(features)
-        return np.clip(outcomes, 0.0, 1.0) if self.outcome_.is_rate else outcomes
+        outcomes = np.clip(outcomes, 0.0, 1.0) if self.outcome_.is_rate else outcomes
+        return np.asarray(outcomes[:, 1:] - outcomes[:, :1])
 
     def _linear_labels(self) -> Sequence[Label]:
         return self.arms_.labels
