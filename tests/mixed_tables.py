@@ -8,7 +8,7 @@ TREATMENTS = ["it's `mail`", 'a "call"\\']
 NUMBER, TEXT = 'sum "of" it', "who's\\ `there`"
 
 
-def mixed_experiment(rows, *, treatments=1, seed=0):
+def awkward_experiment(rows, *, treatments=1, seed=0):
     """The table has the features and `arm`, whose control is "none". Every feature moves the uplift."""
     rng = np.random.default_rng(seed)
 

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from mixed_tables import NUMBER, TEXT, mixed_experiment
+from mixed_tables import NUMBER, TEXT, awkward_experiment
 from wallet_tables import DIRECT, latent_table, spend_of, spend_table, views_of
 
 import winnable as wn
@@ -112,7 +112,7 @@ def as_arrow(frame):
 
 
 def _uplift_case(name):
-    table, y = mixed_experiment(2500, treatments=1 if name in ("tree", "auto_amount") else 2)
+    table, y = awkward_experiment(2500, treatments=1 if name in ("tree", "auto_amount") else 2)
     table["shop"] = np.random.default_rng(0).zipf(1.2, len(table)).astype(str)
     y = 40.0 * y * np.exp(table["single"] / 2) if name == "auto_amount" else y
     model = _UPLIFT_MODELS[name]().fit(table, y, treatment="arm")

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
-from mixed_tables import NUMBER, TEXT, TREATMENTS, mixed_experiment
+from mixed_tables import NUMBER, TEXT, TREATMENTS, awkward_experiment
 from scipy.special import expit
 from sklearn.tree import DecisionTreeClassifier
 from tables import ab_table, step_experiment
@@ -57,7 +57,7 @@ def brute_force_shapley(trees, bins):
     ids=["deep", "multiway", "forest"],
 )
 def test_contributions_are_the_shapley_values(model):
-    table, y = mixed_experiment(1500, treatments=2)
+    table, y = awkward_experiment(1500, treatments=2)
     table = table[[NUMBER, TEXT, "single", "Count", "day", "arm"]]
     found = wn.uplift_contributions(model.fit(table, y, treatment="arm"), table)
     X_binned = model.model_.binner.transform(model.schema_.encode(table))
@@ -70,7 +70,7 @@ def test_contributions_are_the_shapley_values(model):
 @pytest.mark.parametrize("kind", [wn.AutoUplift, wn.UpliftBoosting, wn.UpliftForest, wn.UpliftTree, wn.UpliftSVM])
 @pytest.mark.parametrize("scale", [None, 250.0])
 def test_contributions_add_up_to_the_uplift(kind, scale):
-    table, y = mixed_experiment(900, treatments=2)
+    table, y = awkward_experiment(900, treatments=2)
     model = kind(**SETTINGS).fit(table, y if scale is None else scale * y * (1 + table["Count"]), treatment="arm")
     new = table[:300].assign(single=table["single"][:300] * 50).set_axis(range(300, 0, -1))
     found = wn.uplift_contributions(model, new)
@@ -130,7 +130,7 @@ def test_a_model_with_no_formula_says_why_but_has_uplift_along_a_feature():
 
 @pytest.mark.parametrize("feature", [NUMBER, TEXT, "day", "select"])
 def test_uplift_along_a_feature_is_the_mean_prediction_with_it_set(feature):
-    table, y = mixed_experiment(800, treatments=2)
+    table, y = awkward_experiment(800, treatments=2)
     model = wn.UpliftForest(10, **SETTINGS).fit(table, y, treatment="arm")
     along = wn.uplift_along(model, table, feature, points=4)
     for row in along.to_frame().query("treatment == @TREATMENTS[1]").itertuples():

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
-from mixed_tables import TREATMENTS, mixed_experiment
+from mixed_tables import TREATMENTS, awkward_experiment
 from tables import ab_table, step_experiment
 
 import winnable as wn
@@ -145,7 +145,7 @@ def test_what_cannot_be_done_is_refused(ab):
 
 
 def test_awkward_tables_several_treatments_classes_and_weights():
-    table, y = mixed_experiment(1500, treatments=2)
+    table, y = awkward_experiment(1500, treatments=2)
     table["outcome"] = np.where(y, "buy", np.where(table.index % 2, "wait", "leave"))
     table["weight"] = table.index % 3
     model = wn.UpliftForest(20, control="none", positive="buy", random_state=0)
