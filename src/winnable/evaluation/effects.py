@@ -16,6 +16,9 @@ from winnable.evaluation.estimate import Estimate, no_estimate
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# For so few, a pass a group takes less time and memory than a sort.
+_FEW_GROUPS = 12
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupEffects:
@@ -76,6 +79,8 @@ def group_effects_of(
 
 
 def rows_by_group(group: Integers, n_groups: int) -> list[Integers]:
+    if n_groups <= _FEW_GROUPS:
+        return [np.flatnonzero(group == code) for code in range(n_groups)]
     order = np.argsort(group.astype(np.int16, copy=False), kind="stable")
     return list(np.split(order, np.searchsorted(group[order], np.arange(n_groups, dtype=group.dtype)))[1:])
 

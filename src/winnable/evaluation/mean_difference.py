@@ -55,7 +55,7 @@ class Sides:
         return MeanDifference((means[0], means[1]), float(np.sqrt(spread / 2)), variance, pooled, max(min(free), 1.0))
 
     def _about(self, values: Floats, centers: list[float], scales: list[float]) -> tuple[float, float, float]:
-        """With each side taken about a center: the difference's variance, and the plain and weighted sums of squares."""
+        """With each side about a center: the difference's variance, and the plain and weighted sums of squares."""
         variance = squares = weighted = 0.0
         by_unit = np.zeros(self._n_units)
         for side, sign in enumerate((-1.0, 1.0)):

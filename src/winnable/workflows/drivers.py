@@ -57,12 +57,11 @@ def find_drivers(held_out: HeldOut, codes: list[int], seed: int) -> dict[int, li
     drivers = {}
     for code in codes:
         top = [index for index in np.argsort(-shares[:, code - 1])[:_TOP_FEATURES] if shares[index, code - 1] > 0]
+        grouped = [feature_groups(features.schema.features[index], features.columns[index]) for index in top]
         contrast, effects = benefit_contrast(held_out.experiment, code, held_out.outcomes), []
-        for index in top:
-            group, labels = feature_groups(features.schema.features[index], features.columns[index])
-            effects.append(
-                group_effects_of(contrast, np.where(held_out.fold >= held_out.early_fold, group, -1), labels)
-            )
+        for group, labels in grouped:
+            group[held_out.fold < held_out.early_fold] = -1
+            effects.append(group_effects_of(contrast, group, labels))
         parts = zip(top, effects, holm([groups.p_value for groups in effects]), strict=True)
         drivers[code] = [Driver(features.schema.names[index], groups, p) for index, groups, p in parts]
     return drivers

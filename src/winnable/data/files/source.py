@@ -181,6 +181,7 @@ def join_frames(frames: Iterable[pd.DataFrame], n_rows: int, advance: Advance | 
         start += len(frame)
         if advance is not None:
             advance(len(frame))
+    pa.default_memory_pool().release_unused()
     return _frame({name: _joined(pieces) for name, pieces in filled.items()}, start)
 
 
