@@ -6,7 +6,6 @@ python -m benchmarks.accuracy [yardstick] [design] [check] [confounded] [ihdp] [
 import argparse
 import atexit
 import json
-import runpy
 import warnings
 from functools import partial
 from pathlib import Path
@@ -17,7 +16,7 @@ from scipy.stats import gmean
 import winnable as wn
 from benchmarks import accuracy_peers as peers
 from benchmarks import scenarios
-from benchmarks.harness import SHARED, print_table, real_experiment
+from benchmarks.harness import SHARED, print_table, real_experiment, rmse, yardstick_scenarios
 
 SEEDS = (0, 1)
 RANDOMIZED_PEERS = (
@@ -36,7 +35,7 @@ def features_of(table):
 
 
 def error(uplift, test):
-    return float(np.sqrt(np.mean((uplift.reshape(len(test), -1) - test.filter(like="truth").to_numpy()) ** 2)))
+    return rmse(uplift.reshape(len(test), -1), test.filter(like="truth").to_numpy())
 
 
 def our_error(train, test, estimator=wn.AutoUplift, assignment="random"):
@@ -99,7 +98,7 @@ def main():
         atexit.register(lambda: options.cache.write_text(json.dumps(known)))
     for name in options.sets:
         if name == "yardstick":
-            draws = simulated_draws(runpy.run_path(str(SHARED / "yardstick" / "scenarios.py"))["SCENARIOS"])
+            draws = simulated_draws(yardstick_scenarios())
             compare(name, draws, {}, json.loads((SHARED / "yardstick" / "peers.json").read_text()))
         elif name in ("design", "check"):
             compare(name, simulated_draws(getattr(scenarios, name.upper())), rivals, known)

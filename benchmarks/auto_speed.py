@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import expit
 
 import winnable as wn
-from benchmarks.harness import THREADS, extra_bytes, print_table, real_experiment, timed
+from benchmarks.harness import THREADS, extra_bytes, print_table, real_experiment, rmse, timed
 
 
 def campaign(rows, columns, treated_share=0.5, seed=0):
@@ -71,7 +71,7 @@ def large():
     X, arm, y, _ = campaign(14_000_000, 12, 0.85)
     seconds, model = timed(partial(fit, wn.AutoUplift, X, arm, y))
     new, _, _, truth = campaign(20_000, 12, seed=1)
-    error = float(np.sqrt(np.mean((model.predict(new) - truth) ** 2)))
+    error = rmse(model.predict(new), truth)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2
     print_table("14,000,000 x 12", [{"seconds": seconds, "peak GiB of the process": peak, "error": error}])
 

@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster
 from scipy.special import expit
 
 import winnable as wn
-from benchmarks.harness import extra_bytes, print_table, timed
+from benchmarks.harness import extra_bytes, print_table, rmse, timed
 from winnable.cluster.growing import ROUND_BYTES
 from winnable.cluster.parts import counting_traffic
 
@@ -63,7 +63,7 @@ def compare(name, model, rows):
     if name == "wallet":
         return f"coefficients differ by {np.abs(model.direct_coef_ - alone.direct_coef_).max():.0e}", seconds
     new = simulate(PARTITIONS, 50_000)
-    errors = [np.sqrt(np.mean((each.predict(new) - new["truth"]) ** 2)) for each in (model, alone)]
+    errors = [rmse(each.predict(new), new["truth"]) for each in (model, alone)]
     return f"error {errors[0]:.4f} against {errors[1]:.4f}: {errors[0] / errors[1]:.2f}", seconds
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import expit
 
 import winnable as wn
-from benchmarks.harness import THREADS, print_table, timed
+from benchmarks.harness import THREADS, print_table, rmse, timed
 
 ROWS, COLUMNS = 200_000, 20
 TREES, DEPTH, ROWS_A_LEAF, FEATURES_A_SPLIT, ROW_SHARE = 100, 8, 100, 5, 0.63
@@ -82,7 +82,7 @@ def main():
     def measure(name, fit, predict, repeats=5):
         fit_seconds, model = timed(fit, repeats)
         predict_seconds, uplift = timed(lambda: predict(model), min(repeats, 3))
-        error = float(np.sqrt(np.mean((uplift - truth) ** 2))) if uplift.ndim == 1 else "not uplift"
+        error = rmse(uplift, truth) if uplift.ndim == 1 else "not uplift"
         return {"model": name, "fit, s": fit_seconds, "predict, s": predict_seconds, "uplift error": error}
 
     peers = {"LightGBM": measure("LightGBM", lambda: fit_lightgbm(X, y), lambda model: model.predict_proba(new), 3)}

@@ -3,24 +3,20 @@
 EconML's intervals are stretched about their centre until they cover as many rows as ours do.
 """
 
-import sys
-
 import numpy as np
-import pandas as pd
 from econml.dml import CausalForestDML
 from lightgbm import LGBMRegressor
 from sklearn.dummy import DummyClassifier
 
 import winnable as wn
-from benchmarks.harness import SHARED, print_table
+from benchmarks.accuracy_peers import as_matrices
+from benchmarks.harness import print_table, yardstick_scenarios
 
 TEST_ROWS = 5_000
 
 
 def econml_intervals(X, y, arm, new):
-    both = pd.get_dummies(pd.concat([X, new]), dtype=float)
-    blanks = both.loc[:, both.isna().any()].isna().add_suffix("_blank")
-    coded = pd.concat([both.fillna(both[: len(X)].mean()), blanks], axis=1).to_numpy(float)
+    coded, coded_new = as_matrices(X, new)
     outcome_model = LGBMRegressor(
         n_estimators=200, learning_rate=0.04, num_leaves=15, min_child_samples=100, n_jobs=1, verbose=-1
     )
@@ -31,7 +27,7 @@ def econml_intervals(X, y, arm, new):
         min_samples_leaf=max(5, len(X) // 500),
         random_state=0,
     )
-    return forest.fit(y, arm, X=coded[: len(X)]).effect_interval(coded[len(X) :], alpha=0.05)
+    return forest.fit(y, arm, X=coded).effect_interval(coded_new, alpha=0.05)
 
 
 def compare(name, train, test):
@@ -58,11 +54,8 @@ def compare(name, train, test):
 
 
 def main():
-    sys.path.append(str(SHARED / "yardstick"))
-    from scenarios import SCENARIOS
-
     rows = []
-    for name, scenario in SCENARIOS.items():
+    for name, scenario in yardstick_scenarios().items():
         train, test = scenario.draw(seed=0)
         rows.append(compare(name, train, test[:TEST_ROWS]))
     print_table("Forest intervals at default settings", rows)

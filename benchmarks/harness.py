@@ -2,10 +2,12 @@
 
 import json
 import os
+import runpy
 import time
 import tracemalloc
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 SHARED = Path(os.environ.get("WINNABLE_SHARED", Path(__file__).parent.parent.parent / "shared"))
@@ -30,6 +32,14 @@ def extra_bytes(call):
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def rmse(estimate, truth):
+    return float(np.sqrt(np.mean((estimate - truth) ** 2)))
+
+
+def yardstick_scenarios():
+    return runpy.run_path(str(SHARED / "yardstick" / "scenarios.py"))["SCENARIOS"]
 
 
 def real_table(name):

@@ -6,7 +6,7 @@ import numpy as np
 from causalml.inference.tree import UpliftTreeClassifier
 
 import winnable as wn
-from benchmarks.harness import THREADS, print_table, timed
+from benchmarks.harness import THREADS, print_table, rmse, timed
 
 COLUMNS = 20
 SIZE = {"max_depth": 6, "min_samples_leaf": 200}
@@ -41,7 +41,7 @@ def main(rows):
                 "tree": name,
                 "fit, s": seconds,
                 "times faster": peer_seconds / seconds,
-                "error in uplift (RMSE)": float(np.sqrt(np.mean((uplift - truth) ** 2))),
+                "error in uplift (RMSE)": rmse(uplift, truth),
             }
             for name, (seconds, uplift) in results.items()
         ],

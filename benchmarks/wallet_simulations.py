@@ -39,7 +39,7 @@ def draw(rows, attributes, family, seed):
 
 
 def errors(rows, attributes, family, seed):
-    """Root mean squared error, or the share misclassified. The talk's equations have no intercepts, nor have these."""
+    """RMSE, or the share misclassified. The original equations have no intercepts, nor have these."""
     table, target, direct, indirect = draw(rows, attributes, family, seed)
     gaussian, new = family == "gaussian", table[rows:]
     supervised = (LinearRegression if gaussian else LogisticRegression)(fit_intercept=False)
