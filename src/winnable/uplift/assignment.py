@@ -12,6 +12,7 @@ from winnable.evaluation.predictors_of_arm import find_predictors_of_arm
 from winnable.limits import MIN_ARM_UNITS
 from winnable.parameters import check_choice
 from winnable.uplift.nuisance import cross_fit_propensity
+from winnable.uplift.subsampling import units_by_arm
 
 ASSIGNMENTS = ("check", "random", "observational")
 # A row lacks overlap where its chance of some arm is below this share of that arm's overall chance.
@@ -63,8 +64,7 @@ def _vouched_names(vouch: Sequence[str] | None, experiment: Experiment) -> list[
 def _require_units(experiment: Experiment) -> None:
     if experiment.unit is None:
         return
-    for code, label in enumerate(experiment.arms.labels):
-        n_units = np.count_nonzero(np.bincount(experiment.unit[experiment.arm == code]))
+    for label, n_units in zip(experiment.arms.labels, units_by_arm(experiment), strict=True):
         if n_units < MIN_ARM_UNITS:
             raise InputError(
                 f"Arm {label!r} has {counted(int(n_units), 'unit')}, and each arm needs at least {MIN_ARM_UNITS}: "

@@ -11,15 +11,19 @@ from winnable.data.experiment import Experiment
 _FEWEST_UNITS = 50
 
 
+def units_by_arm(experiment: Experiment) -> Integers:
+    """How many independent things each arm holds: its units, or else its rows."""
+    unit, arm = experiment.unit, experiment.arm
+    if unit is None:
+        return np.bincount(arm)
+    return np.array([np.count_nonzero(np.bincount(unit[arm == code])) for code in range(experiment.n_arms)])
+
+
 def sample_units(experiment: Experiment, most_rows: int, seed: int) -> Booleans:
     """About `most_rows` rows, in whole units. Everything, if an arm would be left with hardly a unit."""
     if experiment.n_rows <= most_rows:
         return np.ones(experiment.n_rows, dtype=bool)
-    unit, arm = experiment.unit, experiment.arm
-    if unit is None:
-        fewest = np.bincount(arm).min()
-    else:
-        fewest = min(np.count_nonzero(np.bincount(unit[arm == code])) for code in range(experiment.n_arms))
+    unit, fewest = experiment.unit, units_by_arm(experiment).min()
     lots = np.random.default_rng(seed).random(experiment.n_rows if unit is None else unit.max() + 1, dtype=np.float32)
     drawn = lots < max(most_rows / experiment.n_rows, _FEWEST_UNITS / fewest)
     return np.asarray(drawn if unit is None else drawn[unit])
