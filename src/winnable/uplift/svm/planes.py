@@ -30,11 +30,9 @@ class Planes:
     shares: Floats
 
 
-def planes_for_penalty(
-    problem: Problem, penalty: Penalty, population: Floats | None, start: Floats | None = None
-) -> Planes:
+def planes_for_penalty(problem: Problem, penalty: Penalty, population: Floats | None) -> Planes:
     """`population` weights the rows when shares are counted."""
-    return _place(problem, penalty, population, start)[0]
+    return _place(problem, penalty, population, None)[0]
 
 
 def planes_for_share(problem: Problem, penalty: Penalty, population: Floats | None, share: float) -> Planes:
