@@ -124,6 +124,14 @@ def test_costs_are_matched_by_label():
         assert allocate(uplift, value=1, cost=cost).choice.tolist() == [1, 0, -1]
 
 
+@pytest.mark.parametrize("labels", [("mail", "call"), (1, 2), (0, 1)])
+@pytest.mark.parametrize("n_rows", [2, 3])
+def test_a_series_of_costs_is_matched_by_label_whatever_the_rows(labels, n_rows):
+    uplift = pd.DataFrame([[2.0, 9], [2, 3], [0, 0]], columns=labels).head(n_rows)
+    cost = pd.Series([5, 1], labels[::-1])
+    assert allocate(uplift, value=1, cost=cost).choice.tolist() == [1, 0, -1][:n_rows]
+
+
 def test_no_rows_and_harms():
     assert allocate(np.empty((0, 2)), value=1, cost=[1, 2], budget=3).profit == 0
     assert allocate([-0.1, 0.1], value=-100, cost=1).choice.tolist() == [0, -1]

@@ -118,7 +118,7 @@ def allocate(
     numbers = _as_columns(read_numbers(uplift, "uplift"))
     labels = _treatment_labels(uplift, numbers.shape[1], treatments)
     by_row = {"value": value, "cost": cost, "conversion_cost": conversion_cost, "treated_outcome": treated_outcome}
-    check_aligned(uplift=uplift, **pandas_by_row(by_row, len(numbers)))
+    check_aligned(uplift=uplift, **pandas_by_row(by_row, len(numbers), labels))
     prices = Prices.check(value, cost, conversion_cost, n_rows=len(numbers), treatments=labels)
     costs = prices.expected_cost(_read_treated_outcome(treated_outcome, prices, labels))
     if budget is not None:

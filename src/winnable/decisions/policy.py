@@ -120,7 +120,8 @@ def policy_value(
     experiment = check_experiment(X, y, control=control, positive=positive, for_fitting=X is not None, **roles)
     frame, _, inputs = resolve_columns(X, {"y": y, **roles})
     by_row = {"predictions": predictions, "value": value, "cost": cost, "conversion_cost": conversion_cost}
-    check_aligned(y=inputs["y"], treatment=inputs["treatment"], choice=choice, **pandas_by_row(by_row, len(frame)))
+    by_row = pandas_by_row(by_row, len(frame), experiment.arms.treatments)
+    check_aligned(y=inputs["y"], treatment=inputs["treatment"], choice=choice, **by_row)
     kept = weighted_rows(inputs["sample_weight"])
 
     arms, seed = experiment.arms, resolve_seed(random_state)

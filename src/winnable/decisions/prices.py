@@ -66,10 +66,21 @@ class Prices:
         return np.asarray(self.cost + self.conversion_cost * np.maximum(treated_outcome, 0))
 
 
-def pandas_by_row(inputs: Mapping[str, Any], n_rows: int) -> dict[str, Any]:
+def pandas_by_row(inputs: Mapping[str, Any], n_rows: int, labels: Sequence[Label]) -> dict[str, Any]:
     """The inputs whose index has to agree with the rows': not those with one entry a treatment."""
     indexed = {role: values for role, values in inputs.items() if isinstance(values, pd.Series | pd.DataFrame)}
-    return {role: values for role, values in indexed.items() if len(values) == n_rows}
+    by_arm = {role for role, values in indexed.items() if role != "value" and _is_labelled_by_arm(values, labels)}
+    return {role: values for role, values in indexed.items() if len(values) == n_rows and role not in by_arm}
+
+
+def _is_labelled_by_arm(values: Any, labels: Sequence[Label]) -> bool:
+    """Numbers in an index are arms if they are just the arms, in a series that cannot have an entry a row."""
+    if not isinstance(values, pd.Series) or len(values) > 2 * len(labels):
+        return False
+    found = {find_label(name, labels) for name in values.index}
+    if values.index.dtype.kind == "O":
+        return found != {None}
+    return len(values) == len(labels) > 1 and found == set(labels)
 
 
 def read_numbers(values: Any, role: str) -> Floats:
@@ -87,8 +98,7 @@ def read_numbers(values: Any, role: str) -> Floats:
 
 def read_by_arm(values: Any, role: str, labels: Sequence[Label]) -> Floats:
     """As `read_numbers`, but a mapping, or a table or series named for the arms, is put in the order of `labels`."""
-    by_label = isinstance(values, pd.Series) and len(values) <= 2 * len(labels) and values.index.dtype.kind == "O"
-    if by_label and any(find_label(name, labels) is not None for name in values.index):
+    if _is_labelled_by_arm(values, labels):
         values = values.to_dict()
     elif has_column_names(values) and not isinstance(values, Mapping):
         frame = as_frame(values)

@@ -154,5 +154,5 @@ def _read_prices(model: UpliftEstimator, table: Any, value: Any, cost: Any) -> P
         require_columns(frame.columns, [value], "the value")
         value = frame[value]
     elif isinstance(table, pd.DataFrame):
-        check_aligned(table=table, **pandas_by_row({"value": value, "cost": cost}, len(frame)))
+        check_aligned(table=table, **pandas_by_row({"value": value, "cost": cost}, len(frame), model.arms_.treatments))
     return Prices.if_given(value, cost, n_rows=len(frame), treatments=model.arms_.treatments)
