@@ -10,6 +10,8 @@ from tables import ab_table
 import winnable as wn
 from winnable.data.schema import Feature
 from winnable.workflows.drivers import feature_groups
+from winnable.workflows.evaluating import evaluate_table
+from winnable.workflows.roles import Roles
 
 
 def analyze(table, **options):
@@ -97,6 +99,26 @@ def test_a_censored_effect_agrees_with_lifelines(measure):
     assert analysis.summary()["arms"]["1"]["effect"] == pytest.approx(treated - control, abs=1e-4)
     assert analysis.summary()["features"] == ["age"]
     assert analysis.summary()["holdout"]["splits"] > 1
+
+
+def test_an_event_is_a_harm_unless_it_is_called_good():
+    arm = np.arange(1200) % 2
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=1200), "arm": arm, "t": rng.exponential(1 + 2 * arm), "event": 1})
+    roles = {"outcome": None, "time": "t", "event": "event", "horizon": 1}
+    assert analyze(table, **roles).summary()["arms"]["1"]["share_to_treat"] == 1
+    assert analyze(table, **roles, good_event=True).summary()["arms"]["1"]["share_to_treat"] == 0
+    with pytest.raises(wn.InputError, match="already counts as a harm"):
+        analyze(table, **roles, minimize=True)
+
+
+def test_nobody_is_a_firm_answer_only_where_every_other_share_is_ruled_out():
+    table = ab_table(5).assign(score=lambda rows: 1.0 * (rows["segment"] == "A"))
+    for lost, verdict in ((105, "Perhaps nobody"), (150, "Nobody")):
+        buyers = table.query("segment == 'A' and arm == 1 and y == 1").index[:lost]
+        changed = table.assign(y=table["y"].mask(table.index.isin(buyers), 0))
+        findings = evaluate_table(changed, Roles("arm", "y", scores=["score"]), 0, 1)
+        assert f"worth treating? {verdict}." in repr(wn.Analysis(findings))
 
 
 def test_weights_act_as_repeats_and_zero_drops_a_row():

@@ -41,6 +41,7 @@ class ExperimentOptions:
     horizon: Annotated[float | None, option("T", "The time at which survival is judged.", _CENSORED)] = None
     measure: Annotated[str, option("NAME", "survival (the default), or rmst: restricted mean.", _CENSORED)] = "survival"
     event_label: Annotated[str | None, option("LABEL", "The value that means the event, if not 1.", _CENSORED)] = None
+    good_event: Annotated[bool, flag("--good-event", "Sooner is better, as for a recovery.", _CENSORED)] = False
 
     def roles(self, table: "TableSource", **column_lists: list[str] | None) -> "Roles":
         """`column_lists` are the command's own options that name columns."""

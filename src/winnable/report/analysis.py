@@ -55,6 +55,8 @@ def analyze(
         Rows that share an id were still randomized one by one.
     time, event, horizon, measure, event_label
         A censored outcome, in place of `outcome`: two column names, and the rest as for `survival_outcome`.
+    good_event : bool
+        The event is welcome, as a recovery is. Otherwise it is a harm, with no need for `minimize`.
     where : mapping
         A label for each of some columns. Only rows that have them all are used.
     value, margin, cost, conversion_cost

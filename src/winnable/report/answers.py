@@ -1,7 +1,7 @@
 """The plain answers with which a report opens, and which a command prints."""
 
 from winnable.arrays import Label
-from winnable.report.answer import Answer
+from winnable.report.answer import Answer, nobody
 from winnable.report.money import share_that_pays
 from winnable.report.numbers import p_value, percent
 from winnable.report.scale import Scale, arm_name
@@ -116,7 +116,7 @@ def _what_share(findings: Findings, effect: Effect, ranking: Ranking | None, sca
         return Answer(question, "Nobody", "It does harm on average, and no group has been shown to benefit.", "no")
     cutoff = ranking.cutoff
     if not share:
-        return Answer(question, "Nobody", "People differ, but not even the best-scored were seen to benefit.", "no")
+        return nobody(question, "People differ, but not even the best-scored were seen to benefit.", cutoff.upper)
     verdict = "Everyone" if share == 1 else f"The best {percent(share)}"
     detail = f"That is where the {scale.gain} peaks, if treating costs nothing."
     if cutoff.lower < cutoff.upper:

@@ -1,7 +1,7 @@
 """Profit in plain words."""
 
 from winnable.evaluation.estimate import Estimate
-from winnable.report.answer import Answer
+from winnable.report.answer import Answer, nobody
 from winnable.report.numbers import percent
 from winnable.report.scale import Scale, arm_name
 from winnable.workflows.findings import Description
@@ -19,7 +19,8 @@ def share_that_pays(question: str, payoff: Payoff) -> Answer:
             return Answer(question, "Cannot tell", detail)
         return Answer(question, "Everyone", detail, "yes") if share else Answer(question, "Nobody", detail, "no")
     if not share:
-        return Answer(question, "Nobody", f"Not even the best-scored were seen to repay their cost. {everybody}", "no")
+        detail = f"Not even the best-scored were seen to repay their cost. {everybody}"
+        return nobody(question, detail, curve.cutoff.upper)
     verdict = "Everyone" if share == 1 else f"The best {percent(share)}"
     lowest, highest = curve.cutoff.lower, curve.cutoff.upper
     detail = f"After costs, profit peaks at {percent(share)}: expect {MONEY.stated(curve.profit)} per head."

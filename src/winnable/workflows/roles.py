@@ -35,6 +35,7 @@ class Roles:
     event_label: Label | None = None
     horizon: float | None = None
     measure: str = "survival"
+    good_event: bool = False
     where: Mapping[str, Label] = field(default_factory=dict)
     prices: PriceList | None = None
 
@@ -66,13 +67,20 @@ class Roles:
         given = [value is not None for value in (self.time, self.event, self.horizon)]
         if self.outcome is None and not all(given):
             raise InputError(f"Name the outcome with [[outcome=|--outcome]] or, if it is censored, all of {censored}.")
-        if self.outcome is not None and (any(given) or self.event_label is not None or self.measure != "survival"):
+        refined = self.event_label is not None or self.measure != "survival" or self.good_event
+        if self.outcome is not None and (any(given) or refined):
             raise InputError(
                 f"Give either [[outcome=|--outcome]], or {censored} for a censored outcome. "
-                "[[measure= and event_label=|--measure and --event-label]] go only with those three."
+                "[[measure=, event_label= and good_event=|--measure, --event-label and --good-event]] go only with "
+                "those three."
             )
         if self.outcome is None and self.positive is not None:
             raise InputError("A censored outcome has no success label. Use [[event_label=|--event-label]].")
+        if self.outcome is None and self.minimize:
+            raise InputError(
+                f"The event ({self.event!r}) already counts as a harm, so leave out [[minimize=|--minimize]]. If it "
+                "is welcome, as a recovery or a purchase is, use [[good_event=True|--good-event]]."
+            )
 
     @property
     def outcome_columns(self) -> list[str]:

@@ -79,7 +79,7 @@ def _check(table: Any, roles: Roles) -> Study:
         for_fitting=False,
     )
     kept = weighted_rows(weight)
-    outcome = replace(experiment.outcome, minimize=bool(roles.minimize))
+    outcome = replace(experiment.outcome, minimize=bool(roles.minimize or roles.good_event))
     outcome = outcome if censoring is None else replace(outcome, span=censoring.span)
     experiment = replace(experiment, features=reading.features_of(frame.iloc[kept]), outcome=outcome)
     if not roles.scores:
