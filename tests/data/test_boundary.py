@@ -69,6 +69,12 @@ def test_columns_become_numbers_days_or_codes(values, expected):
     np.testing.assert_array_equal(encode(values).columns[0], expected)
 
 
+def test_codes_that_lost_their_zeros_are_found_unless_two_would_fit():
+    schema = encode(pd.Series(["007", "007", "01", "001", "10"])).schema
+    assert schema.features[0].categories == ("007", "001", "01", "10")
+    assert schema.encode(pd.DataFrame({"x": [7, 10, 1, np.nan]})).columns[0].tolist() == [0, 3, -2, -1]
+
+
 def test_whole_number_categories_survive_becoming_floats():
     schema = encode(pd.Categorical([7, 7, 9])).schema
     assert schema.encode(pd.DataFrame({"x": [9.0, np.nan, 8.0]})).columns[0].tolist() == [1, -1, -2]

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import sqlglot
 from sklearn.neighbors import KNeighborsClassifier
@@ -31,6 +32,15 @@ def test_sql_equals_python(engine, name):
 def test_columns_of_other_types_read_as_in_python(engine, name):
     for retyped in retyped_cases(name):
         check(engine, *retyped)
+
+
+@pytest.mark.parametrize("kind", [int, float, str])
+def test_codes_that_lost_their_zeros_score_the_same(engine, kind):
+    table = ab_table().replace({"segment": {"A": "007", "B": "012"}})
+    model = wn.UpliftTree(**WHOLE_TREE).fit(table, "y", treatment="arm")
+    bare = pa.table({"row": range(2), "segment": [kind(7), kind(12)]})
+    assert model.predict(bare) == pytest.approx([0.2, -0.4])
+    check(engine, model, bare)
 
 
 def test_a_wallet_does_without_views_that_the_table_lacks(engine):

@@ -1,5 +1,6 @@
 """The stored description of a model's features, and the typed columns that it produces."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -65,12 +66,16 @@ class Feature:
         return np.asarray(values == BLANK_CODE if self.kind == "category" else np.isnan(values))
 
     def _recode(self, codes: Array, labels: Sequence[Any]) -> Array:
-        positions = [self._positions.get(label_text(label), UNSEEN_CODE) for label in labels]
+        positions = [self.positions.get(label_text(label), UNSEEN_CODE) for label in labels]
         return np.array([*positions, BLANK_CODE], dtype=np.int32)[codes]
 
     @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {text: position for position, text in enumerate(self.categories)}
+    def positions(self) -> dict[str, int]:
+        """Spreadsheets and `read_csv` turn the code 007 into 7, so that spelling counts too, if it fits only one."""
+        own = {text: position for position, text in enumerate(self.categories)}
+        bare = {text: text.lstrip("0") or "0" for text in own if text.isdecimal()}
+        claims = Counter(bare.values())
+        return own | {short: own[text] for text, short in bare.items() if claims[short] == 1}
 
 
 @storable

@@ -1,6 +1,6 @@
 """A table's columns read in SQL as `Schema.encode` reads them, whatever types the table gives them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -40,9 +40,10 @@ class Category:
     """
 
     def __init__(self, query: Query, feature: Feature, n_coded: int, *, knows_rare: bool) -> None:
-        labels = feature.categories if knows_rare else feature.categories[:n_coded]
+        n_known = len(feature.categories if knows_rare else feature.categories[:n_coded])
+        labels = {label: code for label, code in feature.positions.items() if code < n_known}
         self._query = query
-        self.codes: Integers = np.arange(UNSEEN_CODE, min(n_coded + 1, len(labels)))
+        self.codes: Integers = np.arange(UNSEEN_CODE, min(n_coded + 1, n_known))
         self.name = query.read(self._code_of(query.column(feature.name), labels, n_coded))
 
     def is_among(self, chosen: Booleans) -> str:
@@ -52,12 +53,12 @@ class Category:
                 return f"{self.name} {test} ({', '.join(map(str, codes))})"
         return f"substr('{''.join(np.where(chosen, '1', '0'))}', {self.name} + {1 - UNSEEN_CODE}, 1) = '1'"
 
-    def _code_of(self, column: str, labels: Sequence[str], n_coded: int) -> str:
+    def _code_of(self, column: str, labels: Mapping[str, int], n_coded: int) -> str:
         dialect = self._query.dialect
         text, number, kind = dialect.as_text(column), _number(self._query, column), dialect.kind_of(column)
-        by_text = {dialect.string(label): code for code, label in enumerate(labels)}
-        by_truth = {f"'{label.lower()}'": code for code, label in enumerate(labels) if label in ("True", "False")}
-        by_number = {dialect.number(float(label)): code for code, label in enumerate(labels) if _is_number(label)}
+        by_text = {dialect.string(label): code for label, code in labels.items()}
+        by_truth = {f"'{label.lower()}'": code for label, code in labels.items() if label in ("True", "False")}
+        by_number = {dialect.number(float(label)): code for label, code in labels.items() if _is_number(label)}
 
         def look_up(value: str, codes: dict[str, int], is_blank: str) -> str:
             rare = ", ".join(literal for literal, code in codes.items() if code >= n_coded)
