@@ -103,3 +103,12 @@ def test_the_demo_finds_its_uplift_and_its_advice_works(tmp_path):
     succeed(*target)
     assert (out / "list.csv").read_bytes() == listed
     assert summary_in(out / "run")["features"] == summary_in(out)["features"]
+
+
+def test_a_repeatable_option_takes_several_values_at_once(tmp_path):
+    data = tmp_path / "scored.csv"
+    ab_table().assign(a=lambda rows: 1.0 * (rows["segment"] == "A"), b=1.0).to_csv(data, index=False)
+    succeed("evaluate", data, "--score", "a", "b", *AB, "--out", tmp_path / "both")
+    assert list(summary_in(tmp_path / "both")["arms"]["1"]["scores"]) == ["a", "b"]
+    succeed("evaluate", "--score", "a", data, *AB, "--out", tmp_path / "one")
+    assert "extra argument" in refusal("evaluate", data, "--score", "a", *AB, "b", "--out", tmp_path / "none")

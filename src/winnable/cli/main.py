@@ -45,7 +45,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(arguments: list[str]) -> int:
     try:
-        return int(_command_line().main(arguments, prog_name="winnable", standalone_mode=False) or 0)
+        command_line = _command_line()
+        arguments = _repeat_options(arguments, command_line.commands.get(arguments[0]))
+        return int(command_line.main(arguments, prog_name="winnable", standalone_mode=False) or 0)
     except _UsageError as error:
         message = f"{error.format_message()}\nSee: {error.ctx.command_path if error.ctx else 'winnable'} --help"
     except InputError as error:
@@ -57,6 +59,23 @@ def _run(arguments: list[str]) -> int:
         message = "There is not enough memory. Use fewer columns or rows, or a larger machine."
     terminal.error(message)
     return MISTAKE
+
+
+def _repeat_options(arguments: list[str], command: Any) -> list[str]:
+    """`--score a b` as `--score a --score b`, once the command has its files and so no word can be one of them."""
+    parameters = [] if command is None else command.params
+    n_files = sum(parameter.param_type_name == "argument" for parameter in parameters)
+    if any(word.startswith("-") for word in arguments[: 1 + n_files]):
+        return arguments
+    repeatable = {name for parameter in parameters if parameter.multiple for name in parameter.opts}
+    words, latest = arguments[:1], None
+    for word in arguments[1:]:
+        if word.startswith("-"):
+            latest = word
+        elif latest in repeatable and words[-1] != latest:
+            words.append(str(latest))
+        words.append(word)
+    return words
 
 
 def _command_line() -> Any:
