@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import zipfile
 
 import numpy as np
@@ -76,6 +77,17 @@ def test_a_cut_off_file_is_refused(members, write, share):
 def test_an_edited_manifest_is_refused(members, write, old, new, message):
     with pytest.raises(wn.ModelFileError, match=message):
         wn.load(write(edited(members["UpliftForest"], old, new)))
+
+
+@pytest.mark.parametrize("value", ["null", '"x"', '{"float": "nan"}'])
+@pytest.mark.parametrize(
+    ("model", "field"),
+    [("UpliftForest", "stretch_variance"), ("UpliftSVM", "fill"), ("UpliftSVM", "center"), ("UpliftSVM", "scale")],
+)
+def test_an_edited_number_is_refused(members, write, model, field, value):
+    number = re.search(rf'"{field}": [-\d.e]+', members[model]["model.json"].decode())[0]
+    with pytest.raises(wn.ModelFileError, match="damaged"):
+        wn.load(write(edited(members[model], number, f'"{field}": {value}')))
 
 
 def test_a_pickled_array_is_never_opened(members, write):

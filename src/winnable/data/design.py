@@ -1,5 +1,6 @@
 """Features as a plain matrix, for linear models and for users' own estimators."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -28,6 +29,9 @@ class Term:
     fill: float = 0.0
     center: float = 0.0
     scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        require(math.isfinite(self.fill) and math.isfinite(self.center) and self.scale > 0, "a term is malformed")
 
     def raw(self, feature: Feature, values: Array) -> Floats:
         if self.kind == "value":

@@ -37,6 +37,8 @@ class ForestErrors:
 
     def __post_init__(self) -> None:
         require(self.spread_share.shape == self.least_spread.shape == self.center.shape, "its errors are misshapen")
+        variances = np.concatenate([self.spread_share, self.least_spread, [self.stretch_variance]])
+        require(np.all(variances >= 0) and np.isfinite(self.center).all(), "its errors are no variances")
 
     @classmethod
     def learn(

@@ -59,7 +59,7 @@ class Step:
         require(all(map(math.isfinite, (*self.weights, self.bias))) and self.low <= self.high, "a weight is no number")
 
     def total(self, values: Sequence[Floats], n_rows: int) -> Floats:
-        total = np.full(n_rows, self.bias)
+        total = np.full(n_rows, self.bias, dtype=np.float64)
         for index, weight in zip(self.inputs, self.weights, strict=True):
             total += weight * values[index]
         return total
