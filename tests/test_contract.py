@@ -197,6 +197,12 @@ def test_an_unfitted_model_says_so_and_a_failed_refit_leaves_the_old_one(name):
     assert np.array_equal(model.predict(SEGMENTS), before)
 
 
+def test_a_refit_forgets_how_the_earlier_fit_tested():
+    model = wn.analyze(ab_table(), treatment="arm", outcome="y", model="tree").model
+    assert hasattr(model, "track_record_")
+    assert not hasattr(model.fit(ab_table(seed=1), "y", treatment="arm"), "track_record_")
+
+
 CHANGES = {
     "UpliftForest": (
         {"criterion": "kl"},

@@ -113,6 +113,8 @@ class UpliftEstimator(BaseEstimator, ABC):
         """Learn from an experiment that has been checked, and whose assignment has been settled."""
         before = dict(vars(self))
         try:
+            # Nothing that was found about an earlier fit holds for this one.
+            self.__dict__ = {name: value for name, value in before.items() if not name.endswith("_")}
             self.schema_, self.arms_, self.outcome_ = experiment.features.schema, experiment.arms, experiment.outcome
             self.rows_without_overlap_ = count_without_overlap(experiment)
             self.role_columns_ = {}
