@@ -6,6 +6,7 @@ import pandas as pd
 
 from winnable import plotting
 from winnable.explain.dependence import UpliftAlong
+from winnable.limits import MAX_DRAWN_LEAVES
 from winnable.report.money import MONEY
 from winnable.report.numbers import amount
 from winnable.report.page import figure
@@ -113,7 +114,7 @@ def tree_chart(tree: Any) -> tuple[str, float]:
     """The drawing, and its width in inches: a tree is scrolled, because shrunk it could not be read."""
     nodes = tree.nodes()
     leaves, lines = int(nodes["is_leaf"].sum()), 3 + 1.5 * len(tree.treatments_)
-    inches = (max(6.6, 4.6 + 2.2 * int(nodes["depth"].max())), 1.1 + 0.16 * lines * min(leaves, 64))
+    inches = (max(6.6, 4.6 + 2.2 * int(nodes["depth"].max())), 1.1 + 0.16 * lines * min(leaves, MAX_DRAWN_LEAVES))
 
     def draw(ax: "Axes") -> None:
         tree.plot(ax)

@@ -7,12 +7,12 @@ import numpy as np
 
 from winnable import plotting
 from winnable.errors import InputError
+from winnable.limits import MAX_DRAWN_LEAVES
 from winnable.uplift.tree.reading import ShownNode, TreeView
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_LEAVES_DRAWN = 64
 _FONT_POINTS = 8.5
 _LINE_INCHES = 0.16
 _CHARACTER_INCHES = 0.072
@@ -53,10 +53,10 @@ def _nodes_that_fit(nodes: list[ShownNode], max_depth: int | None) -> dict[int, 
     depth = np.array([node.depth for node in nodes])
     leaves = np.bincount(depth, [node.is_leaf for node in nodes])
     n_ends = np.bincount(depth) + np.cumsum(leaves) - leaves
-    deepest = int(np.sum(n_ends <= MOST_LEAVES_DRAWN)) - 1
+    deepest = int(np.sum(n_ends <= MAX_DRAWN_LEAVES)) - 1
     if max_depth is not None and deepest < min(max_depth, depth.max()):
         raise InputError(
-            f"To depth {max_depth} the tree has over {MOST_LEAVES_DRAWN} leaves, too many to draw. "
+            f"To depth {max_depth} the tree has over {MAX_DRAWN_LEAVES} leaves, too many to draw. "
             f"Use max_depth={deepest}, or read nodes() or rules()."
         )
     limit = deepest if max_depth is None else max_depth
