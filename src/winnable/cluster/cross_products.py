@@ -14,9 +14,10 @@ from winnable.cluster.tables import Frames, partitions_of
 from winnable.data.frames import require_columns
 from winnable.data.schema import Schema
 from winnable.errors import InputError, quoted
+from winnable.limits import MAX_CLUSTER_PATTERNS
 from winnable.wallet.base import refuse_y
 from winnable.wallet.basis import SCALING_ROWS, Basis
-from winnable.wallet.fitting import MAX_PATTERNS, Fitter, LatentFit, fit_cross_products
+from winnable.wallet.fitting import Fitter, LatentFit, fit_cross_products
 from winnable.wallet.sample import CrossProducts, Sample
 from winnable.wallet.skew import JUDGED_ROWS, choose_logs, least_positive
 from winnable.wallet.starts import Options
@@ -106,9 +107,9 @@ def _choose_logs(
 
 def _products(frame: pd.DataFrame, reader: Reader) -> CrossProducts:
     sample = reader.sample(frame)
-    if len(pd.unique(sample.patterns())) > MAX_PATTERNS:
+    if len(pd.unique(sample.patterns())) > MAX_CLUSTER_PATTERNS:
         raise InputError(
-            f"The views are blank in more than {MAX_PATTERNS} different combinations, too many to fit from sums on "
-            "Dask. Use fewer views, or fit on rows that fit in memory."
+            f"The views are blank in more than {MAX_CLUSTER_PATTERNS} different combinations, too many to fit from "
+            "sums on Dask. Use fewer views, or fit on rows that fit in memory."
         )
     return CrossProducts.of(sample)

@@ -26,7 +26,7 @@ from winnable.wallet.terms import usable_terms, with_constant, with_own_slopes
 from winnable.wallet.views import Roles
 
 # With more patterns of missing views than this, a pass over the rows is cheaper than one over their cross-products.
-MAX_PATTERNS = 512
+_MOST_PATTERNS = 512
 _SCREENING_ROWS = 5_000
 
 
@@ -92,7 +92,7 @@ Fitter = Callable[[Roles, Options], LatentFit]
 
 def fitter_for(sample: Sample, roles: Roles) -> Fitter:
     """Fits the sample under any loadings and options. A Gaussian model's rows are read here, once for all its fits."""
-    if set(roles.families) == {"gaussian"} and len(pd.unique(sample.patterns())) <= MAX_PATTERNS:
+    if set(roles.families) == {"gaussian"} and len(pd.unique(sample.patterns())) <= _MOST_PATTERNS:
         return partial(fit_cross_products, CrossProducts.of(sample), sample.basis, sample.centers)
     return partial(fit_rows, sample)
 
