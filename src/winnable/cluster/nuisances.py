@@ -9,7 +9,7 @@ from winnable.arrays import Floats, Integers
 from winnable.cluster.experiments import Part, Spread
 from winnable.data.experiment import require_fittable
 from winnable.data.schema import Features
-from winnable.errors import InputError, counted, warn
+from winnable.errors import InputError
 from winnable.evaluation.cells import Cells
 from winnable.evaluation.permutation import p_value_of_counts
 from winnable.evaluation.predictors_of_arm import predicts_arm
@@ -71,8 +71,7 @@ def settle_assignment(spread: Spread, assignment: str, vouch: Sequence[str], see
         parts, sample = spread.parts.map(_with_propensity, model), spread.sample.then(_with_propensity, model)
         spread = replace(spread, parts=parts.kept(), sample=sample.kept(), has_propensity=True)
     stranded = spread.parts.map(checks.count_without_overlap).sum().get() if spread.has_propensity else 0
-    if stranded:
-        warn(f"There is no overlap for {counted(stranded)}, so their uplift is borrowed from other rows.")
+    checks.warn_of_missing_overlap(stranded)
     return spread, stranded
 
 
@@ -103,7 +102,7 @@ def _count_cells(part: Part, cells: list[Cells]) -> list[Integers]:
 def _check_counts(sample: Part, cells: list[Cells], counts: list[Integers]) -> None:
     p_values = np.array([p_value_of_counts(*pair) for pair in zip(cells, counts, strict=True)])
     names = sample.features.schema.names
-    checks._stop_on([], [names[index] for index in np.flatnonzero(predicts_arm(p_values))], sample)
+    checks.stop_on_faults([], [names[index] for index in np.flatnonzero(predicts_arm(p_values))], sample)
 
 
 def _with_propensity(part: Part, model: CrossFit) -> Part:

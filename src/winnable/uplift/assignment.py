@@ -32,14 +32,10 @@ def settle_assignment(
     leaks = find_leaks(experiment, _vouched_names(vouch, experiment))
     chances_unknown = experiment.propensity is None
     predictors = find_predictors_of_arm(experiment) if assignment == "check" and chances_unknown else []
-    _stop_on(leaks, predictors, experiment)
+    stop_on_faults(leaks, predictors, experiment)
     if assignment == "observational" and chances_unknown:
         experiment = replace(experiment, propensity=cross_fit_propensity(experiment, seed, n_jobs))
-    if stranded := count_without_overlap(experiment):
-        warn(
-            f"There is no overlap for {counted(stranded)}: rows like them were almost never in one of the "
-            "arms, so their uplift is borrowed from other rows."
-        )
+    warn_of_missing_overlap(count_without_overlap(experiment))
     return experiment
 
 
@@ -47,6 +43,14 @@ def count_without_overlap(experiment: Experiment) -> int:
     if experiment.propensity is None:
         return 0
     return int(np.sum((experiment.propensity < OVERLAP_FLOOR * experiment.arm_shares()).any(axis=1)))
+
+
+def warn_of_missing_overlap(stranded: int) -> None:
+    if stranded:
+        warn(
+            f"There is no overlap for {counted(stranded)}: rows like them were almost never in one of the "
+            "arms, so their uplift is borrowed from other rows."
+        )
 
 
 def _vouched_names(vouch: Sequence[str] | None, experiment: Experiment) -> list[str]:
@@ -73,7 +77,7 @@ def _require_units(experiment: Experiment) -> None:
             )
 
 
-def _stop_on(leaks: list[str], predictors: list[str], experiment: Experiment) -> None:
+def stop_on_faults(leaks: list[str], predictors: list[str], experiment: Experiment) -> None:
     """One error names every faulty column, so that one round of corrections is enough."""
     faults = []
     if leaks:
