@@ -21,14 +21,11 @@ from winnable.engine.rules import SQUARED_ERROR, Rules
 from winnable.engine.sampling import sample_rows
 from winnable.engine.trees import TreeModel, Trees, ValuedTree
 from winnable.parameters import child_seeds
-from winnable.uplift.boosting import UpliftBoosting
+from winnable.uplift.boosting import ENOUGH_JUDGES, MOST_JUDGING_RUNS, UpliftBoosting
 from winnable.uplift.centering import QuickBaseline
-from winnable.uplift.formula import Formula
 from winnable.uplift.residuals import Residuals
 
 _ROUNDS_BETWEEN_CHECKS = 10
-_ENOUGH_JUDGES = 20_000
-_MOST_JUDGING_RUNS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +150,7 @@ def boost_effects(
 
 
 def _runs_of(treatment: int, n_rows: float, held_out: float) -> list[_Run]:
-    count = held_out and min(_MOST_JUDGING_RUNS, int(1 / held_out), math.ceil(_ENOUGH_JUDGES / (held_out * n_rows)))
+    count = held_out and min(MOST_JUDGING_RUNS, int(1 / held_out), math.ceil(ENOUGH_JUDGES / (held_out * n_rows)))
     return [_Run(treatment), *(_Run(treatment, at * held_out, (at + 1) * held_out) for at in range(int(count)))]
 
 
@@ -188,8 +185,7 @@ def fit_boosting(booster: UpliftBoosting, spread: Spread, seed: int) -> UpliftBo
     held_out = booster.validation_fraction if booster.early_stopping else 0.0
     models = boost_effects(effects, outcomes.binner, settings, held_out, trees_seed)
     booster = copy(booster)
-    booster.uplift_ = Formula(tuple(models), (), tuple(range(len(models))))
-    booster.n_estimators_ = np.array([len(model.trees) for model in models])
+    booster.keep(models)
     return booster
 
 

@@ -34,8 +34,8 @@ from winnable.uplift.regression.boosted import rows_in_leaf
 from winnable.uplift.residuals import Residuals
 
 # The R-loss is noisy, so parts are held out in turn until about this many rows have judged the trees.
-_ENOUGH_JUDGES = 20_000
-_MOST_RUNS = 5
+ENOUGH_JUDGES = 20_000
+MOST_JUDGING_RUNS = 5
 _N_PARTS = 100
 
 
@@ -135,6 +135,10 @@ class UpliftBoosting(FormulaUplift):
 
         with progress.task("Boosting", experiment.n_arms - 1) as advance:
             models = map_in_threads(boost_treatment, range(1, experiment.n_arms), self.n_jobs)
+        self.keep(models)
+
+    def keep(self, models: Sequence[TreeModel]) -> None:
+        """Make the treatments' boosted trees the model."""
         self.uplift_ = Formula(tuple(models), (), tuple(range(len(models))))
         self.n_estimators_ = np.array([len(model.trees) for model in models])
 
@@ -143,7 +147,7 @@ class UpliftBoosting(FormulaUplift):
         filled = np.cumsum(np.bincount(part) > 0)
         width = max(1, min(round(self.validation_fraction * filled[-1]), filled[-1] - 1))
         turn = ((filled - 1) // width)[part]
-        n_runs = min(_MOST_RUNS, filled[-1] // width, math.ceil(_ENOUGH_JUDGES / np.sum(turn == 0)))
+        n_runs = min(MOST_JUDGING_RUNS, filled[-1] // width, math.ceil(ENOUGH_JUDGES / np.sum(turn == 0)))
         runs = []
         for index, run_seed in enumerate(child_seeds(seed, n_runs)):
             train, held_out = (np.flatnonzero(mask).astype(np.uint32) for mask in (turn != index, turn == index))
