@@ -71,7 +71,6 @@ class Spread:
     outcome: Outcome
     n_rows: int
     sampled_rows: int
-    has_units: bool
     has_propensity: bool
 
 
@@ -200,7 +199,7 @@ def _number_units(sample: Part) -> Part:
     return replace(sample, unit=np.unique(sample.unit_hash, return_inverse=True)[1])
 
 
-def _check_sample(sample: Part, n_rows: int, for_fitting: bool) -> tuple[int, bool, bool]:
+def _check_sample(sample: Part, n_rows: int, for_fitting: bool) -> tuple[int, bool]:
     sizes = np.bincount(sample.arm, minlength=sample.n_arms)
     if for_fitting and sample.n_rows < n_rows and sizes.min() < _FEWEST_SAMPLED_IN_ARM:
         raise InputError(
@@ -211,4 +210,4 @@ def _check_sample(sample: Part, n_rows: int, for_fitting: bool) -> tuple[int, bo
         refuse_wrong_order(sample.propensity, sample.arms, sample.arm)
     if for_fitting:
         require_fittable(sample)
-    return sample.n_rows, sample.unit_hash is not None, sample.propensity is not None
+    return sample.n_rows, sample.propensity is not None

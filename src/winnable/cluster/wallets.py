@@ -94,7 +94,7 @@ def _find_level(
 def _pool(customers: Customers, split: Split) -> tuple[Floats, Floats, Floats]:
     """Unscaled wallets and spend by pool; the known wallets and their spend; all unscaled wallets and their number."""
     unscaled, spend = split.log_wallets(customers.sample).unscaled, customers.spend
-    is_known, has_spend = ~np.isnan(customers.known), ~np.isnan(spend)
+    is_known, has_spend = customers.is_known(), ~np.isnan(spend)
     estimated = has_spend & ~is_known
     pool = np.searchsorted(np.exp(_LOG_SHARE_EDGES), spend[estimated] / unscaled[estimated])
     pools = [np.bincount(pool, values[estimated], len(_LOG_SHARE_EDGES) + 1) for values in (unscaled, spend)]
