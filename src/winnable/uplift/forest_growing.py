@@ -120,7 +120,7 @@ class ForestJob:
             chosen = node_uplift(grown.sums.reshape(*uplift.shape[:2], -1, 4), grown.left, np.zeros(1))
         agreement = ((chosen[left] - chosen[left + 1]) * (uplift[left] - uplift[left + 1])).sum(axis=(1, 2))
         explained = agreement * cover[left] * cover[left + 1] / (cover[inner] * cover[0])
-        return np.bincount(grown.feature[inner], explained, minlength=len(self.binned.binner))
+        return np.asarray(np.bincount(grown.feature[inner], explained, minlength=len(self.binned.binner)), dtype=float)
 
 
 def _leaf_noise(sums: Floats) -> Floats:
