@@ -63,7 +63,7 @@ def _insert(order: Integers, keys: Floats, position: int, key: float) -> None:
 
 
 @inner_kernel
-def is_large_enough(sums: Floats, group: int, fewest_rows: float, fewest_in_arm: float, rules: Rules) -> bool:
+def is_large_enough(sums: Floats, group: int | np.intp, fewest_rows: float, fewest_in_arm: float, rules: Rules) -> bool:
     rows, enough = 0.0, True
     for arm in range(rules.n_arms):
         rows += sums[group, arm, COUNT]

@@ -5,6 +5,8 @@
 
 import math
 
+import numpy as np
+
 from winnable.arrays import Floats
 from winnable.engine.histogram import SUM, WEIGHT
 from winnable.engine.jit import inner_kernel
@@ -38,7 +40,7 @@ def _smoothed(count: float, total: float, n_kinds: int, smoothing: float) -> flo
 
 
 @inner_kernel
-def weighted_divergence(sums: Floats, group: int, rules: Rules, smoothing: float) -> float:
+def weighted_divergence(sums: Floats, group: int | np.intp, rules: Rules, smoothing: float) -> float:
     """A group's weight times D: each treatment against the control and, with several, against each other."""
     n_arms, n_treatments = rules.n_arms, rules.n_arms - 1
     against_control = 1.0 if n_treatments == 1 else 0.5 / n_treatments

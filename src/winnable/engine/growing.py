@@ -79,7 +79,7 @@ class Grower:
         self._binned, self._rules = binned, rules.typed()
         self._n_cells = rules.n_arms * rules.n_classes
         self._scratch = Scratch.allocate(self._n_cells)
-        self._histograms = np.empty(0)
+        self._histograms: Floats = np.empty(0)
 
     def grow(self, entries: Array, seed: int, features: Integers | None = None) -> GrownTree:
         """Grow a tree on `entries`, which it reorders, from some of the features or from all."""
@@ -95,7 +95,7 @@ class Grower:
         while frontier.counts[0]:
             stop_if_abandoned()
             _grow(columns, entries, spare, rules, seed, histograms, self._scratch, frontier, tree, _VALUES_A_TURN)
-        return GrownTree(*(array[: frontier.counts[1]].copy() for array in tree))
+        return GrownTree._make(array[: frontier.counts[1]].copy() for array in tree)
 
     def _histograms_for(self, n_features: int, most_leaves: int) -> Floats:
         """One histogram or, where a child's can be had by subtraction, one for each node that may wait its turn."""
@@ -168,7 +168,7 @@ def _grow(
 
 
 @inner_kernel
-def _may_split(sums: Floats, spans: Integers, node: int, rules: Rules) -> bool:
+def _may_split(sums: Floats, spans: Integers, node: int | np.intp, rules: Rules) -> bool:
     large_enough = is_large_enough(sums, node, 2.0 * rules.min_rows_leaf, 2.0 * rules.min_rows_arm, rules)
     return large_enough and spans[node, _DEPTH] < rules.max_depth
 

@@ -14,7 +14,8 @@ from winnable._version import __version__
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # NumPy's error model leaves out the check before each division, which would stop loops from vectorizing.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
@@ -38,4 +39,4 @@ def _edition(own_file: Path) -> str:
 
 def inner_kernel(function: Function) -> Function:
     """Called only from other kernels, which hold its code in their own cache. That halves its compile time."""
-    return cast(Function, njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, njit(**_INNER_OPTIONS)(function))

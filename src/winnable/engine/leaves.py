@@ -21,7 +21,9 @@ class Responses(NamedTuple):
     @classmethod
     def of(cls, cell: Integers, weight: Floats | None, target: Floats) -> "Responses":
         """Arrays are copied only if their type differs from the one that the kernels are compiled for."""
-        weight, target = (np.require(part, np.float64, "CW") for part in (() if weight is None else weight, target))
+        weight, target = (
+            np.require(part, np.float64, ["C", "W"]) for part in (() if weight is None else weight, target)
+        )
         return cls(cell.astype(np.uint16), weight, target)
 
     def at(self, rows: Integers) -> tuple[Integers, Floats, Floats]:

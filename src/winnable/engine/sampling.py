@@ -7,7 +7,7 @@ from winnable.engine.jit import inner_kernel, kernel
 
 
 @inner_kernel
-def uniform(seed: int, index: int) -> float:
+def uniform(seed: int, index: int | np.intp) -> float:
     """The `index`-th number in [0, 1) of the SplitMix64 stream that `seed` picks."""
     state = np.uint64(seed) * np.uint64(0xD1342543DE82EF95) + np.uint64(index) * np.uint64(0x9E3779B97F4A7C15)
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

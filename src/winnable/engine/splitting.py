@@ -126,7 +126,7 @@ def _best_cut(
                 for moment in range(4):
                     candidates[2 * index, cell, moment] = running[cut, cell, moment]
                     candidates[2 * index + 1, cell, moment] = running[last, cell, moment] - running[cut, cell, moment]
-        score_splits(candidates, np.intp(2), node, rules, scores[:n_cuts])
+        score_splits(candidates, int(np.intp(2)), node, rules, scores[:n_cuts])
         for index in range(n_cuts):
             if scores[index, MERIT] > best_merit:
                 best_cut, best_gain, best_merit = (

@@ -45,7 +45,8 @@ class Reading:
         features, id_columns = leave_out_ids(ids_as_numbers(sample, numeric_ids), offered, roles, is_sample=True)
         del sample
         packed, in_use = {name: levels[name] for name in features if name in levels}, _in_use(features, roles)
-        frames = table.frames(**{role: [name for name in names if name in in_use] for role, names in arguments.items()})
+        arguments = {role: [name for name in names if name in in_use] for role, names in arguments.items()}
+        frames = table.frames(**arguments)
         with progress.task(f"Reading {table.name}", table.n_rows) as advance:
             frame = join_frames((_with_codes(batch, packed) for batch in frames), table.n_rows, advance)
         return cls(frame, features, id_columns, packed, is_large=True)
