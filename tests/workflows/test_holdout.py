@@ -5,11 +5,13 @@ import pytest
 from campaigns import LinearUplift, censored_trial, step_table
 
 import winnable as wn
+from winnable.data.experiment import check_experiment
 from winnable.parameters import child_seeds
 from winnable.workflows import holdout
-from winnable.workflows.evidence import holm
+from winnable.workflows.evidence import holm, judge_ranking, overlap_weights
 from winnable.workflows.fitting import judge_model
 from winnable.workflows.holdout import hold_out
+from winnable.workflows.repeats import Scored
 from winnable.workflows.roles import Roles
 from winnable.workflows.study import prepare_study
 
@@ -90,3 +92,20 @@ def test_holm_agrees_with_statsmodels():
 
     p_values = [0.04, 0.001, 0.6, 0.02, 0.021]
     assert holm(p_values) == pytest.approx(multipletests(p_values, method="holm")[1])
+
+
+def test_poor_overlap_does_not_pass_for_a_difference_in_uplift():
+    """The rare controls among the nearly always treated are usually missing, and a rough baseline shows through."""
+    p_values = []
+    for seed in range(200):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=1_000)
+        chance = 1 / (1 + np.exp(-2.5 * x))
+        arm = rng.random(1_000) < chance
+        y = 2 * x + x**2 + arm + rng.normal(size=1_000)
+        experiment = check_experiment(None, y, treatment=arm, propensity=chance, for_fitting=False)
+        scored = Scored(holdout.benefit_contrast(experiment, 1, np.column_stack([x, x + 1])), np.abs(x))
+        ranking = judge_ranking("score", [scored], overlap_weights(experiment, 1))
+        p_values.append((ranking.curve.p_value, ranking.own_p_value))
+    plain, guarded = np.mean(np.array(p_values) < 0.05, axis=0)
+    assert guarded <= 0.075 < plain

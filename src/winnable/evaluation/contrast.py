@@ -110,6 +110,11 @@ class Contrast:
         """For an outcome that is a harm: gains are then harms prevented. Negate predicted uplift too."""
         return replace(self, value=-self.value)
 
+    def reweighted(self, factor: Floats) -> "Contrast":
+        """For the population in which each row counts `factor` times as much."""
+        weight, balanced = (factor if each is None else each * factor for each in (self.weight, self.balanced_weight))
+        return replace(self, weight=weight, balanced_weight=balanced)
+
     def take(self, rows: Array | slice) -> "Contrast":
         if isinstance(rows, slice) and rows == slice(None):
             return self

@@ -12,7 +12,7 @@ from winnable.evaluation.uplift_curves import comparison_of
 from winnable.limits import MAX_SCORES
 from winnable.parameters import resolve_seed
 from winnable.uplift.nuisance import cross_fit_outcomes
-from winnable.workflows.evidence import allow_for_several, holm, judge_ranking, measure_effects
+from winnable.workflows.evidence import allow_for_several, holm, judge_ranking, measure_effects, overlap_weights
 from winnable.workflows.findings import Description, Findings, Rivalry
 from winnable.workflows.holdout import benefit_contrast, benefit_sign
 from winnable.workflows.notes import keeping_notes
@@ -37,7 +37,7 @@ def evaluate_table(table: Any, roles: Roles, seed: int, n_jobs: int | None) -> F
                 scores = {name: benefit_sign(experiment) * study.scores[name] for name in _scores_for(label, study)}
                 for name, score in scores.items():
                     warn_if_score_predicts_arm(contrast, score)
-                    rankings.append(judge_ranking(name, [Scored(contrast, score)]))
+                    rankings.append(judge_ranking(name, [Scored(contrast, score)], overlap_weights(experiment, code)))
                 for first, second in combinations(scores, 2):
                     pairs.append((label, first, second, comparison_of(contrast, scores[first], scores[second])))
             p_values = holm([comparison.p_value for *_, comparison in pairs])

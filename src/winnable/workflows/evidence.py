@@ -40,6 +40,7 @@ class Ranking:
     score: str
     cutoff: Cutoff
     calibration: Calibration
+    own_p_value: float
     p_value: float
 
     @property
@@ -64,7 +65,12 @@ def measure_effects(experiment: Experiment, outcomes: Floats | None) -> list[Eff
     return [Effect(*parts) for parts in zip(experiment.arms.treatments, estimates, p_values, strict=True)]
 
 
-def judge_ranking(name: str, splits: Sequence[Scored]) -> Ranking:
+def judge_ranking(name: str, splits: Sequence[Scored], overlap: Floats | None = None) -> Ranking:
+    """Where chances differed, the ranking must also beat random with the rows weighted by `overlap`.
+
+    Among rows that were nearly sure of their arm, the few exceptions carry huge weights and are usually missing.
+    A model and its test then see the same false pattern, and find differences over twice as often as they should.
+    """
     cutoffs = [cutoff_of(split.contrast, split.score, fold=split.fold) for split in splits]
     calibrations = [calibration_of(split.contrast, split.score, fold=split.fold) for split in splits]
     cutoff, calibration = cutoffs[0], calibrations[0]
@@ -72,11 +78,22 @@ def judge_ranking(name: str, splits: Sequence[Scored]) -> Ranking:
         cutoff, calibration = combine_cutoffs(cutoffs), combine_calibrations(calibrations)
         auuc = credit_repeats(cutoff.curve.auuc, splits)
         cutoff = replace(cutoff, curve=replace(cutoff.curve, auuc=auuc))
-    return Ranking(splits[0].contrast.treatment, name, cutoff, calibration, cutoff.curve.p_value)
+    p_value = cutoff.curve.p_value
+    if overlap is not None:
+        reweighted = [replace(split, contrast=split.contrast.reweighted(overlap)) for split in splits]
+        p_value = max(p_value, judge_ranking(name, reweighted).own_p_value)
+    return Ranking(splits[0].contrast.treatment, name, cutoff, calibration, p_value, p_value)
+
+
+def overlap_weights(experiment: Experiment, code: int) -> Floats | None:
+    """How much each row can say about one treatment against the control. None where that is the same for all."""
+    if experiment.propensity is None:
+        return None
+    return np.asarray(1 / (1 / experiment.propensity[:, 0] + 1 / experiment.propensity[:, code]))
 
 
 def allow_for_several(rankings: Sequence[Ranking]) -> list[Ranking]:
-    p_values = holm([ranking.curve.p_value for ranking in rankings])
+    p_values = holm([ranking.own_p_value for ranking in rankings])
     return [replace(ranking, p_value=p) for ranking, p in zip(rankings, p_values, strict=True)]
 
 

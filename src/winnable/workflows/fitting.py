@@ -12,7 +12,7 @@ from winnable.parameters import RandomState, child_seeds, resolve_seed
 from winnable.uplift.base import UpliftEstimator
 from winnable.uplift.nuisance import cross_fit_outcomes
 from winnable.workflows.drivers import find_drivers, importance
-from winnable.workflows.evidence import Effect, Ranking, allow_for_several, judge_ranking, measure_effects
+from winnable.workflows.evidence import Ranking, allow_for_several, judge_ranking, measure_effects, overlap_weights
 from winnable.workflows.findings import Description, Findings, Holdout
 from winnable.workflows.holdout import FEWEST_TO_HOLD_OUT, HeldOut, benefit_contrast, hold_out
 from winnable.workflows.models import make_model
@@ -45,8 +45,9 @@ def weigh_evidence(
     holdout_seed, outcomes_seed, importance_seed = child_seeds(seed, 3)
     # Before the held-out scores exist, so that the memory of the two does not add up.
     with progress.task("Measuring the effect"):
-        data, effects = Description.of(study), _effects(experiment, outcomes_seed, n_jobs)
-    splits = hold_out(study, estimator, holdout_seed, n_jobs)
+        outcomes = None if experiment.propensity is None else cross_fit_outcomes(experiment, outcomes_seed, n_jobs)
+        data, effects = Description.of(study), measure_effects(experiment, outcomes)
+    splits = hold_out(study, estimator, holdout_seed, n_jobs, outcomes if study.estimated_propensity else None)
     if not splits:
         warn(
             f"An arm has fewer than {FEWEST_TO_HOLD_OUT} {'units' if study.roles.unit else 'rows'}, too few to hold "
@@ -71,11 +72,6 @@ def weigh_evidence(
         )
 
 
-def _effects(experiment: Experiment, seed: int, n_jobs: int | None) -> list[Effect]:
-    outcomes = None if experiment.propensity is None else cross_fit_outcomes(experiment, seed, n_jobs)
-    return measure_effects(experiment, outcomes)
-
-
 def judge_model(experiment: Experiment, splits: list[HeldOut]) -> list[Ranking]:
     """A ranking for each treatment, or none at all if no rows were held out."""
 
@@ -84,8 +80,10 @@ def judge_model(experiment: Experiment, splits: list[HeldOut]) -> list[Ranking]:
         benefit = -uplift if experiment.outcome.minimize else uplift
         return Scored(benefit_contrast(split.experiment, code, split.outcomes), benefit, split.fold)
 
-    codes = range(1, experiment.n_arms) if splits else ()
-    return allow_for_several([judge_ranking("model", [scored(split, code) for split in splits]) for code in codes])
+    def judge(code: int) -> Ranking:
+        return judge_ranking("model", [scored(split, code) for split in splits], overlap_weights(experiment, code))
+
+    return allow_for_several([judge(code) for code in range(1, experiment.n_arms)] if splits else [])
 
 
 def _fit_on_all_rows(study: Study, estimator: UpliftEstimator, seed: int) -> UpliftEstimator:

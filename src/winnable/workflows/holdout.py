@@ -3,6 +3,9 @@
 Ordinary cross-validation would not do: each fold's model has seen the other folds' outcomes, so their errors move
 together, and noise passes for signal several times too often. Here each fold is scored from the folds before it,
 and so is the baseline that narrows its errors. Given the past, each fold is then a fresh experiment.
+
+Where propensities are estimated it is not, and the baseline has to mend their errors. There it is the most accurate
+one to be had, cross-fitted on all the rows.
 """
 
 import math
@@ -23,6 +26,7 @@ from winnable.evaluation.contrast import Contrast
 from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.base import UpliftEstimator
+from winnable.uplift.subsampling import units_by_arm
 from winnable.workflows.baseline import learn_baseline
 from winnable.workflows.study import Study
 
@@ -50,21 +54,26 @@ class HeldOut:
     n_models: int
 
 
-def hold_out(study: Study, model: UpliftEstimator, seed: int, n_jobs: int | None) -> list[HeldOut]:
-    """One split, several for a small trial, or none where an arm is too small to divide."""
+def hold_out(
+    study: Study, model: UpliftEstimator, seed: int, n_jobs: int | None, baseline: Floats | None = None
+) -> list[HeldOut]:
+    """One split, several for a small trial, or none where an arm is too small to divide.
+
+    `baseline`, as (rows, arms), stands in for the one that is otherwise learned from the earlier folds.
+    """
     experiment = study.experiment
-    smallest = _smallest_arm(experiment)
+    smallest = int(units_by_arm(experiment).min())
     if smallest < FEWEST_TO_HOLD_OUT:
         return []
     n_folds = int(np.clip(smallest // FEWEST_TO_HOLD_OUT, 2, _MOST_FOLDS))
     seeds = child_seeds(seed, _REPEATS if experiment.n_rows < _SMALL_TRIAL_ROWS else 1)
     if experiment.n_rows > _LARGE_ROWS and n_folds == _MOST_FOLDS:
         with progress.task("Testing on held-out rows", 1) as advance:
-            return [_hold_out_once(study, smallest, _Fitter(model, seeds[0], n_jobs, advance))]
+            return [_hold_out_once(study, smallest, _Fitter(model, seeds[0], n_jobs, advance, baseline))]
     folds = [assign_folds(experiment, n_folds, split_seed) - 1 for split_seed in seeds]
     with progress.task("Testing on held-out rows", sum(int(fold.max()) + 1 for fold in folds)) as advance:
         return [
-            _score_folds(study.within_folds(fold), fold, _Fitter(model, split_seed, n_jobs, advance))
+            _score_folds(study.within_folds(fold), fold, _Fitter(model, split_seed, n_jobs, advance, baseline))
             for fold, split_seed in zip(folds, seeds, strict=True)
         ]
 
@@ -83,18 +92,13 @@ def benefit_sign(experiment: Experiment) -> float:
     return -1.0 if experiment.outcome.minimize else 1.0
 
 
-def _smallest_arm(experiment: Experiment) -> int:
-    if experiment.unit is None:
-        return int(np.bincount(experiment.arm).min())
-    return min(len(np.unique(experiment.unit[experiment.arm == code])) for code in range(experiment.n_arms))
-
-
 @dataclass(frozen=True)
 class _Fitter:
     model: UpliftEstimator
     seed: int
     n_jobs: int | None
     advance: progress.Advance
+    baseline: Floats | None
 
     def learn_uplift(self, earlier: Experiment) -> UpliftEstimator | None:
         """None where these rows are too few or too alike to learn from. The fold then has no ranking."""
@@ -127,21 +131,20 @@ def _round_scores(scores: Floats, scored: Booleans) -> None:
 def _score_folds(experiment: Experiment, fold: Integers, fitter: _Fitter) -> HeldOut:
     n_rows, n_arms = experiment.n_rows, experiment.n_arms
     # Where every row had the same chances, one prediction of the outcome serves all arms.
-    uplift, outcomes = (
-        np.zeros((n_rows, n_arms - 1)),
-        np.zeros((n_rows, 1 if experiment.propensity is None else n_arms)),
-    )
+    uplift, n_baselines = np.zeros((n_rows, n_arms - 1)), 1 if experiment.propensity is None else n_arms
+    outcomes = np.zeros((n_rows, n_baselines)) if fitter.baseline is None else fitter.baseline
     last = int(fold.max())
     early_fold = last // 2
 
     def score(code: int) -> UpliftEstimator | None:
         earlier = experiment.take(np.flatnonzero(fold < code))
         model = fitter.learn_uplift(earlier)
-        predict_outcomes = learn_baseline(earlier, fitter.seed, fitter.n_jobs)
+        predict_outcomes = learn_baseline(earlier, fitter.seed, fitter.n_jobs) if fitter.baseline is None else None
         rows = np.flatnonzero(fold == code)
         for block in row_blocks(len(rows), _BLOCK_ROWS):
             features = experiment.features.take(rows[block])
-            outcomes[rows[block]] = predict_outcomes(features)[:, : outcomes.shape[1]]
+            if predict_outcomes is not None:
+                outcomes[rows[block]] = predict_outcomes(features)[:, :n_baselines]
             if model is not None:
                 uplift[rows[block]] = model.predict_features(features)
         fitter.advance(1)

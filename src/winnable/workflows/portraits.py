@@ -95,7 +95,8 @@ def _is_smooth(features: Features, index: int) -> bool:
 
 
 def _along(model: UpliftEstimator, split: HeldOut, index: int, code: int) -> UpliftAlong:
-    along, own = uplift_along_of(model, split.experiment.features, index), slice(code - 1, code)
+    features = split.experiment.features.take(sampled_rows(split.experiment.n_rows, _MOST_ROWS))
+    along, own = uplift_along_of(model, features, index), slice(code - 1, code)
     sign = benefit_sign(split.experiment)
     spread = np.sort(sign * along.spread[:, :, own], axis=0)
     return replace(along, treatments=along.treatments[own], uplift=sign * along.uplift[:, own], spread=spread)

@@ -73,7 +73,7 @@ def _ranking(ranking: Ranking) -> dict[str, Any]:
         "auuc_se": auuc.standard_error,
         "auuc_lower": auuc.lower,
         "auuc_upper": auuc.upper,
-        "auuc_p_value": ranking.curve.p_value,
+        "auuc_p_value": ranking.own_p_value,
         "auuc_p_value_adjusted": ranking.p_value,
         "beats_random": ranking.beats_random,
     }
