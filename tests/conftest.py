@@ -1,4 +1,3 @@
-import hashlib
 import os
 from pathlib import Path
 
@@ -7,15 +6,6 @@ import pytest
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 
-
-def _keep_kernels_fresh():
-    # Numba's cache does not notice a change in a kernel that another file's kernel calls.
-    sources = sorted((ROOT / "src" / "winnable" / "engine").glob("*.py"))
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
-    os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / ".numba_cache" / digest))
-
-
-_keep_kernels_fresh()
 os.environ.setdefault("MPLBACKEND", "Agg")
 # Test processes run side by side, and idle BLAS threads would spin against each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
