@@ -16,7 +16,8 @@ from winnable.engine.sampling import uniform
 from winnable.engine.splitting import NO_SPLIT, Scratch, split_feature
 from winnable.threads import stop_if_abandoned
 
-_MOST_BYTES_FOR_SUBTRACTION = 16 * 1024**2
+# Waiting histograms may take half as much memory as the binned rows, within these bounds.
+_BYTES_FOR_SUBTRACTION = 4 * 1024**2, 16 * 1024**2
 # A large tree is grown in turns of about this many values, so that Ctrl-C need not wait for all of it.
 _VALUES_A_TURN = 50_000_000
 _START, _END, _DEPTH = range(3)
@@ -102,7 +103,8 @@ class Grower:
         rules, n_bins = self._rules, int(self._binned.binner.n_bins.max())
         per_node = min(rules.max_features or n_features, n_features)
         n_waiting = min(rules.max_depth, most_leaves.bit_length() + int(rules.min_rows_leaf).bit_length()) + 1
-        too_large = n_waiting * per_node * n_bins * self._n_cells * 32 > _MOST_BYTES_FOR_SUBTRACTION
+        allowance = np.clip(self._binned.X_binned.nbytes // 2, *_BYTES_FOR_SUBTRACTION)
+        too_large = n_waiting * per_node * n_bins * self._n_cells * 32 > allowance
         shape = (
             1 if per_node < n_features or rules.multiway or too_large else n_waiting,
             per_node,
