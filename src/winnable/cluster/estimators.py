@@ -49,8 +49,8 @@ def fit_spread(model: UpliftEstimator, spread: Spread, seed: int) -> Spread:
     """The model changes only once all has gone well. Returns the experiment, with its assignment settled."""
     spread, stranded = settle_assignment(spread, model.assignment, model.vouch, seed)
     fitted = _FITS[type(model)](clone(model), spread, seed)
-    settings = {name: value for name, value in vars(model).items() if not name.endswith("_")}
-    model.__dict__ = settings | {name: value for name, value in vars(fitted).items() if name.endswith("_")}
+    model._forget_fit()
+    model.__dict__.update({name: value for name, value in vars(fitted).items() if name.endswith("_")})
     model.schema_, model.arms_, model.outcome_ = spread.schema, spread.arms, spread.outcome
     model.rows_without_overlap_, model.role_columns_ = stranded, {}
     return spread

@@ -10,7 +10,7 @@ from winnable.arrays import Array, Floats, Integers
 from winnable.data.arms import Arms
 from winnable.data.frames import as_frame, as_series, check_aligned, has_column_names, require_columns
 from winnable.data.outcomes import Outcome
-from winnable.data.sampling import encode_propensity, encode_units, encode_weights
+from winnable.data.sampling import encode_propensity, encode_units, encode_weights, rows_with_weight
 from winnable.data.schema import Features
 from winnable.errors import InputError
 from winnable.limits import MIN_ARM_ROWS
@@ -102,9 +102,8 @@ def check_experiment(
     kept: Array | slice = slice(None)
     if inputs["sample_weight"] is not None:
         weight = encode_weights(as_series(inputs["sample_weight"], "sample_weight"))
-        if not weight.all():
-            kept = np.flatnonzero(weight)
-            frame, weight = frame.iloc[kept], weight[kept]
+        kept = rows_with_weight(weight)
+        frame, weight = frame.iloc[kept], weight[kept]
 
     def column(argument: str, role: str) -> pd.Series:
         return as_series(inputs[argument], role).iloc[kept]

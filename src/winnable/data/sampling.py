@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from winnable.arrays import Floats, Integers
+from winnable.arrays import Array, Floats, Integers
 from winnable.data.arms import Arms
 from winnable.data.columns import find_label, refuse_blanks, to_complete_numbers, to_numbers
 from winnable.data.frames import as_frame, as_series, has_column_names
@@ -28,6 +28,11 @@ def encode_weights(column: pd.Series) -> Floats:
     if not weight.any():
         raise InputError(f"The weight ({column.name!r}) is zero in every row. Give some rows a weight above 0.")
     return weight
+
+
+def rows_with_weight(weight: Floats) -> Array | slice:
+    """The rows that count: a slice, which copies nothing, unless some have weight 0."""
+    return slice(None) if weight.all() else np.flatnonzero(weight)
 
 
 def encode_units(column: pd.Series) -> Integers:

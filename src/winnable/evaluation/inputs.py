@@ -11,7 +11,7 @@ from winnable.arrays import Array, Floats, Integers, Label
 from winnable.data.columns import find_label, refuse_blanks, sorted_labels, to_complete_numbers, to_labels
 from winnable.data.experiment import Experiment, check_experiment
 from winnable.data.frames import as_frame, as_series, check_aligned, has_column_names
-from winnable.data.sampling import encode_weights
+from winnable.data.sampling import encode_weights, rows_with_weight
 from winnable.errors import InputError, counted, quoted, warn
 from winnable.evaluation.contrast import Contrast
 from winnable.evaluation.effects import effect_of
@@ -152,8 +152,7 @@ def weighted_rows(sample_weight: Any) -> Array | slice:
     """The rows that a checked experiment keeps."""
     if sample_weight is None:
         return slice(None)
-    weight = encode_weights(as_series(sample_weight, "sample_weight"))
-    return slice(None) if weight.all() else np.flatnonzero(weight)
+    return rows_with_weight(encode_weights(as_series(sample_weight, "sample_weight")))
 
 
 def _check_baseline(values: Any, experiment: Experiment, kept: Array | slice) -> Floats:

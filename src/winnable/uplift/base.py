@@ -113,8 +113,7 @@ class UpliftEstimator(BaseEstimator, ABC):
         """Learn from an experiment that has been checked, and whose assignment has been settled."""
         before = dict(vars(self))
         try:
-            # Nothing that was found about an earlier fit holds for this one.
-            self.__dict__ = {name: value for name, value in before.items() if not name.endswith("_")}
+            self._forget_fit()
             self.schema_, self.arms_, self.outcome_ = experiment.features.schema, experiment.arms, experiment.outcome
             self.rows_without_overlap_ = count_without_overlap(experiment)
             self.role_columns_ = {}
@@ -124,6 +123,10 @@ class UpliftEstimator(BaseEstimator, ABC):
             self.__dict__ = before
             raise
         return self
+
+    def _forget_fit(self) -> None:
+        """Nothing that was found about an earlier fit holds for the next one."""
+        self.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
 
     def predict(self, X: Any) -> Floats:
         """Treated minus control, in the outcome's units: (n,), or (n, k) in the order of `treatments_`.

@@ -9,7 +9,6 @@ one to be had, cross-fitted on all the rows.
 """
 
 import math
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -21,7 +20,7 @@ from winnable import progress
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.data.experiment import Experiment, require_fittable
 from winnable.data.folds import assign_folds
-from winnable.errors import InputError, WinnableWarning
+from winnable.errors import InputError, without_warnings
 from winnable.evaluation.contrast import Contrast
 from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads, row_blocks
@@ -161,6 +160,5 @@ def _score_folds(experiment: Experiment, fold: Integers, fitter: _Fitter) -> Hel
 @contextmanager
 def _unannounced() -> Iterator[None]:
     """What a model says of a part of the rows would be taken as said of the saved model."""
-    with warnings.catch_warnings(), progress.reporting_to(lambda *_: nullcontext(lambda _steps: None)):
-        warnings.simplefilter("ignore", WinnableWarning)
+    with without_warnings(), progress.reporting_to(lambda *_: nullcontext(lambda _steps: None)):
         yield
