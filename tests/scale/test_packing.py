@@ -4,10 +4,10 @@ import pytest
 
 import winnable as wn
 from winnable.data import packing
-from winnable.data.files import TableSource, open_table
 from winnable.data.packing import Levels, Packed, PackedColumns
 from winnable.data.schema import Feature, Features, Schema
 from winnable.engine.binning import Binner
+from winnable.io import TableSource, open_table
 from winnable.workflows import holdout, reading
 from winnable.workflows.roles import Roles
 from winnable.workflows.study import prepare_study

@@ -7,7 +7,7 @@ from winnable.cli.options import flag, option, split_names
 from winnable.errors import InputError
 
 if TYPE_CHECKING:
-    from winnable.data.files import TableSource
+    from winnable.io import TableSource
     from winnable.workflows.roles import Roles
 
 _DESIGN = "How rows came by their arms"

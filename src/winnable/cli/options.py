@@ -13,7 +13,7 @@ import typer
 from winnable.errors import warn
 
 if TYPE_CHECKING:
-    from winnable.data.files import TableSource
+    from winnable.io import TableSource
 
 DEFAULT_SEED = 0
 
@@ -54,7 +54,7 @@ class Reading:
     @contextmanager
     def open(self, path: str | Path, *, tell_notes: bool = True) -> Iterator["TableSource"]:
         """The open table. When the block ends, what was done to read it is told, unless the job does that itself."""
-        from winnable.data.files import ReadOptions, open_table
+        from winnable.io import ReadOptions, open_table
 
         settings: dict[str, Any] = dataclasses.asdict(self) | {"categories": split_names(self.categories)}
         with open_table(path, ReadOptions(**settings)) as table:

@@ -45,7 +45,7 @@ def plan(
 def _write_power_curve(found: "ExperimentPlan", out: Path) -> None:
     from matplotlib.figure import Figure
 
-    from winnable.data.files import write_table
+    from winnable.io import write_table
     from winnable.storage.atomic import atomic_path
 
     if out.suffix.lower() in _TABLES:

@@ -12,7 +12,7 @@ from winnable.errors import warn
 if TYPE_CHECKING:
     import pandas as pd
 
-    from winnable.data.files import TableSource
+    from winnable.io import TableSource
     from winnable.workflows.batches import Runner
     from winnable.workflows.wallets import WalletStudy
 
@@ -30,7 +30,7 @@ def wallet(
     scheduler: Scheduler = None,
 ) -> None:
     """Estimate what each customer spends in all, and so how much is left to win."""
-    from winnable.data.files import check_output
+    from winnable.io import check_output
     from winnable.wallet.model import INDEX_COLUMNS, MONEY_COLUMNS
     from winnable.workflows.results import check_folder
     from winnable.workflows.wallets import study_wallets

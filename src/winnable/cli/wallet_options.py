@@ -7,7 +7,7 @@ from winnable.cli.options import option, split_names
 from winnable.errors import InputError, quoted
 
 if TYPE_CHECKING:
-    from winnable.data.files import TableSource
+    from winnable.io import TableSource
     from winnable.wallet.attainable import AttainableSpend
     from winnable.wallet.model import WalletModel
 

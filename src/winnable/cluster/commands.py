@@ -20,8 +20,8 @@ from winnable.cluster.estimators import fit_spread, reading_for
 from winnable.cluster.experiments import Part, Spread, check_spread
 from winnable.cluster.parts import Remote
 from winnable.cluster.tables import SAMPLE_ROWS, Frames, sample_size
-from winnable.data.files import Rows, TableSource
 from winnable.errors import InputError, warn
+from winnable.io import Rows, TableSource
 from winnable.parameters import resolve_seed
 from winnable.wallet.model import WalletModel
 from winnable.workflows import fitting, identifiers, study

@@ -4,8 +4,8 @@ import os
 
 import pandas as pd
 
-from winnable.data.files import read_table
 from winnable.errors import InputError
+from winnable.io import read_table
 
 HILLSTROM_URL = (
     "http://www.minethatdata.com/Kevin_Hillstrom_MineThatData_E-MailAnalytics_DataMiningChallenge_2008.03.20.csv"

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from winnable.data.files import open_table
+from winnable.io import open_table
 from winnable.parameters import RandomState
 from winnable.report.answers import answers, lead
 from winnable.report.money import earnings

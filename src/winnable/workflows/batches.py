@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from winnable import progress
-from winnable.data.files import Rows, Written, write_table
 from winnable.data.schema import warn_of_novelties
+from winnable.io import Rows, Written, write_table
 
 Work = Callable[[pd.DataFrame], Any]
 Batches = Iterable[tuple[Rows, pd.DataFrame]]

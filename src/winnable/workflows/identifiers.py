@@ -4,9 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from winnable.data.files import ColumnFacts, TableSource
 from winnable.errors import InputError, counted, quoted, warn
 from winnable.evaluation.identifiers import Repeat, find_identifiers
+from winnable.io import ColumnFacts, TableSource
 from winnable.workflows.roles import Roles
 
 _FEWEST_IDS = 20

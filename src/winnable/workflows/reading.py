@@ -8,9 +8,9 @@ import pandas as pd
 
 from winnable import progress
 from winnable.data.columns import kind_of
-from winnable.data.files import TableSource, join_frames
 from winnable.data.packing import Levels, Packed, PackedColumns
 from winnable.data.schema import Feature, Features, Schema
+from winnable.io import TableSource, join_frames
 from winnable.workflows.identifiers import ids_as_numbers, leave_out_ids, with_possible_ids
 from winnable.workflows.roles import Roles
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from winnable.data.files import TableSource, Written, check_output
 from winnable.errors import InputError, warn
 from winnable.explain.attribution import Explainer
+from winnable.io import TableSource, Written, check_output
 from winnable.uplift.base import UpliftEstimator, uplift_columns
 from winnable.workflows.batches import Added, Runner, run_here, write_with_columns
 from winnable.workflows.wallet_scoring import Scorer, output_columns, score_wallets

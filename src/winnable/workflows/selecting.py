@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from winnable.data.columns import find_label, label_text, spelling_key, to_labels
-from winnable.data.files import TableSource
 from winnable.data.frames import as_frame
 from winnable.errors import InputError, counted, quoted, warn
+from winnable.io import TableSource
 from winnable.workflows.roles import Roles
 
 ACTION, NET_GAIN, RANDOMIZED, PLANNED = "action", "net_gain", "randomized", "planned_action"

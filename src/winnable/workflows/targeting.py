@@ -13,10 +13,10 @@ from winnable import progress
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.data.arms import Arms
 from winnable.data.columns import label_text
-from winnable.data.files import TableSource, Written, check_output
 from winnable.data.schema import warn_of_novelties
 from winnable.decisions.allocation import allocate
 from winnable.errors import InputError, warn, without_warnings
+from winnable.io import TableSource, Written, check_output
 from winnable.parameters import check_integer, check_number, check_share, resolve_seed
 from winnable.uplift.base import UpliftEstimator
 from winnable.workflows.batches import Added, run_here, write_with_columns

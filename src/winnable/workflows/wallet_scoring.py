@@ -7,9 +7,9 @@ from contextlib import suppress
 import pandas as pd
 
 from winnable.arrays import Floats
-from winnable.data.files import TableSource, Written, check_output
 from winnable.data.schema import Schema
 from winnable.errors import InputError, quoted, warn
+from winnable.io import TableSource, Written, check_output
 from winnable.wallet.attainable import AttainableSpend
 from winnable.wallet.model import WalletModel
 from winnable.workflows.batches import Added, Runner, run_here, write_with_columns

@@ -8,8 +8,8 @@ import pandas as pd
 from sklearn.base import clone
 
 from winnable.arrays import Floats, Integers
-from winnable.data.files import TableSource
 from winnable.errors import InputError, counted, warn, without_warnings
+from winnable.io import TableSource
 from winnable.parameters import resolve_seed
 from winnable.progress import task
 from winnable.row_samples import sampled_rows

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 import xlsxwriter
 from xlsxwriter.exceptions import FileCreateError
 
-from winnable.data.files.cells import as_text, whole
-from winnable.data.files.csv_output import any_as_text
 from winnable.errors import InputError
+from winnable.io.cells import as_text, whole
+from winnable.io.csv_output import any_as_text
 
 _MOST_ROWS = 1_048_575
 _MOST_CHARACTERS = 32_767

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from winnable.data.files import ReadOptions, open_table, read_table
 from winnable.errors import InputError
+from winnable.io import ReadOptions, open_table, read_table
 from winnable.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS
 
 CLEAN = "id,city,spend,joined\n007,Zürich,1234.5,2025-01-31\n008,£ town,,2025-02-01\n009,NA,-2.25,\n"
@@ -75,7 +75,7 @@ def test_notes_say_what_was_skipped(saved):
 
 
 def test_an_accent_far_into_a_file_decides_its_encoding(saved, monkeypatch):
-    monkeypatch.setattr("winnable.data.files.encoding._BLOCK_BYTES", 64)
+    monkeypatch.setattr("winnable.io.encoding._BLOCK_BYTES", 64)
     assert read_table(saved("a,b\n" + "1,x\n" * 100 + "2,£5 café\n", encoding="cp1252"))["b"].iloc[-1] == "£5 café"
 
 

@@ -9,8 +9,8 @@ from statistics import median_high
 
 import pyarrow as pa
 
-from winnable.data.files.cells import trimmed
 from winnable.errors import InputError, counted, quoted
+from winnable.io.cells import trimmed
 from winnable.limits import MAX_COLUMNS
 
 HEAD_ROWS = 200

@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from winnable.data.columns import spelling_key
-from winnable.data.files.cells import as_text, is_text
-from winnable.data.files.csv_output import CsvStyle, write_csv
-from winnable.data.files.source import Rows, TableSource
-from winnable.data.files.xlsx_output import refuse_too_many_rows, write_xlsx
 from winnable.errors import InputError, counted, quoted
+from winnable.io.cells import as_text, is_text
+from winnable.io.csv_output import CsvStyle, write_csv
+from winnable.io.source import Rows, TableSource
+from winnable.io.xlsx_output import refuse_too_many_rows, write_xlsx
 from winnable.storage.atomic import atomic_path
 
 Added: TypeAlias = Mapping[str, Any] | pd.DataFrame

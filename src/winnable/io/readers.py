@@ -9,16 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from winnable.data.columns import Kind
-from winnable.data.files import kinds, labels
-from winnable.data.files.cells import as_text, for_survey, is_single_value, is_text, native_kind, trimmed
-from winnable.data.files.census import Census
-from winnable.data.files.conventions import Conventions
-from winnable.data.files.dates import LAST_SHORT_YEAR, MOMENT, parse_dates
-from winnable.data.files.forms import Form
-from winnable.data.files.numbers import parse_numbers, parse_plain_numbers
-from winnable.data.files.survey import Survey
 from winnable.data.schema import Feature
 from winnable.errors import InputError, counted, quoted
+from winnable.io import kinds, labels
+from winnable.io.cells import as_text, for_survey, is_single_value, is_text, native_kind, trimmed
+from winnable.io.census import Census
+from winnable.io.conventions import Conventions
+from winnable.io.dates import LAST_SHORT_YEAR, MOMENT, parse_dates
+from winnable.io.forms import Form
+from winnable.io.numbers import parse_numbers, parse_plain_numbers
+from winnable.io.survey import Survey
 
 Reader = Callable[[pa.Array], Any]
 Role = Literal["any", "label", "id", "number"] | Feature

@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from winnable.data.files.cells import is_text, matches
+from winnable.io.cells import is_text, matches
 
 # The standard error is one over the root of this: 0.3%.
 _SIZE = 2**17

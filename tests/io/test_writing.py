@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from winnable.data.files import check_output, open_table, write_table, xlsx_output
 from winnable.errors import InputError
+from winnable.io import check_output, open_table, write_table, xlsx_output
 
 TYPED = 'id,long,n,x,money,note\n00123,12345678901234567890,1,1.50,"$1,200.00", as  typed \n00124,2,,-2,$3,"a ""b"""\n'
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from winnable.data.columns import Kind
-from winnable.data.files.forms import RULES_OUT, Form
-from winnable.data.files.options import DATE_ORDERS
-from winnable.data.files.survey import Seen, Survey
+from winnable.io.forms import RULES_OUT, Form
+from winnable.io.options import DATE_ORDERS
+from winnable.io.survey import Seen, Survey
 
 # A column of codes has at most this many numbers among its words.
 _FEW_NUMBERS = 15

@@ -15,12 +15,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from winnable.data.files.cells import trimmed, whole, without_empty_rows
-from winnable.data.files.encoding import TextFile
-from winnable.data.files.header import HEAD_ROWS, Line, find_header, refuse_too_wide, unnamed_column
-from winnable.data.files.options import ReadOptions
-from winnable.data.files.part import Part
 from winnable.errors import InputError, counted
+from winnable.io.cells import trimmed, whole, without_empty_rows
+from winnable.io.encoding import TextFile
+from winnable.io.header import HEAD_ROWS, Line, find_header, refuse_too_wide, unnamed_column
+from winnable.io.options import ReadOptions
+from winnable.io.part import Part
 from winnable.limits import MAX_CELL_CHARACTERS
 
 # Commas come last because they also stand in numbers and names, so a tie goes to the others.

@@ -10,10 +10,10 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from winnable.data.columns import spelling_key
-from winnable.data.files.header import HEAD_ROWS, Line, find_header, refuse_too_wide, unnamed_column
-from winnable.data.files.options import ReadOptions
-from winnable.data.files.part import Part
 from winnable.errors import InputError, counted, quoted
+from winnable.io.header import HEAD_ROWS, Line, find_header, refuse_too_wide, unnamed_column
+from winnable.io.options import ReadOptions
+from winnable.io.part import Part
 
 _LARGEST_EXACT = 2**53
 

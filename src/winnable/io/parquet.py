@@ -7,9 +7,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from winnable.data.files.header import refuse_repeated_names, refuse_too_wide
-from winnable.data.files.part import Part
 from winnable.errors import InputError
+from winnable.io.header import refuse_repeated_names, refuse_too_wide
+from winnable.io.part import Part
 
 _BUFFER_BYTES = 2**18
 

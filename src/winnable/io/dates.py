@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from winnable.arrays import Booleans
-from winnable.data.files.cells import flags, matches, per_distinct
+from winnable.io.cells import flags, matches, per_distinct
 
 MOMENT = pa.timestamp("us")
 LAST_SHORT_YEAR = 39

@@ -8,10 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from winnable.data.experiment import check_experiment
-from winnable.data.files import open_table, read_table, survey
-from winnable.data.files.sketch import DistinctSketch
 from winnable.data.schema import Feature, Schema
 from winnable.errors import InputError
+from winnable.io import open_table, read_table, survey
+from winnable.io.sketch import DistinctSketch
 
 AGES = [str(age) for age in range(20, 60)]
 

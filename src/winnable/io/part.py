@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from winnable.data.files.cells import as_text, trimmed
+from winnable.io.cells import as_text, trimmed
 
 _BATCH_CELLS = 2**20
 _MOST_BATCH_ROWS = 2**16

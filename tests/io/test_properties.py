@@ -7,8 +7,8 @@ import pandas as pd
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from winnable.data.files import open_table, read_table, write_table
 from winnable.errors import InputError
+from winnable.io import open_table, read_table, write_table
 
 
 def seeded(examples):

@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 
 from winnable.data.columns import spelling_key
-from winnable.data.files.cells import TRUTHS, is_marker, trimmed
 from winnable.data.schema import Feature
+from winnable.io.cells import TRUTHS, is_marker, trimmed
 
 # From a value as typed to its label, or to None for a blank.
 Spellings = dict[str, str | None]

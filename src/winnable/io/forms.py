@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from winnable.arrays import Booleans, Integers
-from winnable.data.files.cells import TRUTHS, flags, is_marker, matches, trimmed
-from winnable.data.files.dates import Datings, iso_moments
-from winnable.data.files.numbers import Numerals
-from winnable.data.files.options import DATE_ORDERS
+from winnable.io.cells import TRUTHS, flags, is_marker, matches, trimmed
+from winnable.io.dates import Datings, iso_moments
+from winnable.io.numbers import Numerals
+from winnable.io.options import DATE_ORDERS
 
 _FLOAT_DIGITS = 15
 _BAND = r"(?i)(?:[<>≤≥]=?|under|over|less than|more than|up to) ?\d.*|\d+ ?(?:\+|plus|(?:or|and) \w+|(?:-|–|to) ?\d+)"

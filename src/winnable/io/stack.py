@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from winnable.data.columns import spelling_key
-from winnable.data.files.cells import as_text, is_text
-from winnable.data.files.delimited import DelimitedPart
-from winnable.data.files.options import ReadOptions
-from winnable.data.files.parquet import ParquetPart
-from winnable.data.files.part import Part
-from winnable.data.files.workbook import WorkbookPart
 from winnable.errors import InputError, quoted
+from winnable.io.cells import as_text, is_text
+from winnable.io.delimited import DelimitedPart
+from winnable.io.options import ReadOptions
+from winnable.io.parquet import ParquetPart
+from winnable.io.part import Part
+from winnable.io.workbook import WorkbookPart
 from winnable.limits import MAX_CELL_CHARACTERS
 from winnable.threads import stop_if_abandoned
 

@@ -1,6 +1,6 @@
 import pytest
 
-from winnable.data.files import part
+from winnable.io import part
 
 
 @pytest.fixture

@@ -23,10 +23,10 @@ Messages name each field of `ReadOptions` by its option: --encoding, --decimal, 
 --header-row and --categories A,B. A command that reads a file should offer them all.
 """
 
-from winnable.data.files.census import ColumnFacts
-from winnable.data.files.options import ReadOptions
-from winnable.data.files.source import Rows, TableSource, join_frames, open_table, read_table
-from winnable.data.files.writing import Written, check_output, write_table
+from winnable.io.census import ColumnFacts
+from winnable.io.options import ReadOptions
+from winnable.io.source import Rows, TableSource, join_frames, open_table, read_table
+from winnable.io.writing import Written, check_output, write_table
 
 __all__ = [
     "ColumnFacts",

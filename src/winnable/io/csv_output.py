@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from winnable.data.files.cells import as_text, flags, is_marker, is_single_value, is_text, matches, trimmed, whole
-from winnable.data.files.numbers import Numerals, plain_numbers
+from winnable.io.cells import as_text, flags, is_marker, is_single_value, is_text, matches, trimmed, whole
+from winnable.io.numbers import Numerals, plain_numbers
 
 _FORMULA_START = r"^[\s\p{Zs}]*[-=+@＝＋－＠]"
 _PHONE = r"\+ ?\(?\d[\d ()./-]{5,}\d(?: ?(?:x|ext\.?) ?\d+)?"

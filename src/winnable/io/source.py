@@ -14,15 +14,15 @@ import pyarrow as pa
 from pandas.api.types import union_categoricals
 
 from winnable.data.columns import spelling_key
-from winnable.data.files.cells import whole
-from winnable.data.files.census import Census, ColumnFacts
-from winnable.data.files.conventions import Conventions
-from winnable.data.files.options import ReadOptions
-from winnable.data.files.readers import Reader, Readers, Role
-from winnable.data.files.stack import Stack
 from winnable.data.frames import require_columns
 from winnable.data.schema import Schema
 from winnable.errors import InputError, quoted
+from winnable.io.cells import whole
+from winnable.io.census import Census, ColumnFacts
+from winnable.io.conventions import Conventions
+from winnable.io.options import ReadOptions
+from winnable.io.readers import Reader, Readers, Role
+from winnable.io.stack import Stack
 from winnable.progress import Advance, task
 
 # For each name that was asked for, the table's own name and the reader.

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from winnable.data.columns import Kind
-from winnable.data.files.cells import as_text, for_survey, is_single_value, is_text, native_kind, trimmed
-from winnable.data.files.forms import Form
-from winnable.data.files.kinds import kind_shown
-from winnable.data.files.stack import Stack
-from winnable.data.files.survey import Survey
 from winnable.errors import InputError
+from winnable.io.cells import as_text, for_survey, is_single_value, is_text, native_kind, trimmed
+from winnable.io.forms import Form
+from winnable.io.kinds import kind_shown
+from winnable.io.stack import Stack
+from winnable.io.survey import Survey
 from winnable.progress import task
 
 _TOTAL = re.compile(r"(?i)(?:grand |sub)?(?:totals?|sum|summe|gesamt|totaal|totale|average):?")

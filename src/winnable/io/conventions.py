@@ -6,13 +6,13 @@ from functools import cached_property
 import pyarrow as pa
 
 from winnable.data.columns import Kind
-from winnable.data.files import kinds
-from winnable.data.files.cells import as_text, native_kind
-from winnable.data.files.census import Census
-from winnable.data.files.forms import Form
-from winnable.data.files.numbers import parse_plain_numbers
-from winnable.data.files.options import ReadOptions
-from winnable.data.files.survey import Survey
+from winnable.io import kinds
+from winnable.io.cells import as_text, native_kind
+from winnable.io.census import Census
+from winnable.io.forms import Form
+from winnable.io.numbers import parse_plain_numbers
+from winnable.io.options import ReadOptions
+from winnable.io.survey import Survey
 
 _SAMPLE_ROWS = 2048
 

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from winnable.arrays import Booleans, Integers
-from winnable.data.files.cells import as_text, is_text, whole
-from winnable.data.files.forms import Form, native_forms, text_forms
-from winnable.data.files.numbers import plain_numbers
-from winnable.data.files.sketch import DistinctSketch
+from winnable.io.cells import as_text, is_text, whole
+from winnable.io.forms import Form, native_forms, text_forms
+from winnable.io.numbers import plain_numbers
+from winnable.io.sketch import DistinctSketch
 from winnable.limits import MAX_CATEGORIES
 
 _KEPT_VALUES = 16
