@@ -4,15 +4,16 @@ import io
 import json
 import re
 import zipfile
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 from tables import mixed_experiment
 
 import winnable as wn
-from winnable.data.schema import Schema
 from winnable.storage import model_file
 from winnable.storage.atomic import atomic_path, atomic_paths
+from winnable.storage.codec import Decoder, Encoder
 from winnable.storage.registry import storable
 
 TABLE = mixed_experiment(600)
@@ -148,4 +149,15 @@ def test_a_rewritten_file_stays_private(tmp_path):
 
 def test_two_stored_types_cannot_share_a_name():
     with pytest.raises(TypeError, match="Schema is taken"):
-        storable(type(Schema.__name__, (), {}))
+        storable("Schema")(type("Other", (), {}))
+
+
+def test_a_renamed_class_and_field_keep_their_stored_names():
+    @storable("OldName", stored_as={"probability": "chance"})
+    @dataclass
+    class NewName:
+        probability: float
+
+    node = Encoder().encode(NewName(0.5))
+    assert node == {"record": "OldName", "fields": {"chance": 0.5}}
+    assert Decoder({}.__getitem__, []).decode(node) == NewName(0.5)

@@ -20,7 +20,7 @@ from winnable.limits import MAX_ARMS
 from winnable.storage.registry import require, storable
 
 
-@storable
+@storable("Arms")
 @dataclass(frozen=True)
 class Arms:
     name: str

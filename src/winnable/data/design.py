@@ -13,7 +13,7 @@ from winnable.storage.registry import require, storable
 MAX_INDICATORS = 100
 
 
-@storable
+@storable("Term")
 @dataclass(frozen=True)
 class Term:
     """One column of the matrix: (raw - center) / scale, where an unknown raw value counts as `fill`.
@@ -42,7 +42,7 @@ class Term:
         return raw
 
 
-@storable
+@storable("Design")
 @dataclass(frozen=True)
 class Design:
     """Numbers and dates with blanks filled by the mean and flagged; the commonest categories one-hot coded."""

@@ -28,7 +28,7 @@ _PLAIN_PAIRS = (("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"))
 _NAME_THE_SUCCESS = "Name the one that counts as a success with [[positive=|--positive]]"
 
 
-@storable
+@storable("Outcome")
 @dataclass(frozen=True)
 class Outcome:
     """`labels` are the classes, unless the outcome is numeric. `minimize` marks a harm.

@@ -21,7 +21,7 @@ BLANK_CODE = -1
 UNSEEN_CODE = -2
 
 
-@storable
+@storable("Feature")
 @dataclass(frozen=True)
 class Feature:
     """One column. `categories` holds text, commonest first, so the order of rows or levels never matters."""
@@ -78,7 +78,7 @@ class Feature:
         return own | {short: own[text] for text, short in bare.items() if claims[short] == 1}
 
 
-@storable
+@storable("Schema")
 @dataclass(frozen=True)
 class Schema:
     """`named` is False for a model fitted on an array, whose columns can be matched only by position."""

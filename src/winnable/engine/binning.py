@@ -24,7 +24,7 @@ _SAMPLE_ROWS = 100_000
 _MIN_CATEGORY_ROWS = 2
 
 
-@storable
+@storable("Binner")
 @dataclass(frozen=True, eq=False)
 class Binner:
     edges: Floats  # every number's ascending edges, one feature after another

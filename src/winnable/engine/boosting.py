@@ -128,7 +128,7 @@ def average_runs(runs: Sequence[BoostingRun], rounds: int) -> TreeModel:
     return TreeModel(runs[0].binned.binner, Trees.gather(trees, 1), intercept)
 
 
-@storable
+@storable("Booster")
 @dataclass(frozen=True, eq=False)
 class Booster:
     """Boosted trees and the link that turns their sum into a mean."""

@@ -16,7 +16,7 @@ from winnable.threads import map_in_threads, row_blocks
 _NODE_FIELDS = ("feature", "left", "goes_right", "value", "cover")
 
 
-@storable
+@storable("Trees")
 @dataclass(frozen=True, eq=False)
 class Trees:
     """Trees whose leaf values add up. Tree t has the nodes from starts[t] to starts[t + 1], its root first.
@@ -104,7 +104,7 @@ class ValuedTree:
         return find_leaves(X_binned, rows, self.feature, self.left, self.goes_right)
 
 
-@storable
+@storable("TreeModel")
 @dataclass(frozen=True, eq=False)
 class TreeModel:
     """intercept + the sum of the trees' leaf values, for rows in their own units."""

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 
 from winnable.errors import InputError
 from winnable.storage import foreign
-from winnable.storage.registry import STORABLE, require
+from winnable.storage.registry import BY_CLASS, BY_NAME, StoredType, require
 
 _ARRAY_KINDS = "biuf"
 
@@ -59,17 +59,18 @@ class Encoder:
         return {"array": self._add_member("arrays", "npy", buffer.getvalue())}
 
     def _object(self, value: Any) -> dict[str, Any]:
-        name = type(value).__name__
-        if STORABLE.get(name) is not type(value):
+        stored = BY_CLASS.get(type(value))
+        if stored is None:
             if not hasattr(value, "get_params"):
+                name = type(value).__name__
                 raise InputError(f"A {name} cannot be saved in a model file. Use plain values as settings.")
             return {"skops": self._add_member("estimators", "skops", foreign.dumps(value))}
         if isinstance(value, BaseEstimator):
             fitted = {key: item for key, item in vars(value).items() if _is_fitted_name(key)}
             parameters = self._fields(value.get_params(deep=False))
-            return {"estimator": name, "parameters": parameters, "fitted": self._fields(fitted)}
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(STORABLE[name]) if field.init}
-        return {"record": name, "fields": self._fields(fields)}
+            return {"estimator": stored.name, "parameters": parameters, "fitted": self._fields(stored.to_stored(fitted))}
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(stored.cls) if field.init}
+        return {"record": stored.name, "fields": self._fields(stored.to_stored(fields))}
 
     def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
         return {key: self.encode(item) for key, item in fields.items()}
@@ -113,7 +114,8 @@ class Decoder:
             case {"skops": str(member)}:
                 return foreign.loads(self._read_member(member), self._trusted)
             case {"record": str(name), "fields": dict(fields)}:
-                return _storable_class(name)(**self._fields(fields))
+                stored = _stored_type(name)
+                return stored.cls(**self._fields(stored.from_stored(fields)))
             case {"estimator": str(name), "parameters": dict(parameters), "fitted": dict(fitted)}:
                 return self._estimator(name, parameters, fitted)
             case dict():
@@ -121,9 +123,10 @@ class Decoder:
         return node
 
     def _estimator(self, name: str, parameters: dict[str, Any], fitted: dict[str, Any]) -> Any:
-        estimator = _storable_class(name)(**self._fields(parameters))
+        stored = _stored_type(name)
+        estimator = stored.cls(**self._fields(parameters))
         require(all(map(_is_fitted_name, fitted)), f"{name} has an attribute that no fit sets")
-        vars(estimator).update(self._fields(fitted))
+        vars(estimator).update(self._fields(stored.from_stored(fitted)))
         if fitted:
             estimator._check_fitted_state()
         return estimator
@@ -132,9 +135,9 @@ class Decoder:
         return {key: self.decode(item) for key, item in fields.items()}
 
 
-def _storable_class(name: str) -> type:
-    require(name in STORABLE, f"it holds an unknown type, {name!r}")
-    return STORABLE[name]
+def _stored_type(name: str) -> StoredType:
+    require(name in BY_NAME, f"it holds an unknown type, {name!r}")
+    return BY_NAME[name]
 
 
 def _is_fitted_name(name: str) -> bool:

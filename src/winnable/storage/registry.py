@@ -1,23 +1,55 @@
 """The closed list of winnable's own types that a model file may hold."""
 
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 Class = TypeVar("Class", bound=type)
 
-STORABLE: dict[str, type] = {}
+
+@dataclass(frozen=True)
+class StoredType:
+    """A class, and what a model file calls it and its fields."""
+
+    cls: type
+    name: str
+    stored_as: Mapping[str, str]
+
+    def to_stored(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        return {self.stored_as.get(field, field): value for field, value in fields.items()}
+
+    def from_stored(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        in_code = {stored: field for field, stored in self.stored_as.items()}
+        return {in_code.get(stored, stored): value for stored, value in fields.items()}
 
 
-def storable(cls: Class) -> Class:
-    """Allow a dataclass or an estimator in model files. Its name and fields become part of the format.
+BY_NAME: dict[str, StoredType] = {}
+BY_CLASS: dict[type, StoredType] = {}
+
+
+def storable(name: str, stored_as: Mapping[str, str] | None = None) -> Callable[[Class], Class]:
+    """Allow a dataclass or an estimator in model files, under `name`.
+
+    That name and the names of the fields are part of the format. The class may be renamed freely, and so may a
+    field or a fitted attribute, if `stored_as` maps its name in the code to its name in the file.
 
     A dataclass is rebuilt through its constructor, so `__post_init__` is where it refuses damaged contents.
     An estimator is rebuilt from its parameters and its attributes that end in an underscore, and then its
     `_check_fitted_state` is called.
     """
-    if STORABLE.get(cls.__name__, cls).__module__ != cls.__module__:
-        raise TypeError(f"A model file knows a type by its name alone, and {cls.__name__} is taken.")
-    STORABLE[cls.__name__] = cls
-    return cls
+
+    def register(cls: Class) -> Class:
+        # Reloading a module defines its classes again.
+        if name in BY_NAME and _path(BY_NAME[name].cls) != _path(cls):
+            raise TypeError(f"A model file knows a type by its name alone, and {name} is taken.")
+        BY_NAME[name] = BY_CLASS[cls] = StoredType(cls, name, stored_as or {})
+        return cls
+
+    return register
+
+
+def _path(cls: type) -> tuple[str, str]:
+    return cls.__module__, cls.__qualname__
 
 
 def require(condition: object, what: str) -> None:

@@ -39,7 +39,7 @@ MOST_JUDGING_RUNS = 5
 _N_PARTS = 100
 
 
-@storable
+@storable("UpliftBoosting")
 class UpliftBoosting(FormulaUplift):
     """Gradient boosting of uplift on the R-loss, for each treatment against the control.
 

@@ -41,7 +41,7 @@ CALIBRATION_EVENTS = 12_000
 _MOST_RARITY = 16
 
 
-@storable
+@storable("UpliftForest")
 class UpliftForest(ClassUpliftTrees):
     """The average of many uplift trees, each grown on a sample of the rows.
 

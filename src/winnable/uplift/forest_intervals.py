@@ -25,7 +25,7 @@ _SHARE_OF_SPREAD, _SHARE_OF_DISAGREEMENT = 0.09, 0.25
 _LEAST_SPREAD = 0.1
 
 
-@storable
+@storable("ForestErrors")
 @dataclass(frozen=True, eq=False)
 class ForestErrors:
     """variance = spread_share * max(trees' variance, least_spread) + stretch_variance * (uplift - center) ** 2."""

@@ -19,7 +19,7 @@ Link = Literal["identity", "logistic", "exp"]
 LINKS = {"identity": np.positive, "logistic": expit, "exp": np.exp}
 
 
-@storable
+@storable("LinearModel")
 @dataclass(frozen=True, eq=False)
 class LinearModel:
     """intercept + the design's matrix @ coefficients."""
@@ -42,7 +42,7 @@ class LinearModel:
         require(self.intercept.shape == (n_outputs,), "its coefficients are misshapen")
 
 
-@storable
+@storable("Step")
 @dataclass(frozen=True)
 class Step:
     """link(bias + the weighted sum of earlier values), with that sum first clipped to [low, high]."""
@@ -68,7 +68,7 @@ class Step:
         return np.asarray(LINKS[self.link](np.clip(total, self.low, self.high)))
 
 
-@storable
+@storable("Formula")
 @dataclass(frozen=True, eq=False)
 class Formula:
     """Values are numbered: first every source's outputs in order, then one for each step. `outputs` picks some."""

@@ -29,7 +29,7 @@ _LEAST_RESIDUAL_DF = 5
 _WORK = 1.5e10
 
 
-@storable
+@storable("ViewAnova")
 @dataclass(frozen=True)
 class ViewAnova:
     """Models A, B and C for one view. `obstacle` says why they could not be compared, and then there are no figures."""
@@ -53,7 +53,7 @@ class ViewAnova:
         return f, float(stats.f.sf(f, added, residual_df))
 
 
-@storable
+@storable("Anova")
 @dataclass(frozen=True, repr=False)
 class Anova:
     """`table` has a row for each view and model, and `verdict` says what it means."""

@@ -12,7 +12,7 @@ from winnable.wallet.formula import Customers, LogWallets, Split, log_margin, wa
 from winnable.wallet.level import NEARLY, Level
 
 
-@storable
+@storable("Alternative")
 @dataclass(frozen=True)
 class Alternative:
     """`typical_change` is the median customer's, and `top_kept` the share of the top tenth who stay in it.
@@ -27,7 +27,7 @@ class Alternative:
     covered: float
 
 
-@storable
+@storable("Assumption")
 @dataclass(frozen=True)
 class Assumption:
     name: str

@@ -35,7 +35,7 @@ _MOST_CELLS = 20_000_000
 _LEAST_EVIDENCE = 2.71 / 2
 
 
-@storable
+@storable("AttainableFit")
 @dataclass(frozen=True, eq=False)
 class AttainableFit:
     """coef[0] predicts log attainable spend and, for a frontier, coef[1] the log scale of the shortfall."""
@@ -61,7 +61,7 @@ class AttainableFit:
         return attainable
 
 
-@storable
+@storable("AttainableSpend")
 class AttainableSpend(TableEstimator):
     """Estimate what each customer could spend with us, judging by the best of similar customers.
 

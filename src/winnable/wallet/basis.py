@@ -20,7 +20,7 @@ SCALING_ROWS = 200_000
 KNOT_QUANTILES = (0.05, 0.275, 0.5, 0.725, 0.95)
 
 
-@storable
+@storable("Bend")
 @dataclass(frozen=True)
 class Bend:
     """A term of a natural cubic spline in the design's column `term`: 0 before `knot`, and straight after `last`."""
@@ -37,7 +37,7 @@ class Bend:
         return (cubic(self.knot) - cubic(self.next_to_last)) / (self.last - self.knot)
 
 
-@storable
+@storable("Basis")
 @dataclass(frozen=True)
 class Basis:
     """Column 0 is the constant, whether or not an equation uses it.

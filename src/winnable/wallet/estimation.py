@@ -28,7 +28,7 @@ SAMPLED_ROWS = 50_000
 ROWS_OF_EACH_KIND = 200
 
 
-@storable
+@storable("MoneyColumns")
 @dataclass(frozen=True)
 class MoneyColumns:
     """Total spend is the sum of the `spend` columns."""
@@ -49,7 +49,7 @@ class MoneyColumns:
         return spend, known, amounts(frame, self.upper_bound)
 
 
-@storable
+@storable("WalletFit")
 @dataclass(frozen=True, eq=False)
 class WalletFit:
     """`split` and `level` are all that prediction needs beside the basis. `percentiles` are the fitted wallets'."""

@@ -30,7 +30,7 @@ _MOST_PATTERNS = 512
 _SCREENING_ROWS = 5_000
 
 
-@storable
+@storable("LatentFit")
 @dataclass(frozen=True, eq=False)
 class LatentFit:
     """The fitted equations, on responses as they were given, and how the fit went."""

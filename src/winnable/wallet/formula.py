@@ -56,7 +56,7 @@ class LogWallets:
         return _exp(self.mean + self.variance / 2)
 
 
-@storable
+@storable("Split")
 @dataclass(frozen=True, eq=False)
 class Split:
     """The equations, and how much of the views' common variation is taken to be noise that they share.

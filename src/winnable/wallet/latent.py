@@ -26,7 +26,7 @@ from winnable.wallet.starts import Options, checked_split
 from winnable.wallet.views import Roles, View, column_names
 
 
-@storable
+@storable("LatentTargetModel")
 class LatentTargetModel(TableEstimator):
     """Estimate a target W that is never, or seldom, observed.
 

@@ -41,7 +41,7 @@ class ViewRegression:
         return cls(coef, rss / n_rows, spread / n_rows)
 
 
-@storable
+@storable("LeastSquares")
 @dataclass(frozen=True, eq=False, repr=False)
 class LeastSquares:
     """The reduced regression, in the columns' own units. Its intercept is the sum of the two equations'."""

@@ -16,7 +16,7 @@ Anchor = Literal["average_share", "known_wallets", "upper_bound", "none"]
 NEARLY = 0.95
 
 
-@storable
+@storable("Level")
 @dataclass(frozen=True)
 class Level:
     """`low` and `high` are other levels that the anchor would allow. `variance` is the level's sampling variance."""

@@ -31,7 +31,7 @@ INDEX_COLUMNS = ("wallet_index", "wallet_index_lower", "wallet_index_upper", "wa
 _FAR = 10
 
 
-@storable
+@storable("WalletModel")
 class WalletModel(TableEstimator):
     """Estimate what each customer spends in all, from what they spend with us.
 

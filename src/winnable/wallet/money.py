@@ -61,7 +61,7 @@ def notes_on_overlap(parts: Mapping[str, Floats]) -> list[str]:
     ]
 
 
-@storable
+@storable("SpendCounts")
 @dataclass(frozen=True)
 class SpendCounts:
     column: str

@@ -14,7 +14,7 @@ VARIANCE_FLOOR = 1e-4
 COLLAPSED = 0.01
 
 
-@storable
+@storable("Parameters")
 @dataclass(frozen=True, eq=False)
 class Parameters:
     """A row an equation. The target's predictor is coef[0].z, and view k's is loading[k] W + coef[k].z.

@@ -15,7 +15,7 @@ from winnable.wallet.level import Anchor
 from winnable.wallet.starts import IDENTIFYING_ROWS
 
 
-@storable
+@storable("Totals")
 @dataclass(frozen=True)
 class Totals:
     """Over the fitted rows. `share` leaves out rows with blank spend, and `headroom` counts their whole wallet."""

@@ -21,7 +21,7 @@ def column_names(names: Any, setting: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(str, names)))
 
 
-@storable
+@storable("View")
 @dataclass(frozen=True)
 class View:
     """A response that depends on the target and on its own indirect predictors.
@@ -51,7 +51,7 @@ class View:
             raise InputError(f"The loading of view {self.response!r} is 0, so it says nothing. Leave the view out.")
 
 
-@storable
+@storable("Roles")
 @dataclass(frozen=True)
 class Roles:
     """The checked parts. Equation 0 is the target's, and equation k is that of view k."""

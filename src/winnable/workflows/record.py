@@ -10,7 +10,7 @@ from winnable.workflows.findings import Findings
 _ATTRIBUTE = "track_record_"
 
 
-@storable
+@storable("TrackRecord")
 @dataclass(frozen=True)
 class TrackRecord:
     """By treatment: whether its scores beat random targeting, and its overall effect, if one was shown."""

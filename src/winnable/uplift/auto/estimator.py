@@ -31,7 +31,7 @@ def sample_share(n_features: int) -> float:
     return min(1.0, _FEATURES_AT_FULL_SIZE / n_features)
 
 
-@storable
+@storable("AutoUplift")
 class AutoUplift(FormulaUplift):
     """A blend of several models of uplift, weighted by how they do on held-out rows. There is nothing to tune.
 

@@ -16,7 +16,7 @@ from winnable.uplift.meta.learner import ForeignLearner, Learner
 from winnable.uplift.meta.models import MeanModel, is_probabilistic, link_of
 
 
-@storable
+@storable("ClassTransformation")
 class ClassTransformation(MetaLearner):
     """Classify z, which is 1 for treated successes and control failures. Uplift is 2 P(z = 1) - 1.
 

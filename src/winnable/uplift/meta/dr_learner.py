@@ -9,7 +9,7 @@ from winnable.uplift.meta.models import MeanModel
 from winnable.uplift.meta.two_stage import TwoStageLearner
 
 
-@storable
+@storable("DRLearner")
 class DRLearner(TwoStageLearner):
     """Regress m1 - m0 + t (y - m1) / e - (1 - t) (y - m0) / (1 - e) on the features.
 

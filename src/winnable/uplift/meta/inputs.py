@@ -30,7 +30,7 @@ def encodes_for_itself(estimator: Any) -> bool:
     )
 
 
-@storable
+@storable("EstimatorInputs")
 @dataclass(frozen=True, eq=False)
 class EstimatorInputs:
     """`layout` is the design's terms as an "array" or as a frame of named "terms", or the user's own "table".

@@ -17,7 +17,7 @@ def is_probabilistic(estimator: Any) -> bool:
     return hasattr(estimator, "predict_proba")
 
 
-@storable
+@storable("ConstantMean")
 @dataclass(frozen=True)
 class ConstantMean:
     """For a target that never varies, such as an arm with no success, on which a classifier would fail."""
@@ -28,7 +28,7 @@ class ConstantMean:
         return np.full(features.n_rows, self.value)
 
 
-@storable
+@storable("ForeignMean")
 @dataclass(frozen=True, eq=False)
 class ForeignMean:
     """The average of copies of a user's estimator. A classifier's chance p stands for low + span * p.

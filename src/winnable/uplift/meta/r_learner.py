@@ -13,7 +13,7 @@ from winnable.uplift.meta.models import ForeignMean, MeanModel
 from winnable.uplift.meta.two_stage import TwoStageLearner
 
 
-@storable
+@storable("RLearner")
 class RLearner(TwoStageLearner):
     """Minimize sum (y - m(x) - (t - e(x)) uplift(x))^2, for a cross-fitted mean outcome m and the propensity e.
 

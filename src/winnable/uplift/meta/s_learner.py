@@ -18,7 +18,7 @@ from winnable.uplift.meta.learner import ForeignLearner, Learner, fit_copy
 from winnable.uplift.meta.models import MeanModel, check_models, is_probabilistic, link_of
 
 
-@storable
+@storable("SLearner")
 class SLearner(OutcomeLearner):
     """Fit one model of the outcome given the features and the arm, and predict it under each arm in turn.
 

@@ -12,7 +12,7 @@ from winnable.uplift.meta.learner import Learner
 from winnable.uplift.meta.models import MeanModel, link_of
 
 
-@storable
+@storable("TwoModel")
 class TwoModel(OutcomeLearner):
     """Fit the outcome in each arm on its own, and subtract the control's prediction: the T-learner.
 

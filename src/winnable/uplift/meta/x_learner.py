@@ -17,7 +17,7 @@ from winnable.uplift.meta.two_stage import TwoStageLearner
 _MODELS_PER_TREATMENT = 3
 
 
-@storable
+@storable("XLearner")
 class XLearner(TwoStageLearner):
     """Regress y - control model on the treated, and treated model - y on the controls, and blend the two.
 

@@ -20,7 +20,7 @@ _MOST_FLOAT64_CELLS = 2_000_000
 _LANDMARK_SAMPLE = 20_000
 
 
-@storable
+@storable("SVMBasis")
 @dataclass(frozen=True)
 class SVMBasis:
     design: Design

@@ -10,7 +10,7 @@ from winnable.uplift.svm.basis import SVMBasis
 from winnable.uplift.svm.planes import Planes
 
 
-@storable
+@storable("SVMContrast")
 @dataclass(frozen=True, eq=False)
 class SVMContrast:
     """One treatment against the control. The score is basis @ coef, and uplift is intercept + slope * score."""

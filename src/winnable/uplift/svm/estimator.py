@@ -35,7 +35,7 @@ _POWERS = {"hinge": 1, "squared_hinge": 2}
 _PATH_POINTS = 15
 
 
-@storable
+@storable("UpliftSVM")
 class UpliftSVM(UpliftEstimator):
     """Two parallel planes that divide rows into those helped, unmoved and harmed by a treatment.
 

@@ -13,7 +13,7 @@ ROWS_PER_LANDMARK = 5
 _FEWEST_ROWS_AVERAGED = 3
 
 
-@storable
+@storable("NystroemMap")
 @dataclass(frozen=True, eq=False)
 class NystroemMap:
     """x becomes exp(-gamma |x - landmark|^2) @ whitening, whose inner products approximate the kernel."""

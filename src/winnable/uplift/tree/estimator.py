@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-@storable
+@storable("UpliftTree")
 class UpliftTree(ClassUpliftTrees):
     """One tree, whose splits set apart rows on which the treatment has different effects.
 

@@ -18,7 +18,7 @@ from winnable.uplift.tree.shape import Shape
 LEVEL = 0.95
 
 
-@storable
+@storable("NodeFigures")
 @dataclass(frozen=True, eq=False)
 class NodeFigures:
     """What a tree keeps beside its model, with an entry for each of the model's nodes."""
