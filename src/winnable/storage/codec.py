@@ -68,7 +68,11 @@ class Encoder:
         if isinstance(value, BaseEstimator):
             fitted = {key: item for key, item in vars(value).items() if _is_fitted_name(key)}
             parameters = self._fields(value.get_params(deep=False))
-            return {"estimator": stored.name, "parameters": parameters, "fitted": self._fields(stored.to_stored(fitted))}
+            return {
+                "estimator": stored.name,
+                "parameters": parameters,
+                "fitted": self._fields(stored.to_stored(fitted)),
+            }
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(stored.cls) if field.init}
         return {"record": stored.name, "fields": self._fields(stored.to_stored(fields))}
 
