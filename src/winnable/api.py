@@ -34,7 +34,7 @@ from winnable.survival.curves import survival_curves
 from winnable.survival.outcome import survival_outcome
 from winnable.uplift.auto.estimator import AutoUplift
 from winnable.uplift.boosting import UpliftBoosting
-from winnable.uplift.forest import UpliftForest
+from winnable.uplift.forest.estimator import UpliftForest
 from winnable.uplift.meta.class_transformation import ClassTransformation
 from winnable.uplift.meta.dr_learner import DRLearner
 from winnable.uplift.meta.r_learner import RLearner

@@ -9,8 +9,8 @@ from scipy.stats import multivariate_normal
 from winnable.data.experiment import check_experiment
 from winnable.engine.boosting import Boosting
 from winnable.engine.losses import Objective
+from winnable.formula import Sum, write_formula
 from winnable.uplift.auto.stacking import weigh
-from winnable.uplift.expression import Sum, write_formula
 from winnable.uplift.regression.additive import fit_additive
 from winnable.uplift.regression.arm_trees import divide_by_arm, with_arm
 from winnable.uplift.regression.boosted import fit_boosted

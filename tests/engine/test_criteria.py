@@ -5,7 +5,7 @@ import pytest
 import statsmodels.api as sm
 from engine_twins import moments, score
 
-from winnable.engine.rules import UPLIFT_CRITERIA, Rules
+from winnable.engine.split_parameters import UPLIFT_CRITERIA, Rules
 
 # [branch][class] counts: treatment, then control.
 TABLES = {

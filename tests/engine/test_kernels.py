@@ -14,8 +14,8 @@ from winnable.engine.binning import Binned, Binner, find_edges
 from winnable.engine.growing import Grower
 from winnable.engine.histogram import empty_histograms
 from winnable.engine.leaves import Responses, node_uplift, sum_by_node
-from winnable.engine.rules import SQUARED_ERROR, UPLIFT_CRITERIA, VARIANCE, Rules
 from winnable.engine.sampling import as_units, sample_rows
+from winnable.engine.split_parameters import SQUARED_ERROR, UPLIFT_CRITERIA, VARIANCE, Rules
 from winnable.engine.trees import Trees, ValuedTree
 
 

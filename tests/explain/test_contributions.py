@@ -13,8 +13,8 @@ from tables import ab_table, step_experiment
 import winnable as wn
 from winnable.data.design import Design
 from winnable.data.schema import Features
-from winnable.explain.attribution import Explainer
-from winnable.uplift.formula import Formula, LinearModel, Step
+from winnable.explain.contributions import Explainer
+from winnable.formula import Formula, LinearModel, Step
 
 SETTINGS = {"control": "none", "random_state": 0}
 

@@ -17,11 +17,11 @@ from winnable.cluster.parts import Parts
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.boosting import Boosting
 from winnable.engine.histogram import COUNT, ENTRY, SUM, WEIGHT
-from winnable.engine.rules import SQUARED_ERROR, Rules
 from winnable.engine.sampling import sample_rows
+from winnable.engine.split_parameters import SQUARED_ERROR, Rules
 from winnable.engine.trees import TreeModel, Trees, ValuedTree
 from winnable.parameters import child_seeds
-from winnable.uplift.boosting import ENOUGH_JUDGES, MOST_JUDGING_RUNS, UpliftBoosting
+from winnable.uplift.boosting import ENOUGH_VALIDATION_ROWS, MAX_VALIDATION_RUNS, UpliftBoosting
 from winnable.uplift.centering import QuickBaseline
 from winnable.uplift.residuals import Residuals
 
@@ -150,7 +150,9 @@ def boost_effects(
 
 
 def _runs_of(treatment: int, n_rows: float, held_out: float) -> list[_Run]:
-    count = held_out and min(MOST_JUDGING_RUNS, int(1 / held_out), math.ceil(ENOUGH_JUDGES / (held_out * n_rows)))
+    count = held_out and min(
+        MAX_VALIDATION_RUNS, int(1 / held_out), math.ceil(ENOUGH_VALIDATION_ROWS / (held_out * n_rows))
+    )
     return [_Run(treatment), *(_Run(treatment, at * held_out, (at + 1) * held_out) for at in range(int(count)))]
 
 

@@ -16,7 +16,7 @@ from winnable.threads import thread_count
 from winnable.uplift.auto.estimator import AutoUplift
 from winnable.uplift.base import UpliftEstimator
 from winnable.uplift.boosting import UpliftBoosting
-from winnable.uplift.forest import UpliftForest
+from winnable.uplift.forest.estimator import UpliftForest
 
 _FITS: dict[type, Callable[[Any, Spread, int], UpliftEstimator]] = {
     AutoUplift: fit_auto,

@@ -12,12 +12,12 @@ from winnable.cluster.experiments import Part, Spread, draw_sample
 from winnable.cluster.growing import Order, grow_trees
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.growing import GrownTree
-from winnable.engine.rules import Rules
+from winnable.engine.split_parameters import Rules
 from winnable.parameters import child_seeds
 from winnable.uplift.centering import QuickBaseline
-from winnable.uplift.forest import CALIBRATION_EVENTS, FOREST_BINS, UpliftForest
-from winnable.uplift.forest_growing import FilledTree, ForestJob, Sampling
-from winnable.uplift.tree_inputs import Scales, TreeInputs
+from winnable.uplift.forest.estimator import CALIBRATION_EVENTS, FOREST_BINS, UpliftForest
+from winnable.uplift.forest.growing import FilledTree, ForestJob, Sampling
+from winnable.uplift.tree.base import Scales, TreeInputs
 
 _TREES_FILLED_AT_ONCE = 20
 

@@ -10,13 +10,12 @@ from winnable import progress
 from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.cluster.parts import Parts
 from winnable.engine.binning import Binned, Binner
-from winnable.engine.categories import is_large_enough
 from winnable.engine.growing import Columns, GrownTree, add_children, choose_split
 from winnable.engine.histogram import ENTRY, empty_histograms, fill_histogram
 from winnable.engine.jit import kernel
 from winnable.engine.predicting import find_leaves
-from winnable.engine.rules import Rules
-from winnable.engine.splitting import Scratch
+from winnable.engine.split_parameters import Rules
+from winnable.engine.splitting import Scratch, is_large_enough
 
 # The most histograms that one partition sends in a round.
 ROUND_BYTES = 32 * 1024**2

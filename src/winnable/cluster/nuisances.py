@@ -13,12 +13,11 @@ from winnable.errors import InputError
 from winnable.evaluation.cells import Cells
 from winnable.evaluation.permutation import p_value_of_counts
 from winnable.evaluation.predictors_of_arm import predicts_arm
+from winnable.formula import Formula, write_formula
 from winnable.parameters import check_choice, child_seeds
 from winnable.uplift import assignment as checks
 from winnable.uplift import nuisance
 from winnable.uplift.centering import halves_of
-from winnable.uplift.expression import write_formula
-from winnable.uplift.formula import Formula
 from winnable.uplift.regression.rows import FoldedRows
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from winnable.data.frames import refuse_dask
 from winnable.uplift.base import UpliftEstimator, uplift_columns
-from winnable.uplift.forest import UpliftForest
+from winnable.uplift.forest.estimator import UpliftForest
 
 
 def predict(model: UpliftEstimator, table: Any) -> Any:

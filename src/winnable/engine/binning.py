@@ -16,7 +16,7 @@ from winnable.storage.registry import require, storable
 from winnable.threads import map_in_threads, row_blocks
 
 MAX_BINS = 256
-BLANK_BIN = 0
+MISSING_BIN = 0
 OTHER_BIN = 1
 FIRST_CATEGORY_BIN = 2
 
@@ -155,7 +155,7 @@ def bin_numbers(values: Floats, padded_edges: Floats, X_binned: Array, feature: 
             for row in range(len(run)):
                 below[row] |= np.uint8(padded_edges[np.uint8(below[row] + step - 1)] < run[row]) << shift
         for row in range(len(run)):
-            X_binned[start + row, feature] = BLANK_BIN if np.isnan(run[row]) else below[row] + 1
+            X_binned[start + row, feature] = MISSING_BIN if np.isnan(run[row]) else below[row] + 1
 
 
 def _count_category_bins(codes: Integers) -> int:
@@ -166,4 +166,4 @@ def _count_category_bins(codes: Integers) -> int:
 
 def _bin_categories(codes: Integers, n_bins: int) -> Integers:
     bins = codes + FIRST_CATEGORY_BIN
-    return np.where((codes >= 0) & (bins < n_bins), bins, np.where(codes == BLANK_CODE, BLANK_BIN, OTHER_BIN))
+    return np.where((codes >= 0) & (bins < n_bins), bins, np.where(codes == BLANK_CODE, MISSING_BIN, OTHER_BIN))

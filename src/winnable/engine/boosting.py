@@ -14,8 +14,8 @@ from winnable.engine.growing import Grower
 from winnable.engine.histogram import COUNT, ENTRY, SUM, WEIGHT
 from winnable.engine.jit import kernel
 from winnable.engine.losses import LOSSES, Objective, inverse_link, newton_entries
-from winnable.engine.rules import SQUARED_ERROR, Rules
 from winnable.engine.sampling import as_units, sample_rows
+from winnable.engine.split_parameters import SQUARED_ERROR, Rules
 from winnable.engine.trees import TreeModel, Trees, ValuedTree
 from winnable.parameters import child_seeds
 from winnable.storage.registry import require, storable

@@ -10,7 +10,7 @@ from winnable.arrays import Floats
 from winnable.engine.divergences import normalizer, weighted_divergence
 from winnable.engine.histogram import COUNT, SQUARES, SUM, WEIGHT
 from winnable.engine.jit import inner_kernel
-from winnable.engine.rules import CHI2, DDP, SIGNIFICANCE, SQUARED_ERROR, Rules
+from winnable.engine.split_parameters import CHI2, DDP, SIGNIFICANCE, SQUARED_ERROR, Rules
 
 GAIN, MERIT = range(2)  # the merit chooses the split: it is the gain, or the gain ratio
 

@@ -10,7 +10,7 @@ import numpy as np
 from winnable.arrays import Floats
 from winnable.engine.histogram import SUM, WEIGHT
 from winnable.engine.jit import inner_kernel
-from winnable.engine.rules import EUCLIDEAN, KL, Rules
+from winnable.engine.split_parameters import EUCLIDEAN, KL, Rules
 
 # Without smoothing a class can be absent from an arm. This keeps the divergence finite, and still the largest.
 _SMALLEST_CHANCE = 1e-9

@@ -6,14 +6,19 @@ import numpy as np
 
 from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.engine.binning import MAX_BINS, Binned
-from winnable.engine.categories import is_large_enough
 from winnable.engine.criteria import is_worth_making
-from winnable.engine.histogram import COUNT, empty_histograms, fill_histogram, subtract_histogram, sum_branches
-from winnable.engine.jit import inner_kernel, kernel
-from winnable.engine.partitioning import partition
-from winnable.engine.rules import Rules
+from winnable.engine.histogram import (
+    COUNT,
+    PREFETCH_ROWS,
+    empty_histograms,
+    fill_histogram,
+    subtract_histogram,
+    sum_branches,
+)
+from winnable.engine.jit import inner_kernel, kernel, prefetch
 from winnable.engine.sampling import uniform
-from winnable.engine.splitting import NO_SPLIT, Scratch, split_feature
+from winnable.engine.split_parameters import Rules
+from winnable.engine.splitting import NO_SPLIT, Scratch, is_large_enough, split_feature
 from winnable.threads import stop_if_abandoned
 
 # Waiting histograms may take half as much memory as the binned rows, within these bounds.
@@ -21,6 +26,8 @@ _BYTES_FOR_SUBTRACTION = 4 * 1024**2, 16 * 1024**2
 # A large tree is grown in turns of about this many values, so that Ctrl-C need not wait for all of it.
 _VALUES_A_TURN = 50_000_000
 _START, _END, _DEPTH = range(3)
+
+_RUN = 1024
 
 
 class GrownTree(NamedTuple):
@@ -249,3 +256,28 @@ def _divide_rows(
     if not (_may_split(tree.sums, spans, left, rules) or _may_split(tree.sums, spans, left + 1, rules)):
         return
     partition(X_binned, entries[start:end], tree.feature[node], tree.goes_right[node], spare)
+
+
+@inner_kernel
+def partition(X_binned: Array, entries: Array, feature: int, goes_right: Array, spare: Array) -> None:
+    """Put the entries that go left before those that go right, each in their order."""
+    sides = np.empty(_RUN, dtype=np.uint8)
+    n_left = n_right = np.uintp(0)
+    for start in range(0, len(entries), _RUN):
+        run = entries[start : start + _RUN]
+        # Looking up the sides first keeps the slow reads of X out of the chain of moves.
+        for index in range(len(run)):
+            upcoming = np.intp(run[np.uintp(min(index + PREFETCH_ROWS, len(run) - 1))].row)
+            prefetch(X_binned, upcoming * X_binned.shape[1] + feature)
+            bin_ = X_binned[run[index].row, feature]
+            sides[index] = (goes_right[bin_ >> 3] >> (bin_ & 7)) & 1
+        # Writing to both sides and advancing one is quicker than a branch that cannot be predicted.
+        for index in range(len(run)):
+            is_right = np.uintp(sides[index])
+            spare[n_right] = run[index]
+            entries[n_left] = run[index]
+            n_right += is_right
+            n_left += np.uintp(1) - is_right
+    right = entries[n_left:]
+    for index in range(len(right)):
+        right[index] = spare[index]

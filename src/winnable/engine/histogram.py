@@ -8,8 +8,7 @@ Histograms of separate rows add up.
 import numpy as np
 
 from winnable.arrays import Array, Floats, Integers
-from winnable.engine.intrinsics import add_four, prefetch
-from winnable.engine.jit import inner_kernel
+from winnable.engine.jit import add_four, inner_kernel, prefetch
 
 COUNT, WEIGHT, SUM, SQUARES = range(4)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from winnable.arrays import Booleans, Floats
-from winnable.engine.binning import BLANK_BIN, MAX_BINS, Binned
+from winnable.engine.binning import MAX_BINS, MISSING_BIN, Binned
 
 # A number is cut at up to 32 quantiles, which is as fine as a rule for people needs to be.
 COARSE_BINS = 34
@@ -17,7 +17,7 @@ def candidate_conditions(binned: Binned, feature: int, weight: Floats, targets: 
     occupied = np.flatnonzero(sizes)
     if not binned.binner.is_category[feature]:
         below = everything <= occupied[:-1, None]
-        return np.vstack([below, below[1:] & (everything != BLANK_BIN)]) if sizes[BLANK_BIN] else below
+        return np.vstack([below, below[1:] & (everything != MISSING_BIN)]) if sizes[MISSING_BIN] else below
     conditions = []
     cuts = np.unique(np.linspace(0, len(occupied) - 1, _MOST_CATEGORY_CUTS + 1).astype(int))[:-1]
     for target in targets.T:

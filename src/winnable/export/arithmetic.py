@@ -10,12 +10,12 @@ import numpy as np
 from winnable.arrays import Booleans, Floats
 from winnable.data.design import MAX_INDICATORS, Design, Term
 from winnable.data.schema import BLANK_CODE, Feature, Schema
-from winnable.engine.binning import BLANK_BIN, FIRST_CATEGORY_BIN, OTHER_BIN, Binner
+from winnable.engine.binning import FIRST_CATEGORY_BIN, MISSING_BIN, OTHER_BIN, Binner
 from winnable.engine.trees import TreeModel, ValuedTree
 from winnable.export.query import Query
 from winnable.export.reading import Category, read_value
+from winnable.formula import Formula, LinearModel, Step
 from winnable.threads import stop_if_abandoned
-from winnable.uplift.formula import Formula, LinearModel, Step
 
 # PostgreSQL stops with an error where exp, or a product with it, overflows or underflows.
 _LARGEST_EXPONENT = 300.0
@@ -140,7 +140,7 @@ class _TreeWriter:
             )
         source = self._inputs[index]
         if isinstance(source, Category):
-            unknown = np.where(source.codes == BLANK_CODE, BLANK_BIN, OTHER_BIN)
+            unknown = np.where(source.codes == BLANK_CODE, MISSING_BIN, OTHER_BIN)
             return source.is_among(bins[np.where(source.codes < 0, unknown, source.codes + FIRST_CATEGORY_BIN)])
         number, edges = self._query.dialect.number, self._binner.edges_of(index)
         tests = []
@@ -148,7 +148,7 @@ class _TreeWriter:
             limits = [f"{source} > {number(edges[first - 1])}"] if first else []
             limits += [f"{source} <= {number(edges[end - 1])}"] if end <= len(edges) else []
             tests.append(" AND ".join(limits) or f"{source} IS NOT NULL")
-        return " OR ".join(tests + [f"{source} IS NULL"] * bool(bins[BLANK_BIN])) or "FALSE"
+        return " OR ".join(tests + [f"{source} IS NULL"] * bool(bins[MISSING_BIN])) or "FALSE"
 
 
 def _count_leaves(tree: ValuedTree) -> list[int]:

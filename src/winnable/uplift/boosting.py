@@ -14,8 +14,9 @@ from winnable.data.folds import assign_folds
 from winnable.engine.binning import Binned
 from winnable.engine.boosting import Boosting, BoostingRun, boost_together
 from winnable.engine.losses import Objective
-from winnable.engine.rules import UNLIMITED_DEPTH
+from winnable.engine.split_parameters import UNLIMITED_DEPTH
 from winnable.engine.trees import TreeModel
+from winnable.formula import Formula
 from winnable.parameters import (
     RandomState,
     check_flag,
@@ -27,15 +28,14 @@ from winnable.parameters import (
 from winnable.storage.registry import storable
 from winnable.threads import map_in_threads
 from winnable.uplift.centering import quick_baseline
-from winnable.uplift.formula import Formula
 from winnable.uplift.formula_based import FormulaUplift
 from winnable.uplift.nuisance import cross_fit_outcomes
 from winnable.uplift.regression.boosted import rows_in_leaf
 from winnable.uplift.residuals import Residuals
 
 # The R-loss is noisy, so parts are held out in turn until about this many rows have judged the trees.
-ENOUGH_JUDGES = 20_000
-MOST_JUDGING_RUNS = 5
+ENOUGH_VALIDATION_ROWS = 20_000
+MAX_VALIDATION_RUNS = 5
 _N_PARTS = 100
 
 
@@ -147,7 +147,7 @@ class UpliftBoosting(FormulaUplift):
         filled = np.cumsum(np.bincount(part) > 0)
         width = max(1, min(round(self.validation_fraction * filled[-1]), filled[-1] - 1))
         turn = ((filled - 1) // width)[part]
-        n_runs = min(MOST_JUDGING_RUNS, filled[-1] // width, math.ceil(ENOUGH_JUDGES / np.sum(turn == 0)))
+        n_runs = min(MAX_VALIDATION_RUNS, filled[-1] // width, math.ceil(ENOUGH_VALIDATION_ROWS / np.sum(turn == 0)))
         runs = []
         for index, run_seed in enumerate(child_seeds(seed, n_runs)):
             train, held_out = (np.flatnonzero(mask).astype(np.uint32) for mask in (turn != index, turn == index))

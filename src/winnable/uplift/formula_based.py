@@ -2,9 +2,9 @@
 
 from winnable.arrays import Floats
 from winnable.data.schema import Features
+from winnable.formula import Formula
 from winnable.storage.registry import require
 from winnable.uplift.base import UpliftEstimator
-from winnable.uplift.formula import Formula
 
 
 class FormulaUplift(UpliftEstimator):

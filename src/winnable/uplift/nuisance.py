@@ -14,9 +14,9 @@ from winnable.arrays import Floats
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Feature, Features, Schema
 from winnable.engine.losses import Objective
+from winnable.formula import Sum, write_formula
 from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads
-from winnable.uplift.expression import Sum, write_formula
 from winnable.uplift.outcome_model import OutcomeModel, Scale, outcome_boosting
 from winnable.uplift.regression.additive import fit_additive
 from winnable.uplift.regression.boosted import fit_boosted

@@ -10,8 +10,8 @@ from winnable.arrays import Floats
 from winnable.data.experiment import Experiment
 from winnable.engine.boosting import Boosting
 from winnable.engine.losses import Objective, inverse_link
+from winnable.formula import LINK_OF_LOSS, Sum
 from winnable.threads import map_in_threads
-from winnable.uplift.expression import LINK_OF_LOSS, Sum
 from winnable.uplift.regression.additive import Additive, fit_additive
 from winnable.uplift.regression.arm_trees import divide_by_arm, with_arm
 from winnable.uplift.regression.boosted import Boosted, fit_boosted, rows_in_leaf
@@ -42,7 +42,7 @@ class Scale:
         return inverse_link(self.loss, np.minimum(link, self.log_ceiling))
 
     def mean_of(self, link: Sum) -> Sum:
-        return link.squashed(LINK_OF_LOSS[self.loss], high=self.log_ceiling)
+        return link.linked(LINK_OF_LOSS[self.loss], high=self.log_ceiling)
 
 
 @dataclass(frozen=True, eq=False)

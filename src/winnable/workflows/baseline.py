@@ -8,8 +8,8 @@ from winnable.data.experiment import Experiment
 from winnable.engine.binning import Binned
 from winnable.engine.boosting import Boosting, boost
 from winnable.engine.losses import Objective
+from winnable.formula import write_formula
 from winnable.uplift.cross_fitting import Predict
-from winnable.uplift.expression import write_formula
 from winnable.uplift.outcome_model import OutcomeModel
 from winnable.uplift.regression.rows import FoldedRows
 

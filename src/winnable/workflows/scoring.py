@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from winnable.errors import InputError, warn
-from winnable.explain.attribution import Explainer
+from winnable.explain.contributions import Explainer
 from winnable.io import TableSource, Written, check_output
 from winnable.uplift.base import UpliftEstimator, uplift_columns
 from winnable.workflows.batches import Added, Runner, run_here, write_with_columns

@@ -5,17 +5,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from winnable import progress
+from winnable.arrays import Floats
 from winnable.data.experiment import Experiment
-from winnable.engine.binning import Binner
+from winnable.engine.binning import Binned, Binner
+from winnable.engine.boosting import boost
+from winnable.engine.losses import variance_at
+from winnable.formula import Sum, write_formula
 from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.auto.candidates import FAMILIES
-from winnable.uplift.auto.comparison import Comparison, comparisons_of
-from winnable.uplift.auto.regressions import Candidate
+from winnable.uplift.auto.comparison import Comparison, comparisons_of, precision_of
+from winnable.uplift.auto.regressions import Candidate, effect_boosting
 from winnable.uplift.auto.stacking import Stack, stack
-from winnable.uplift.expression import Sum, write_formula
 from winnable.uplift.outcome_model import OutcomeModel
 from winnable.uplift.regression.rows import FoldedRows
+from winnable.uplift.residuals import Residuals
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,3 +68,22 @@ def _blend(comparison: Comparison, candidates: list[Candidate], n_jobs: int | No
     mean = np.average(predicted, weights=weight)
     deviation = float(np.sqrt(np.average((predicted - mean) ** 2, weights=weight)))
     return Blend(varying + (stacked.average - mean), deviation, [one.name for one in candidates], stacked)
+
+
+def fit_corrections(
+    experiment: Experiment, expected: Floats, binner: Binner, seed: int, n_jobs: int | None
+) -> list[Sum]:
+    """What to add to each treatment's uplift. `expected` holds the blend's outcomes, as (rows, arms)."""
+    binned = Binned(binner, binner.transform(experiment.features, n_jobs))
+    loss = "logistic" if experiment.outcome.is_rate else "squared"
+    precision = precision_of(variance_at(loss, expected).mean(axis=1))
+
+    def correct(arm: int) -> Sum:
+        residuals = Residuals.of(experiment, arm, expected)
+        rows = residuals.rows
+        objective = residuals.less(expected[rows, arm] - expected[rows, 0]).r_loss(precision[rows])
+        unit = None if experiment.unit is None else experiment.unit[rows]
+        return Sum.of(boost(binned.take(rows), objective, effect_boosting(len(rows)), seed, unit=unit))
+
+    with progress.task("Refining on more rows"):
+        return map_in_threads(correct, range(1, experiment.n_arms), n_jobs)

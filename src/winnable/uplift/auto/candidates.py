@@ -10,10 +10,9 @@ import numpy as np
 
 from winnable.arrays import Floats
 from winnable.engine.losses import Objective, variance_at
-from winnable.uplift.auto.comparison import Comparison
-from winnable.uplift.auto.noise import precision_of
+from winnable.formula import Sum
+from winnable.uplift.auto.comparison import Comparison, precision_of
 from winnable.uplift.auto.regressions import Candidate, Regressions
-from winnable.uplift.expression import Sum
 from winnable.uplift.outcome_model import capped_amounts
 
 _SCALE_NAMES = {"logistic": "logit scale", "poisson": "log scale"}

@@ -11,13 +11,11 @@ from winnable.arrays import Floats, Label
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
 from winnable.engine.binning import Binner
+from winnable.formula import Formula, Sum, write_formula
 from winnable.parameters import RandomState, child_seeds
 from winnable.storage.registry import require, storable
-from winnable.uplift.auto.account import COLUMNS, candidate_table, reason
-from winnable.uplift.auto.blend import fit_blends
-from winnable.uplift.auto.refining import fit_corrections
-from winnable.uplift.expression import Sum, write_formula
-from winnable.uplift.formula import Formula
+from winnable.uplift.auto.blend import fit_blends, fit_corrections
+from winnable.uplift.auto.description import COLUMNS, candidate_table, reason
 from winnable.uplift.formula_based import FormulaUplift
 from winnable.uplift.subsampling import sample_arms_evenly
 

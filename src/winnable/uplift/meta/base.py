@@ -13,17 +13,16 @@ from winnable.data.design import Design
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
 from winnable.errors import InputError
+from winnable.formula import Formula
 from winnable.parameters import RandomState, child_seeds
 from winnable.progress import task
 from winnable.storage.registry import require
 from winnable.threads import thread_count
 from winnable.uplift.base import UpliftEstimator
-from winnable.uplift.formula import Formula
-from winnable.uplift.meta.blend import Blend
 from winnable.uplift.meta.coefficients import NOT_LINEAR, linear_coefficients
 from winnable.uplift.meta.inputs import EstimatorInputs
 from winnable.uplift.meta.learner import BoostingLearner, ForeignLearner, Learner, check_estimator
-from winnable.uplift.meta.models import ConstantMean, ForeignMean, MeanModel, check_models
+from winnable.uplift.meta.models import Blend, ConstantMean, ForeignMean, MeanModel, check_models
 
 
 class MetaLearner(UpliftEstimator):

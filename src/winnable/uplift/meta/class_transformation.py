@@ -11,9 +11,8 @@ from winnable.parameters import child_seeds
 from winnable.storage.registry import storable
 from winnable.uplift.contrasts import arm_means, doubly_robust_uplift, inverse_chance_weights, midpoint_of_arms
 from winnable.uplift.meta.base import MetaLearner, predict_each, rows_of_pair
-from winnable.uplift.meta.blend import Blend
 from winnable.uplift.meta.learner import ForeignLearner, Learner
-from winnable.uplift.meta.models import MeanModel, is_probabilistic, link_of
+from winnable.uplift.meta.models import Blend, MeanModel, is_probabilistic, link_of
 
 
 @storable("ClassTransformation")

@@ -17,17 +17,17 @@ from winnable.data.schema import Features
 from winnable.engine.boosting import fit_booster
 from winnable.errors import InputError, warn
 from winnable.threads import stop_if_abandoned
-from winnable.uplift.meta.inputs import EstimatorInputs
-from winnable.uplift.meta.models import ConstantMean, ForeignMean, MeanModel, is_probabilistic
-from winnable.uplift.meta.repairs import (
+from winnable.uplift.meta.adapters import (
+    as_regressor,
     fits_no_mean,
     is_hinge_classifier,
     pooled_over_ties,
     recalibrated,
     with_balanced_hinges,
 )
-from winnable.uplift.meta.thinning import labelled_samples, thinned_samples
-from winnable.uplift.meta.twins import as_regressor
+from winnable.uplift.meta.inputs import EstimatorInputs
+from winnable.uplift.meta.models import ConstantMean, ForeignMean, MeanModel, is_probabilistic
+from winnable.uplift.meta.resampling import labelled_samples, thinned_samples
 
 _NEIGHBOURS = (KNeighborsClassifier, KNeighborsRegressor)
 

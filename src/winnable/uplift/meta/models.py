@@ -1,5 +1,6 @@
 """Fitted models of a mean, whoever's estimator is inside."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from winnable.arrays import Floats
 from winnable.data.schema import Features, Schema
 from winnable.engine.boosting import Booster
+from winnable.formula import Formula, Step
 from winnable.storage.registry import require, storable
 from winnable.threads import row_blocks
 from winnable.uplift.meta.inputs import EstimatorInputs
@@ -82,3 +84,27 @@ def _prediction(member: Any, X: Any) -> Floats | float:
     if isinstance(member, float):
         return member
     return np.asarray(member.predict_proba(X))[:, 1] if is_probabilistic(member) else np.ravel(member.predict(X))
+
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    """uplift = bias + weights @ the models' predictions, with a row of weights a treatment."""
+
+    weights: Floats
+    bias: float = 0.0
+
+    def formula(self, models: Sequence[MeanModel]) -> Formula:
+        """Each of `models` is a booster or a constant."""
+        boosters = {position: model for position, model in enumerate(models) if isinstance(model, Booster)}
+        steps = [
+            Step((source,), (1.0,), link="logistic" if booster.loss == "logistic" else "identity")
+            for source, booster in enumerate(boosters.values())
+        ]
+        value_of = {position: len(boosters) + step for step, position in enumerate(boosters)}
+        constants = [model.value if isinstance(model, ConstantMean) else 0.0 for model in models]
+        for row in self.weights:
+            used = [position for position in boosters if row[position]]
+            inputs = tuple(value_of[position] for position in used)
+            steps.append(Step(inputs, tuple(row[used].tolist()), self.bias + float(row @ constants)))
+        outputs = tuple(range(2 * len(boosters), len(boosters) + len(steps)))
+        return Formula(tuple(booster.model for booster in boosters.values()), tuple(steps), outputs)

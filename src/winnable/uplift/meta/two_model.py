@@ -7,9 +7,8 @@ from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
 from winnable.storage.registry import storable
 from winnable.uplift.meta.base import OutcomeLearner, fit_each_arm, predict_each
-from winnable.uplift.meta.blend import Blend
 from winnable.uplift.meta.learner import Learner
-from winnable.uplift.meta.models import MeanModel, link_of
+from winnable.uplift.meta.models import Blend, MeanModel, link_of
 
 
 @storable("TwoModel")

@@ -9,9 +9,8 @@ from winnable.data.schema import Features
 from winnable.parameters import child_seeds
 from winnable.storage.registry import storable
 from winnable.uplift.meta.base import fit_each_arm, predict_each
-from winnable.uplift.meta.blend import Blend
 from winnable.uplift.meta.learner import BoostingLearner, Learner
-from winnable.uplift.meta.models import ConstantMean, MeanModel
+from winnable.uplift.meta.models import Blend, ConstantMean, MeanModel
 from winnable.uplift.meta.two_stage import TwoStageLearner
 
 _MODELS_PER_TREATMENT = 3

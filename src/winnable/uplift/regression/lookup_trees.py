@@ -3,7 +3,7 @@
 import numpy as np
 
 from winnable.arrays import Booleans, Floats, Integers
-from winnable.engine.binning import BLANK_BIN, MAX_BINS
+from winnable.engine.binning import MAX_BINS, MISSING_BIN
 from winnable.engine.trees import ValuedTree
 from winnable.uplift.regression.shapes import Shapes
 
@@ -54,7 +54,7 @@ def _right_bins(shapes: Shapes, values: Floats, first_right: Integers) -> Boolea
         right[: len(values)] = values >= values[first_right]
     else:
         right[first_right:] = True
-        if not shapes.counts[BLANK_BIN]:
+        if not shapes.counts[MISSING_BIN]:
             # A blank that fitting never saw goes the way of the median.
-            right[BLANK_BIN] = right[np.searchsorted(np.cumsum(shapes.counts), shapes.counts.sum() / 2)]
+            right[MISSING_BIN] = right[np.searchsorted(np.cumsum(shapes.counts), shapes.counts.sum() / 2)]
     return right

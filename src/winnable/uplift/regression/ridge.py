@@ -6,8 +6,8 @@ from scipy.special import softmax
 from winnable.arrays import Floats
 from winnable.data.design import Design
 from winnable.engine.losses import Objective
+from winnable.formula import LinearModel
 from winnable.threads import row_blocks, stop_if_abandoned
-from winnable.uplift.formula import LinearModel
 from winnable.uplift.regression.derivatives import descent_and_curvature
 from winnable.uplift.regression.rows import FULL_FIT, N_FITS, N_FOLDS, FoldedRows
 from winnable.uplift.regression.shapes import weigh_directions

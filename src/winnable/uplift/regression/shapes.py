@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from winnable.arrays import Floats
-from winnable.engine.binning import BLANK_BIN, Binned
+from winnable.engine.binning import MISSING_BIN, Binned
 
 # A part's prior variance, in units of the variance with which the overall mean is known.
 SIZES = 4.0 ** np.arange(10)
@@ -53,7 +53,7 @@ class Shapes:
 
     @property
     def has_blank_part(self) -> bool:
-        return not self.is_category and 0 < self.counts[BLANK_BIN] < self.counts.sum()
+        return not self.is_category and 0 < self.counts[MISSING_BIN] < self.counts.sum()
 
     @property
     def varies(self) -> bool:

@@ -1,4 +1,4 @@
-"""The columns in which the planes lie: the design's terms, or their Nystroem map."""
+"""The SVM's feature space: the design matrix, or its Nystroem approximation to an RBF kernel."""
 
 from dataclasses import dataclass, replace
 
@@ -11,13 +11,56 @@ from winnable.errors import InputError
 from winnable.limits import MAX_SVM_TERMS
 from winnable.storage.registry import require, storable
 from winnable.threads import map_in_threads, row_blocks
-from winnable.uplift.svm.nystroem import NystroemMap
+
+# Uplift is faint beside the noise in an outcome. With the kernel this small, C1 = 1 smooths about enough.
+KERNEL_HEIGHT = 0.03
+ROWS_PER_LANDMARK = 5
+_FEWEST_ROWS_AVERAGED = 3
 
 # Not a power of two, at which the columns of a block would compete for the same cache lines.
 _BLOCK_ROWS = 10_000
 _SCALING_SAMPLE = 100_000
 _MOST_FLOAT64_CELLS = 2_000_000
 _LANDMARK_SAMPLE = 20_000
+
+
+@storable("NystroemMap")
+@dataclass(frozen=True, eq=False)
+class NystroemMap:
+    """x becomes exp(-gamma |x - landmark|^2) @ whitening, whose inner products approximate the kernel."""
+
+    landmarks: Floats
+    gamma: float
+    whitening: Floats
+
+    def __post_init__(self) -> None:
+        require(self.landmarks.ndim == self.whitening.ndim == 2, "the kernel map is malformed")
+        require(len(self.landmarks) == len(self.whitening) and self.gamma > 0, "the kernel map is malformed")
+
+    @classmethod
+    def learn(cls, sample: Floats, n_components: int, gamma: float | None) -> "NystroemMap":
+        """`sample` holds rows in random order. Landmarks are means of nearby rows, so no row is stored."""
+        seeds = sample[: min(n_components, max(1, len(sample) // ROWS_PER_LANDMARK))]
+        nearest = _squared_distances(sample, seeds).argmin(axis=1)
+        cells = np.flatnonzero(np.bincount(nearest) >= _FEWEST_ROWS_AVERAGED)
+        landmarks = np.array([sample[nearest == cell].mean(axis=0) for cell in cells])
+        if gamma is None:
+            gamma = 1 / (float(sample.var(axis=0).sum()) or 1.0)
+        values, vectors = np.linalg.eigh(np.exp(-gamma * _squared_distances(landmarks, landmarks)))
+        kept = values > 1e-8 * values[-1]
+        return cls(landmarks, gamma, vectors[:, kept] * np.sqrt(KERNEL_HEIGHT / values[kept]))
+
+    @property
+    def width(self) -> int:
+        return int(self.whitening.shape[1])
+
+    def transform(self, matrix: Floats) -> Floats:
+        return np.asarray(np.exp(-self.gamma * _squared_distances(matrix, self.landmarks)) @ self.whitening)
+
+
+def _squared_distances(rows: Floats, landmarks: Floats) -> Floats:
+    lengths = (rows**2).sum(axis=1)[:, None] + (landmarks**2).sum(axis=1)
+    return np.asarray(np.maximum(lengths - 2 * rows @ landmarks.T, 0))
 
 
 @storable("SVMBasis")

@@ -1,7 +1,7 @@
-"""The uplift SVM as an estimator."""
+"""The uplift support vector machine as an estimator."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from winnable.arrays import Array, Floats, Integers, Label
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
 from winnable.errors import InputError
+from winnable.formula import Formula, LinearModel
 from winnable.limits import MAX_SVM_TERMS
 from winnable.parameters import RandomState, check_choice, check_flag, check_integer, check_number, resolve_seed
 from winnable.progress import task
@@ -20,19 +21,55 @@ from winnable.storage.registry import require, storable
 from winnable.uplift.assignment import settle_assignment
 from winnable.uplift.base import UpliftEstimator
 from winnable.uplift.contrasts import arm_means, doubly_robust_uplift
-from winnable.uplift.formula import Formula, LinearModel
 from winnable.uplift.nuisance import cross_fit_outcomes
 from winnable.uplift.svm.basis import SVMBasis
 from winnable.uplift.svm.calibration import calibrate, calibration_folds, out_of_fold_scores
-from winnable.uplift.svm.contrast import SVMContrast
-from winnable.uplift.svm.doubts import warn_of_missed_share, warn_of_trouble
-from winnable.uplift.svm.labels import pose_problem
-from winnable.uplift.svm.planes import effects, planes_for_penalty, planes_for_share
-from winnable.uplift.svm.problem import Penalty, Problem
-from winnable.uplift.svm.shares import REGIONS, SharePath
+from winnable.uplift.svm.planes import (
+    Planes,
+    effects,
+    planes_for_penalty,
+    planes_for_share,
+    warn_of_missed_share,
+    warn_of_trouble,
+)
+from winnable.uplift.svm.problem import Penalty, Problem, pose_problem
+from winnable.uplift.svm.share_path import REGIONS, SharePath
 
 _POWERS = {"hinge": 1, "squared_hinge": 2}
 _PATH_POINTS = 15
+
+
+@storable("SVMContrast")
+@dataclass(frozen=True, eq=False)
+class SVMContrast:
+    """One treatment against the control. The score is basis @ coef, and uplift is intercept + slope * score."""
+
+    coef: Floats
+    thresholds: Floats
+    intercept: float
+    slope: float
+    c2: float
+    shares: Floats
+    collapsed: bool
+
+    def __post_init__(self) -> None:
+        require((self.coef.ndim, self.thresholds.shape, self.shares.shape) == (1, (2,), (3,)), "a plane is malformed")
+        numbers = np.concatenate([self.coef, self.thresholds, [self.intercept, self.slope]])
+        require(np.isfinite(numbers).all(), "a plane is not finite")
+
+    @classmethod
+    def of(cls, basis: SVMBasis, planes: Planes, intercept: float, slope: float) -> "SVMContrast":
+        """From planes and a line that were fitted on the basis's scaled columns."""
+        coef, shift = basis.in_own_units(planes.solution.w)
+        return cls(
+            coef=coef,
+            thresholds=np.add(planes.thresholds, shift),
+            intercept=intercept - slope * shift,
+            slope=slope,
+            c2=planes.penalty.c2,
+            shares=planes.shares,
+            collapsed=planes.solution.collapsed,
+        )
 
 
 @storable("UpliftSVM")

@@ -1,18 +1,72 @@
-"""The two planes: for a given C2, or for the C2 that leaves a wanted share of rows neutral."""
+"""The two hyperplanes: for a given C2, or for the C2 that leaves a wanted share of rows neutral."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from winnable.arrays import Floats, Integers
+from winnable.arrays import Floats, Integers, Label
+from winnable.errors import warn
 from winnable.uplift.svm.problem import Penalty, Problem
 from winnable.uplift.svm.solver import Solution, solve
-from winnable.uplift.svm.thresholds import ThresholdFinder, first_true
+
+_HALVINGS = 56
+# Sums of weights that are equal on paper must count as equal, or the midpoint rule would turn on rounding.
+_TIE = 1e-11
 
 SHARE_TOLERANCE = 0.005
 _MAX_ROUNDS = 16
 # The search runs over the band (C2 - C1) / (C2 + C1), which goes from 0 to 1. This end is C2/C1 = 10,000.
 _WIDEST_BAND = 0.9998
+
+_WORRYING_GAP = 1e-3
+_WORRYING_MISS = 0.05
+
+
+class _Ramps:
+    """The slope in b of sum v max(0, b - knot)^power, up to the factor `power`, in O(log n) a call."""
+
+    def __init__(self, knots: Floats, weight: Floats) -> None:
+        order = np.argsort(knots)
+        self.knots, weight = knots[order], weight[order]
+        self.mass = np.concatenate([[0.0], np.cumsum(weight)])
+        self.moment = np.concatenate([[0.0], np.cumsum(weight * self.knots)])
+
+    def slope(self, b: float, power: int) -> float:
+        passed = self.knots.searchsorted(b)
+        return float(self.mass[passed] if power == 1 else b * self.mass[passed] - self.moment[passed])
+
+
+class ThresholdFinder:
+    """The best (b1, b2) for given scores w.x, under any penalty. Where an interval is best, its midpoint."""
+
+    def __init__(self, problem: Problem, scores: Floats) -> None:
+        favours, opposes = problem.favours, ~problem.favours
+        self._favouring = _Ramps(scores[favours] - 1, problem.weight[favours])
+        self._opposing = _Ramps(-scores[opposes] - 1, problem.weight[opposes])
+        self._span = float(scores.min()) - 2, float(scores.max()) + 2
+
+    def thresholds(self, penalty: Penalty) -> tuple[float, float]:
+        upper, lower = (self._best(*costs, penalty.power) for costs in penalty.by_plane)
+        return upper, lower
+
+    def _best(self, cost_favouring: float, cost_opposing: float, power: int) -> float:
+        def rises(b: float, slack: float) -> bool:
+            up = cost_favouring * self._favouring.slope(b, power)
+            down = cost_opposing * self._opposing.slope(-b, power)
+            return up - down > slack * (up + down) or (slack < 0 and up == down)
+
+        first = first_true(lambda b: rises(b, -_TIE), *self._span)
+        last = first_true(lambda b: rises(b, _TIE), *self._span)
+        return (first + last) / 2
+
+
+def first_true(holds: Callable[[float], bool], low: float, high: float, halvings: int = _HALVINGS) -> float:
+    """The point at which a condition starts to hold, by bisection."""
+    for _ in range(halvings):
+        middle = (low + high) / 2
+        low, high = (low, middle) if holds(middle) else (middle, high)
+    return high
 
 
 def effects(scores: Floats, upper: Floats | float, lower: Floats | float) -> Integers:
@@ -91,3 +145,26 @@ def _band_for_share(finder: ThresholdFinder, planes: Planes, population: Floats 
         return bool((np.count_nonzero(neutral) if population is None else population @ neutral) >= share * total)
 
     return first_true(is_wide_enough, 0.0, _WIDEST_BAND, halvings=20)
+
+
+def warn_of_missed_share(planes: Planes, treatment: Label, share: float) -> None:
+    """Tied scores explain a miss on their own. The hinge's sudden collapse, as C2 grows, does not."""
+    if planes.penalty.power == 1 and not planes.solution.collapsed and abs(planes.shares[1] - share) > _WORRYING_MISS:
+        warn(
+            f"The SVM for treatment {treatment!r} leaves {planes.shares[1]:.0%} of rows neutral, not the {share:.0%} "
+            "asked for: under the hinge, no C2 that was tried comes nearer. loss='squared_hinge' moves smoothly."
+        )
+
+
+def warn_of_trouble(planes: Planes, treatment: Label) -> None:
+    if planes.solution.collapsed:
+        hinge = " The hinge does this on rare outcomes and on effects of one sign: use loss='squared_hinge'."
+        warn(
+            f"The SVM for treatment {treatment!r} collapsed: no direction does better than w = 0, so every row "
+            f"gets the average effect.{hinge if planes.penalty.power == 1 else ''}"
+        )
+    elif planes.solution.gap > _WORRYING_GAP:
+        warn(
+            f"The SVM for treatment {treatment!r} did not converge: its objective may be {planes.solution.gap:.1%} "
+            "above the least. Lower C1, or use standardize=True."
+        )

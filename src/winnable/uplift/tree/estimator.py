@@ -12,19 +12,18 @@ from sklearn.utils.validation import check_is_fitted
 from winnable.arrays import Floats, Label
 from winnable.data.experiment import Experiment
 from winnable.engine.binning import FIRST_CATEGORY_BIN, MAX_BINS, Binned
-from winnable.engine.rules import DIVERGENCES, UPLIFT_CRITERIA, Rules
+from winnable.engine.split_parameters import DIVERGENCES, UPLIFT_CRITERIA, Rules
 from winnable.errors import InputError, quoted, warn
+from winnable.formula import Formula
 from winnable.parameters import RandomState, check_choice, check_flag, check_integer, integer_or_auto, resolve_seed
 from winnable.storage.registry import require, storable
-from winnable.uplift.formula import Formula
+from winnable.uplift.tree.base import ClassUpliftTrees, TreeInputs, criterion_rules
 from winnable.uplift.tree.classical import check_one_group
-from winnable.uplift.tree.drawing import draw_tree
-from winnable.uplift.tree.figures import NodeFigures, importance_by_feature
+from winnable.uplift.tree.estimates import NodeFigures, importance_by_feature
 from winnable.uplift.tree.growing import TreeJob
+from winnable.uplift.tree.plotting import draw_tree
 from winnable.uplift.tree.pruning import PRUNING_RULES
-from winnable.uplift.tree.reading import TreeView
-from winnable.uplift.tree_based import ClassUpliftTrees
-from winnable.uplift.tree_inputs import TreeInputs, criterion_rules
+from winnable.uplift.tree.view import TreeView
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,21 +4,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from winnable.arrays import Integers
+from winnable.arrays import Floats, Integers
 from winnable.data.experiment import Experiment
 from winnable.data.folds import assign_folds
 from winnable.engine.binning import Binned
+from winnable.engine.divergences import normalizer
 from winnable.engine.growing import Grower, GrownTree
 from winnable.engine.histogram import COUNT, WEIGHT
-from winnable.engine.leaves import sum_by_node
-from winnable.engine.rules import Rules
+from winnable.engine.jit import kernel
+from winnable.engine.leaves import Responses, sum_by_node
+from winnable.engine.split_parameters import CHI2, Rules
 from winnable.engine.trees import TreeModel, Trees, ValuedTree
 from winnable.parameters import child_seeds
-from winnable.uplift.tree.figures import NodeFigures, intervals_by_node, uplift_by_node
-from winnable.uplift.tree.gains import with_ratios
+from winnable.uplift.tree.base import TreeInputs
+from winnable.uplift.tree.estimates import NodeFigures, intervals_by_node, uplift_by_node
 from winnable.uplift.tree.pruning import Pruner, Rule
-from winnable.uplift.tree.shape import Shape, cut
-from winnable.uplift.tree_inputs import TreeInputs
+from winnable.uplift.tree.structure import Shape, cut
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,3 +78,27 @@ def _halve(experiment: Experiment, seed: int) -> Integers:
         level = experiment.y > experiment.y.mean() if experiment.y_class is None else experiment.y_class
         experiment = replace(experiment, arm=level.astype(np.uint16) * experiment.n_arms + experiment.arm)
     return assign_folds(experiment, 2, seed)
+
+
+def with_ratios(grown: GrownTree, binned: Binned, responses: Responses, rows: Integers, rules: Rules) -> GrownTree:
+    """The tree with gain ratios as its merits. A criterion that has no normalizer keeps its gain.
+
+    A leaf whose splits were all rejected gets the best ratio among them.
+    """
+    if rules.gain_ratio or rules.criterion > CHI2:
+        return grown
+    shape, ratio = Shape.of(grown), grown.merit.copy()
+    for node in np.flatnonzero(~grown.is_leaf & ~grown.is_link).tolist():
+        branch_sums = grown.sums[list(shape.branches(node))]
+        ratio[node] = grown.gain[node] / _normalizer(branch_sums, grown.sums[node : node + 1], rules)
+    if (rejected := grown.is_leaf & (grown.gain != 0)).any():
+        by_ratio = Grower(binned, rules._replace(gain_ratio=True, max_depth=1))
+        for node, reached in shape.walk(binned.X_binned, rows):
+            if rejected[node]:
+                ratio[node] = by_ratio.grow(responses.entries(reached), 0).merit[0]
+    return grown._replace(merit=ratio)
+
+
+@kernel
+def _normalizer(branch_sums: Floats, node: Floats, rules: Rules) -> float:
+    return normalizer(branch_sums, np.intp(0), len(branch_sums), node, rules)  # type: ignore[arg-type]

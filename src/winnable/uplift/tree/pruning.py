@@ -16,10 +16,10 @@ from winnable.engine.growing import Grower, GrownTree
 from winnable.engine.histogram import COUNT, SUM, WEIGHT
 from winnable.engine.leaves import Responses, sum_by_node
 from winnable.engine.predicting import find_leaves
-from winnable.engine.rules import Rules
+from winnable.engine.split_parameters import Rules
 from winnable.threads import stop_if_abandoned
-from winnable.uplift.tree.figures import uplift_by_node
-from winnable.uplift.tree.shape import Shape
+from winnable.uplift.tree.estimates import uplift_by_node
+from winnable.uplift.tree.structure import Shape
 
 # Nothing is looked for below this many splits in a row that did no better than no split.
 _MOST_FAILURES = 4

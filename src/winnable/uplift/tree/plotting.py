@@ -8,7 +8,7 @@ import numpy as np
 from winnable import plotting
 from winnable.errors import InputError
 from winnable.limits import MAX_DRAWN_LEAVES
-from winnable.uplift.tree.reading import ShownNode, TreeView
+from winnable.uplift.tree.view import ShownNode, TreeView
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -14,7 +14,7 @@ import numpy as np
 from winnable.arrays import Array, Floats
 from winnable.engine.trees import Trees, ValuedTree
 from winnable.storage.registry import require, storable
-from winnable.uplift.forest_calibration import Calibration
+from winnable.uplift.forest.calibration import Calibration
 
 FEWEST_TREES = 20
 

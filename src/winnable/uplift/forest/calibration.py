@@ -14,7 +14,7 @@ from winnable.engine.jit import kernel
 from winnable.engine.sampling import as_units, sample_rows
 from winnable.engine.trees import ValuedTree
 from winnable.threads import map_in_threads
-from winnable.uplift.forest_growing import ForestJob
+from winnable.uplift.forest.growing import ForestJob
 
 _FEWEST_TREES = 20
 # Fixed, so that sums are added in the same order on any number of threads.

@@ -13,7 +13,7 @@ from winnable.evaluation.contrast import Contrast
 from winnable.evaluation.effects import effect_of
 from winnable.storage.registry import require, storable
 from winnable.uplift.tree.classical import chance_interval
-from winnable.uplift.tree.shape import Shape
+from winnable.uplift.tree.structure import Shape
 
 LEVEL = 0.95
 

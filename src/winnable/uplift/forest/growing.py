@@ -12,12 +12,12 @@ from winnable.engine.binning import Binned
 from winnable.engine.growing import Grower, GrownTree
 from winnable.engine.histogram import COUNT, SQUARES, SUM, WEIGHT
 from winnable.engine.leaves import node_uplift, sum_by_node
-from winnable.engine.rules import Rules
 from winnable.engine.sampling import sample_rows
+from winnable.engine.split_parameters import Rules
 from winnable.engine.trees import ValuedTree
 from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads
-from winnable.uplift.tree_inputs import TreeInputs
+from winnable.uplift.tree.base import TreeInputs
 
 
 @dataclass(frozen=True)

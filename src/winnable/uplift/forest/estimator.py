@@ -12,8 +12,8 @@ from winnable.arrays import Floats, Label
 from winnable.data.experiment import Experiment
 from winnable.data.frames import cluster, is_dask
 from winnable.engine.binning import Binned
-from winnable.engine.rules import Rules
 from winnable.engine.sampling import as_units
+from winnable.engine.split_parameters import Rules
 from winnable.engine.trees import TreeModel, Trees
 from winnable.errors import InputError
 from winnable.parameters import (
@@ -29,11 +29,10 @@ from winnable.parameters import (
 from winnable.storage.registry import require, storable
 from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.centering import quick_baseline
-from winnable.uplift.forest_calibration import Calibration, calibrate
-from winnable.uplift.forest_growing import ForestJob, GrownForest, Sampling
-from winnable.uplift.forest_intervals import FEWEST_TREES, ForestErrors
-from winnable.uplift.tree_based import ClassUpliftTrees
-from winnable.uplift.tree_inputs import TreeInputs, criterion_rules
+from winnable.uplift.forest.calibration import Calibration, calibrate
+from winnable.uplift.forest.growing import ForestJob, GrownForest, Sampling
+from winnable.uplift.forest.intervals import FEWEST_TREES, ForestErrors
+from winnable.uplift.tree.base import ClassUpliftTrees, TreeInputs, criterion_rules
 
 FOREST_BINS = 128
 _MIN_CHILD_SHARE = 0.03

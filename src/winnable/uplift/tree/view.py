@@ -14,8 +14,8 @@ from winnable.data.schema import Schema
 from winnable.engine.trees import TreeModel
 from winnable.errors import counted
 from winnable.uplift.tree.conditions import EVERYONE, describe_bins, describe_path, narrowed
-from winnable.uplift.tree.figures import LEVEL, NodeFigures
-from winnable.uplift.tree.shape import Shape
+from winnable.uplift.tree.estimates import LEVEL, NodeFigures
+from winnable.uplift.tree.structure import Shape
 
 
 class ShownNode(NamedTuple):

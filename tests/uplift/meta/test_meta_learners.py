@@ -20,7 +20,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from tables import ab_table, step_experiment
 
 import winnable as wn
-from winnable.uplift.meta.twins import as_regressor
+from winnable.uplift.meta.adapters import as_regressor
 
 KINDS = [wn.TwoModel, wn.ClassTransformation, wn.SLearner, wn.XLearner, wn.RLearner, wn.DRLearner]
 SEGMENTS = pd.DataFrame({"segment": ["A", "B"]})

@@ -1,0 +1,1 @@
+"""The uplift random forest: honest trees, out-of-bag calibration and intervals."""
