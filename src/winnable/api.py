@@ -1,6 +1,5 @@
 """Every public name. Importing this module also registers every type that a model file may hold."""
 
-from winnable.data.datasets import load_hillstrom
 from winnable.data.simulate import simulate_campaign
 from winnable.decisions.allocation import Allocation, allocate
 from winnable.decisions.planning import ExperimentPlan, plan_experiment
@@ -28,8 +27,9 @@ from winnable.explain.policy import policy_tree
 from winnable.explain.profiles import uplift_profiles
 from winnable.export.sql import to_sql
 from winnable.io import read_table
+from winnable.io.datasets import load_hillstrom
+from winnable.io.model_file import load
 from winnable.report.analysis import Analysis, analyze
-from winnable.storage.model_file import load
 from winnable.survival.curves import survival_curves
 from winnable.survival.outcome import survival_outcome
 from winnable.uplift.auto.estimator import AutoUplift

@@ -17,7 +17,7 @@ from winnable.arrays import Floats
 from winnable.data.design import Design
 from winnable.data.schema import Features, Schema
 from winnable.engine.trees import TreeModel, Trees
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.threads import map_in_threads, row_blocks
 
 Link = Literal["identity", "logistic", "exp"]

@@ -46,7 +46,7 @@ def _write_power_curve(found: "ExperimentPlan", out: Path) -> None:
     from matplotlib.figure import Figure
 
     from winnable.io import write_table
-    from winnable.storage.atomic import atomic_path
+    from winnable.io.atomic import atomic_path
 
     if out.suffix.lower() in _TABLES:
         write_table(out, [(found.power_curve(), {})])

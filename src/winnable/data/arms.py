@@ -17,7 +17,7 @@ from winnable.data.columns import (
 )
 from winnable.errors import InputError, counted, quoted
 from winnable.limits import MAX_ARMS
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 
 
 @storable("Arms")

@@ -8,7 +8,7 @@ import numpy as np
 
 from winnable.arrays import Array, Floats
 from winnable.data.schema import BLANK_CODE, UNSEEN_CODE, Feature, Features, Schema
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 
 MAX_INDICATORS = 100
 

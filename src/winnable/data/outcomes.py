@@ -21,7 +21,7 @@ from winnable.data.columns import (
 )
 from winnable.errors import InputError, quoted
 from winnable.limits import MAX_OUTCOME_CLASSES
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 
 # (failure, success) pairs that need no explaining.
 _PLAIN_PAIRS = (("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"))

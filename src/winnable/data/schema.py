@@ -15,7 +15,7 @@ from winnable.data.frames import as_frame, has_column_names, require_columns
 from winnable.data.packing import Levels, PackedColumns
 from winnable.errors import InputError, counted, warn
 from winnable.limits import MAX_CATEGORIES
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 
 BLANK_CODE = -1
 UNSEEN_CODE = -2

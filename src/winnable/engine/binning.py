@@ -12,7 +12,7 @@ import numpy as np
 from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.data.schema import BLANK_CODE, Features, Schema
 from winnable.engine.jit import kernel
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.threads import map_in_threads, row_blocks
 
 MAX_BINS = 256

@@ -18,7 +18,7 @@ from winnable.engine.sampling import as_units, sample_rows
 from winnable.engine.split_parameters import SQUARED_ERROR, Rules
 from winnable.engine.trees import TreeModel, Trees, ValuedTree
 from winnable.parameters import child_seeds
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.threads import map_in_threads, stop_if_abandoned
 
 _ROUNDS_BETWEEN_CHECKS = 10

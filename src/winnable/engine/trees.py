@@ -10,7 +10,7 @@ from winnable.data.schema import Features, Schema
 from winnable.engine.binning import MAX_BINS, Binner
 from winnable.engine.growing import GrownTree
 from winnable.engine.predicting import add_leaf_values, find_leaves
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.threads import map_in_threads, row_blocks
 
 _NODE_FIELDS = ("feature", "left", "goes_right", "value", "cover")

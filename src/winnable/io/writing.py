@@ -13,11 +13,11 @@ import pyarrow.parquet as pq
 
 from winnable.data.columns import spelling_key
 from winnable.errors import InputError, counted, quoted
+from winnable.io.atomic import atomic_path
 from winnable.io.cells import as_text, is_text
 from winnable.io.csv_output import CsvStyle, write_csv
 from winnable.io.source import Rows, TableSource
 from winnable.io.xlsx_output import refuse_too_many_rows, write_xlsx
-from winnable.storage.atomic import atomic_path
 
 Added: TypeAlias = Mapping[str, Any] | pd.DataFrame
 Batch: TypeAlias = tuple[Rows | pd.DataFrame, Added]

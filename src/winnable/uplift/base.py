@@ -18,9 +18,9 @@ from winnable.data.outcomes import Outcome
 from winnable.data.schema import Features, Schema, warn_of_novelties
 from winnable.errors import InputError
 from winnable.formula import Formula
+from winnable.io import model_file
 from winnable.parameters import RandomState, resolve_seed
-from winnable.storage import model_file
-from winnable.storage.registry import require
+from winnable.storable import require
 from winnable.uplift.assignment import count_without_overlap, settle_assignment
 from winnable.uplift.scoring import mean_auuc
 

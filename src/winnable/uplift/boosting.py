@@ -25,7 +25,7 @@ from winnable.parameters import (
     check_share,
     child_seeds,
 )
-from winnable.storage.registry import storable
+from winnable.storable import storable
 from winnable.threads import map_in_threads
 from winnable.uplift.centering import quick_baseline
 from winnable.uplift.formula_based import FormulaUplift

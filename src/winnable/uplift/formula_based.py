@@ -3,7 +3,7 @@
 from winnable.arrays import Floats
 from winnable.data.schema import Features
 from winnable.formula import Formula
-from winnable.storage.registry import require
+from winnable.storable import require
 from winnable.uplift.base import UpliftEstimator
 
 

@@ -15,7 +15,7 @@ from winnable.arrays import Booleans, Floats, Integers
 from winnable.errors import counted, quoted
 from winnable.limits import MAX_ANOVA_TERMS
 from winnable.row_samples import sampled_rows
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.wallet import gram
 from winnable.wallet.basis import Basis
 from winnable.wallet.sample import Sample

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from winnable.arrays import Floats
-from winnable.storage.registry import storable
+from winnable.storable import storable
 from winnable.wallet.anchoring import SHARE_DOUBT, Anchors
 from winnable.wallet.formula import Customers, LogWallets, Split, log_margin, wallets
 from winnable.wallet.level import NEARLY, Level

@@ -14,7 +14,7 @@ from winnable.data.schema import warn_of_novelties
 from winnable.errors import InputError, warn
 from winnable.parameters import RandomState, check_choice, check_share, resolve_seed
 from winnable.row_samples import sampled_rows
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.threads import row_blocks
 from winnable.wallet.base import TableEstimator, fitting_frame
 from winnable.wallet.basis import Basis

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from winnable.arrays import Floats
 from winnable.data.frames import as_frame, require_columns
 from winnable.errors import InputError
-from winnable.storage import model_file
+from winnable.io import model_file
 from winnable.wallet.fitting import LatentFit
 from winnable.wallet.sample import Sample
 

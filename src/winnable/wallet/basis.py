@@ -13,7 +13,7 @@ from winnable.data.frames import require_columns
 from winnable.data.schema import UNSEEN_CODE, Feature, Features, Schema
 from winnable.errors import InputError, counted, quoted
 from winnable.limits import MAX_WALLET_TERMS
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 
 SCALING_ROWS = 200_000
 # Harrell's places for five knots (Regression Modeling Strategies).

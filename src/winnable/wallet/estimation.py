@@ -9,7 +9,7 @@ import pandas as pd
 from winnable.arrays import Floats, Integers
 from winnable.errors import InputError, counted
 from winnable.row_samples import sampled_rows
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.wallet.anchoring import Anchors, split_from_known_wallets
 from winnable.wallet.anova import Anova, anova
 from winnable.wallet.assumptions import Assumption, Sensitivity

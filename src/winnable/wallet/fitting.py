@@ -11,7 +11,7 @@ from scipy import stats
 from winnable.arrays import Booleans, Floats
 from winnable.errors import InputError, quoted
 from winnable.row_samples import sampled_rows
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.wallet import gram
 from winnable.wallet.acceleration import Climb, Step, Stopping, best_climb
 from winnable.wallet.basis import Basis

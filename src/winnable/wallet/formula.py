@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from winnable.arrays import Booleans, Floats
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.threads import row_blocks, stop_if_abandoned
 from winnable.wallet.level import Level
 from winnable.wallet.posterior import NormalPosterior, read_block

@@ -12,7 +12,7 @@ from winnable.data.frames import as_frame, cluster, is_dask
 from winnable.data.schema import warn_of_novelties
 from winnable.errors import InputError, quoted, warn
 from winnable.parameters import RandomState, check_choice, check_integer, check_level, check_number, resolve_seed
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.threads import row_blocks
 from winnable.wallet.anova import Anova, anova
 from winnable.wallet.base import TableEstimator, fitting_frame, new_sample

@@ -10,7 +10,7 @@ from winnable.arrays import Booleans, Floats
 from winnable.errors import InputError, quoted
 from winnable.evaluation.estimate import critical_value
 from winnable.parameters import check_level
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.wallet import gram
 from winnable.wallet.basis import Basis
 from winnable.wallet.terms import with_constant

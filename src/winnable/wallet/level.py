@@ -9,7 +9,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from winnable.arrays import Floats
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 
 Anchor = Literal["average_share", "known_wallets", "upper_bound", "none"]
 # A level orders "nearly as many" rows as the best if it orders this share of them.

@@ -13,7 +13,7 @@ from winnable.data.frames import as_frame, cluster, is_dask
 from winnable.data.schema import warn_of_novelties
 from winnable.errors import InputError, WinnableWarning, counted, quoted, warn
 from winnable.parameters import RandomState, check_choice, check_level, check_number, check_share, resolve_seed
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.wallet.anchoring import Anchors
 from winnable.wallet.anova import Anova
 from winnable.wallet.base import TableEstimator, fitting_frame, new_sample

@@ -9,7 +9,7 @@ import pandas as pd
 from winnable.arrays import Floats
 from winnable.data.columns import kind_of, to_numbers
 from winnable.errors import InputError, counted, quoted
-from winnable.storage.registry import storable
+from winnable.storable import storable
 from winnable.wallet.sample import absent
 
 _FEWEST_COMPARED, _COMPARED_ROWS = 50, 50_000

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from winnable.arrays import Booleans, Floats
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.wallet.families import FAMILIES
 
 # A variance stops at this share of its equation's residual variance. Below COLLAPSED it is reported.

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from winnable.errors import counted
-from winnable.storage.registry import storable
+from winnable.storable import storable
 from winnable.wallet.anova import Anova
 from winnable.wallet.assumptions import Assumption
 from winnable.wallet.level import Anchor

@@ -8,7 +8,7 @@ from typing import Any
 from winnable.errors import InputError, quoted
 from winnable.limits import MAX_VIEWS
 from winnable.parameters import check_choice, check_number
-from winnable.storage.registry import storable
+from winnable.storable import storable
 from winnable.wallet.families import FAMILIES
 
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.uplift.base import UpliftEstimator
 from winnable.workflows.findings import Findings
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from winnable.errors import InputError
-from winnable.storage.atomic import atomic_paths
+from winnable.io.atomic import atomic_paths
 
 MODEL, REPORT, SUMMARY = "model.winnable", "report.html", "summary.json"
 

@@ -13,7 +13,7 @@ from winnable.data.schema import Features
 from winnable.engine.binning import Binner
 from winnable.formula import Formula, Sum, write_formula
 from winnable.parameters import RandomState, child_seeds
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.uplift.auto.blend import fit_blends, fit_corrections
 from winnable.uplift.auto.description import COLUMNS, candidate_table, reason
 from winnable.uplift.formula_based import FormulaUplift

@@ -26,7 +26,7 @@ from winnable.parameters import (
     child_seeds,
     integer_or_auto,
 )
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.centering import quick_baseline
 from winnable.uplift.forest.calibration import Calibration, calibrate

@@ -13,7 +13,7 @@ import numpy as np
 
 from winnable.arrays import Array, Floats
 from winnable.engine.trees import Trees, ValuedTree
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.uplift.forest.calibration import Calibration
 
 FEWEST_TREES = 20

@@ -16,7 +16,7 @@ from winnable.errors import InputError
 from winnable.formula import Formula
 from winnable.parameters import RandomState, child_seeds
 from winnable.progress import task
-from winnable.storage.registry import require
+from winnable.storable import require
 from winnable.threads import thread_count
 from winnable.uplift.base import UpliftEstimator
 from winnable.uplift.meta.coefficients import NOT_LINEAR, linear_coefficients

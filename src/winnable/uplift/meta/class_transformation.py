@@ -8,7 +8,7 @@ from winnable.arrays import Floats
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
 from winnable.parameters import child_seeds
-from winnable.storage.registry import storable
+from winnable.storable import storable
 from winnable.uplift.contrasts import arm_means, doubly_robust_uplift, inverse_chance_weights, midpoint_of_arms
 from winnable.uplift.meta.base import MetaLearner, predict_each, rows_of_pair
 from winnable.uplift.meta.learner import ForeignLearner, Learner

@@ -2,7 +2,7 @@
 
 from winnable.arrays import Floats
 from winnable.data.experiment import Experiment
-from winnable.storage.registry import storable
+from winnable.storable import storable
 from winnable.uplift.contrasts import doubly_robust_uplift
 from winnable.uplift.meta.learner import Learner
 from winnable.uplift.meta.models import MeanModel

@@ -14,7 +14,7 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 from winnable.arrays import Array, Floats
 from winnable.data.design import Design
 from winnable.data.schema import BLANK_CODE, Feature, Features, Schema
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 
 Layout = Literal["array", "terms", "table"]
 

@@ -10,7 +10,7 @@ from winnable.arrays import Floats
 from winnable.data.schema import Features, Schema
 from winnable.engine.boosting import Booster
 from winnable.formula import Formula, Step
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.threads import row_blocks
 from winnable.uplift.meta.inputs import EstimatorInputs
 

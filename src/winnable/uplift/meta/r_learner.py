@@ -6,7 +6,7 @@ import numpy as np
 
 from winnable.arrays import Floats
 from winnable.data.experiment import Experiment
-from winnable.storage.registry import storable
+from winnable.storable import storable
 from winnable.uplift.meta.base import rows_of_pair
 from winnable.uplift.meta.learner import Learner
 from winnable.uplift.meta.models import ForeignMean, MeanModel

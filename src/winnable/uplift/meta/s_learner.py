@@ -11,7 +11,7 @@ from winnable.arrays import Floats, Integers
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Feature, Features, Schema
 from winnable.errors import InputError
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.uplift.meta.base import OutcomeLearner
 from winnable.uplift.meta.inputs import encodes_for_itself
 from winnable.uplift.meta.learner import ForeignLearner, Learner, fit_copy

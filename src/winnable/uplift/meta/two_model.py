@@ -5,7 +5,7 @@ import numpy as np
 from winnable.arrays import Floats
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
-from winnable.storage.registry import storable
+from winnable.storable import storable
 from winnable.uplift.meta.base import OutcomeLearner, fit_each_arm, predict_each
 from winnable.uplift.meta.learner import Learner
 from winnable.uplift.meta.models import Blend, MeanModel, link_of

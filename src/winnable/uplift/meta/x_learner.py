@@ -7,7 +7,7 @@ from winnable.arrays import Floats
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
 from winnable.parameters import child_seeds
-from winnable.storage.registry import storable
+from winnable.storable import storable
 from winnable.uplift.meta.base import fit_each_arm, predict_each
 from winnable.uplift.meta.learner import BoostingLearner, Learner
 from winnable.uplift.meta.models import Blend, ConstantMean, MeanModel

@@ -9,7 +9,7 @@ from winnable.data.design import Design
 from winnable.data.schema import Features, Schema
 from winnable.errors import InputError
 from winnable.limits import MAX_SVM_TERMS
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.threads import map_in_threads, row_blocks
 
 # Uplift is faint beside the noise in an outcome. With the kernel this small, C1 = 1 smooths about enough.

@@ -17,7 +17,7 @@ from winnable.formula import Formula, LinearModel
 from winnable.limits import MAX_SVM_TERMS
 from winnable.parameters import RandomState, check_choice, check_flag, check_integer, check_number, resolve_seed
 from winnable.progress import task
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.uplift.assignment import settle_assignment
 from winnable.uplift.base import UpliftEstimator
 from winnable.uplift.contrasts import arm_means, doubly_robust_uplift

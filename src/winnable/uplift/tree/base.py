@@ -14,7 +14,7 @@ from winnable.engine.trees import TreeModel
 from winnable.errors import InputError
 from winnable.formula import Formula
 from winnable.parameters import check_choice, check_flag, check_integer, check_number
-from winnable.storage.registry import require
+from winnable.storable import require
 from winnable.uplift.base import UpliftEstimator
 
 

@@ -11,7 +11,7 @@ from winnable.engine.histogram import COUNT, SUM, WEIGHT
 from winnable.engine.leaves import node_uplift
 from winnable.evaluation.contrast import Contrast
 from winnable.evaluation.effects import effect_of
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.uplift.tree.classical import chance_interval
 from winnable.uplift.tree.structure import Shape
 

@@ -16,7 +16,7 @@ from winnable.engine.split_parameters import DIVERGENCES, UPLIFT_CRITERIA, Rules
 from winnable.errors import InputError, quoted, warn
 from winnable.formula import Formula
 from winnable.parameters import RandomState, check_choice, check_flag, check_integer, integer_or_auto, resolve_seed
-from winnable.storage.registry import require, storable
+from winnable.storable import require, storable
 from winnable.uplift.tree.base import ClassUpliftTrees, TreeInputs, criterion_rules
 from winnable.uplift.tree.classical import check_one_group
 from winnable.uplift.tree.estimates import NodeFigures, importance_by_feature

@@ -11,8 +11,8 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from winnable.errors import InputError
-from winnable.storage import foreign
-from winnable.storage.registry import BY_CLASS, BY_NAME, StoredType, require
+from winnable.io import foreign
+from winnable.storable import BY_CLASS, BY_NAME, StoredType, require
 
 _ARRAY_KINDS = "biuf"
 

@@ -11,10 +11,10 @@ import pytest
 from tables import mixed_experiment
 
 import winnable as wn
-from winnable.storage import model_file
-from winnable.storage.atomic import atomic_path, atomic_paths
-from winnable.storage.codec import Decoder, Encoder
-from winnable.storage.registry import storable
+from winnable.io import model_file
+from winnable.io.atomic import atomic_path, atomic_paths
+from winnable.io.codec import Decoder, Encoder
+from winnable.storable import storable
 
 TABLE = mixed_experiment(600)
 

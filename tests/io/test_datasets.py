@@ -6,7 +6,7 @@ from threading import Thread
 
 import pytest
 
-from winnable.data import datasets
+from winnable.io import datasets
 from winnable.errors import InputError
 
 SMALL = b"history,segment\r\n142.44,Womens E-Mail\r\n329.08,No E-Mail\r\n"

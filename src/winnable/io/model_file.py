@@ -9,10 +9,10 @@ from typing import Any
 
 from winnable._version import __version__
 from winnable.errors import InputError, ModelFileError
+from winnable.io.atomic import atomic_path
+from winnable.io.codec import Decoder, Encoder
 from winnable.limits import MAX_MODEL_BYTES
-from winnable.storage.atomic import atomic_path
-from winnable.storage.codec import Decoder, Encoder
-from winnable.storage.registry import require
+from winnable.storable import require
 
 FORMAT = "winnable-model"
 FORMAT_VERSION = 1

@@ -22,7 +22,7 @@ def dumps(estimator: Any) -> bytes:
 def loads(content: bytes, trusted: Sequence[str]) -> Any:
     """Build only what skops or the user trusts, and trees whose indices are then found to be in bounds."""
     # Importing scikit-learn's ensembles is slow, and only a file with a user's estimator needs them.
-    from winnable.storage.foreign_trees import TREE_TYPES, unchecked_tree_types
+    from winnable.io.foreign_trees import TREE_TYPES, unchecked_tree_types
 
     skops, allowed = _skops(), [*trusted, *_HARMLESS, *TREE_TYPES]
     _refuse(set(skops.get_untrusted_types(data=content)) - set(allowed))

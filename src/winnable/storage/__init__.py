@@ -1,1 +1,0 @@
-"""The model file, and writing any output whole or not at all."""
