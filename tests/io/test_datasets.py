@@ -6,8 +6,8 @@ from threading import Thread
 
 import pytest
 
-from winnable.io import datasets
 from winnable.errors import InputError
+from winnable.io import datasets
 
 SMALL = b"history,segment\r\n142.44,Womens E-Mail\r\n329.08,No E-Mail\r\n"
 
