@@ -59,7 +59,7 @@ ESTIMATORS = [
 @pytest.fixture(autouse=True)
 def _allow_leaks(monkeypatch):
     # The checks compute their outcomes from a feature, which is just what `fit` stops on.
-    monkeypatch.setattr("winnable.uplift.assignment.find_leaks", lambda experiment, vouched: [])
+    monkeypatch.setattr("winnable.evaluation.design.assignment.find_leaks", lambda experiment, vouched: [])
 
 
 @pytest.mark.filterwarnings("ignore::winnable.WinnableWarning")

@@ -5,7 +5,7 @@ from winnable.decisions.allocation import Allocation, allocate
 from winnable.decisions.planning import ExperimentPlan, plan_experiment
 from winnable.decisions.policy import PolicyValue, policy_value
 from winnable.errors import AssignmentError, ClusterError, InputError, LeakError, ModelFileError, WinnableWarning
-from winnable.evaluation.balance import balance
+from winnable.evaluation.design.balance import balance
 from winnable.evaluation.metrics import (
     auuc_score,
     average_effect,

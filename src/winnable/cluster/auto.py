@@ -9,15 +9,15 @@ import numpy as np
 from winnable.arrays import Floats, Integers
 from winnable.cluster.boosting import Effects, boost_effects
 from winnable.cluster.experiments import Part, Spread, together
+from winnable.data.subsampling import thin_arms
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.losses import variance_at
 from winnable.formula import Sum, write_formula
+from winnable.nuisance.residuals import Residuals
 from winnable.parameters import child_seeds
 from winnable.uplift.auto.comparison import precision_of
 from winnable.uplift.auto.estimator import MOST_ROWS_TO_CHOOSE, AutoUplift, sample_share
 from winnable.uplift.auto.regressions import effect_boosting
-from winnable.uplift.residuals import Residuals
-from winnable.uplift.subsampling import thin_arms
 
 _HELD_OUT = 0.2
 

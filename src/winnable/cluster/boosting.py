@@ -20,10 +20,10 @@ from winnable.engine.histogram import COUNT, ENTRY, SUM, WEIGHT
 from winnable.engine.sampling import sample_rows
 from winnable.engine.split_parameters import SQUARED_ERROR, Rules
 from winnable.engine.trees import TreeModel, Trees, ValuedTree
+from winnable.nuisance.centering import QuickBaseline
+from winnable.nuisance.residuals import Residuals
 from winnable.parameters import child_seeds
 from winnable.uplift.boosting import ENOUGH_VALIDATION_ROWS, MAX_VALIDATION_RUNS, UpliftBoosting
-from winnable.uplift.centering import QuickBaseline
-from winnable.uplift.residuals import Residuals
 
 _ROUNDS_BETWEEN_CHECKS = 10
 

@@ -13,8 +13,8 @@ from winnable.cluster.growing import Order, grow_trees
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.growing import GrownTree
 from winnable.engine.split_parameters import Rules
+from winnable.nuisance.centering import QuickBaseline
 from winnable.parameters import child_seeds
-from winnable.uplift.centering import QuickBaseline
 from winnable.uplift.forest.estimator import CALIBRATION_EVENTS, FOREST_BINS, UpliftForest
 from winnable.uplift.forest.growing import FilledTree, ForestJob, Sampling
 from winnable.uplift.tree.base import Scales, TreeInputs

@@ -10,15 +10,15 @@ from winnable.cluster.experiments import Part, Spread
 from winnable.data.experiment import require_fittable
 from winnable.data.schema import Features
 from winnable.errors import InputError
-from winnable.evaluation.cells import Cells
-from winnable.evaluation.permutation import p_value_of_counts
-from winnable.evaluation.predictors_of_arm import predicts_arm
+from winnable.evaluation.design import assignment as checks
+from winnable.evaluation.design.cells import Cells
+from winnable.evaluation.design.permutation import p_value_of_counts
+from winnable.evaluation.design.predictors_of_arm import predicts_arm
 from winnable.formula import Formula, write_formula
+from winnable.nuisance import outcomes as nuisance
+from winnable.nuisance.centering import halves_of
+from winnable.nuisance.regression.rows import FoldedRows
 from winnable.parameters import check_choice, child_seeds
-from winnable.uplift import assignment as checks
-from winnable.uplift import nuisance
-from winnable.uplift.centering import halves_of
-from winnable.uplift.regression.rows import FoldedRows
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,14 +15,14 @@ from winnable.data.schema import Features
 from winnable.decisions.policy_scores import ArmScores, Policy, buyer_scores
 from winnable.decisions.prices import Prices, pandas_by_row, read_by_arm
 from winnable.errors import AssignmentError, InputError, quoted
+from winnable.evaluation.design.assignment import ASSIGNMENTS, settle_assignment
+from winnable.evaluation.design.predictors_of_arm import arm_p_values
 from winnable.evaluation.estimate import Estimate
 from winnable.evaluation.inputs import weighted_rows
-from winnable.evaluation.predictors_of_arm import arm_p_values
 from winnable.evaluation.ranking import rank_blocks
+from winnable.nuisance.outcomes import cross_fit_outcomes
 from winnable.parameters import RandomState, check_choice, check_level, resolve_seed
 from winnable.plotting import BLUE, GREY, prepare_axes
-from winnable.uplift.assignment import ASSIGNMENTS, settle_assignment
-from winnable.uplift.nuisance import cross_fit_outcomes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -14,11 +14,11 @@ from winnable.data.experiment import Experiment, require_fittable, resolve_colum
 from winnable.data.folds import assign_folds
 from winnable.data.schema import Features, warn_of_novelties
 from winnable.errors import InputError, quoted
+from winnable.evaluation.design.assignment import settle_assignment
 from winnable.evaluation.inputs import weighted_rows
+from winnable.nuisance.outcomes import cross_fit_outcomes
 from winnable.parameters import RandomState, check_flag, child_seeds, refuse_unknown_options, resolve_seed
-from winnable.uplift.assignment import settle_assignment
 from winnable.uplift.base import ROLES, UpliftEstimator
-from winnable.uplift.nuisance import cross_fit_outcomes
 from winnable.uplift.scoring import read_as_fitted
 
 

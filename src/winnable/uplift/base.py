@@ -17,11 +17,11 @@ from winnable.data.frames import cluster, is_dask
 from winnable.data.outcomes import Outcome
 from winnable.data.schema import Features, Schema, warn_of_novelties
 from winnable.errors import InputError
+from winnable.evaluation.design.assignment import count_without_overlap, settle_assignment
 from winnable.formula import Formula
 from winnable.io import model_file
 from winnable.parameters import RandomState, resolve_seed
 from winnable.storable import require
-from winnable.uplift.assignment import count_without_overlap, settle_assignment
 from winnable.uplift.scoring import mean_auuc
 
 ROLES = ("treatment", "sample_weight", "propensity", "unit")

@@ -17,6 +17,10 @@ from winnable.engine.losses import Objective
 from winnable.engine.split_parameters import UNLIMITED_DEPTH
 from winnable.engine.trees import TreeModel
 from winnable.formula import Formula
+from winnable.nuisance.centering import quick_baseline
+from winnable.nuisance.outcomes import cross_fit_outcomes
+from winnable.nuisance.regression.boosted import rows_in_leaf
+from winnable.nuisance.residuals import Residuals
 from winnable.parameters import (
     RandomState,
     check_flag,
@@ -27,11 +31,7 @@ from winnable.parameters import (
 )
 from winnable.storable import storable
 from winnable.threads import map_in_threads
-from winnable.uplift.centering import quick_baseline
 from winnable.uplift.formula_based import FormulaUplift
-from winnable.uplift.nuisance import cross_fit_outcomes
-from winnable.uplift.regression.boosted import rows_in_leaf
-from winnable.uplift.residuals import Residuals
 
 # The R-loss is noisy, so parts are held out in turn until about this many rows have judged the trees.
 ENOUGH_VALIDATION_ROWS = 20_000

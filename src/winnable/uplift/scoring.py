@@ -11,7 +11,7 @@ from winnable.errors import InputError, quoted
 from winnable.evaluation.contrast import Contrast
 from winnable.evaluation.inputs import weighted_rows
 from winnable.evaluation.uplift_curves import auuc_of
-from winnable.uplift.nuisance import cross_fit_propensity
+from winnable.nuisance.outcomes import cross_fit_propensity
 
 
 def mean_auuc(model: Any, X: Any, y: Any, roles: dict[str, Any]) -> float:

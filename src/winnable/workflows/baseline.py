@@ -9,9 +9,9 @@ from winnable.engine.binning import Binned
 from winnable.engine.boosting import Boosting, boost
 from winnable.engine.losses import Objective
 from winnable.formula import write_formula
-from winnable.uplift.cross_fitting import Predict
-from winnable.uplift.outcome_model import OutcomeModel
-from winnable.uplift.regression.rows import FoldedRows
+from winnable.nuisance.cross_fitting import Predict
+from winnable.nuisance.outcome_model import OutcomeModel
+from winnable.nuisance.regression.rows import FoldedRows
 
 _MOST_ROWS = 100_000
 _FEWEST_ROWS = 50

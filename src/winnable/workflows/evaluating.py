@@ -10,8 +10,8 @@ from winnable.errors import InputError
 from winnable.evaluation.inputs import warn_if_score_predicts_arm
 from winnable.evaluation.uplift_curves import comparison_of
 from winnable.limits import MAX_SCORES
+from winnable.nuisance.outcomes import cross_fit_outcomes
 from winnable.parameters import resolve_seed
-from winnable.uplift.nuisance import cross_fit_outcomes
 from winnable.workflows.evidence import allow_for_several, holm, judge_ranking, measure_effects, overlap_weights
 from winnable.workflows.findings import Description, Findings, Rivalry
 from winnable.workflows.holdout import benefit_contrast, benefit_sign

@@ -10,10 +10,10 @@ from winnable.arrays import Label
 from winnable.data.arms import Arms
 from winnable.data.experiment import Experiment
 from winnable.data.outcomes import Outcome
-from winnable.evaluation.balance import experiment_balance
+from winnable.evaluation.design.assignment import count_without_overlap
+from winnable.evaluation.design.balance import experiment_balance
 from winnable.evaluation.uplift_curves import Comparison
 from winnable.survival.curves import SurvivalCurves
-from winnable.uplift.assignment import count_without_overlap
 from winnable.workflows.drivers import Driver
 from winnable.workflows.evidence import SIGNIFICANCE, Effect, Ranking
 from winnable.workflows.money import Money

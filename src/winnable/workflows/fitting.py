@@ -8,9 +8,9 @@ import numpy as np
 from winnable import progress
 from winnable.data.experiment import Experiment
 from winnable.errors import warn
+from winnable.nuisance.outcomes import cross_fit_outcomes
 from winnable.parameters import RandomState, child_seeds, resolve_seed
 from winnable.uplift.base import UpliftEstimator
-from winnable.uplift.nuisance import cross_fit_outcomes
 from winnable.workflows.drivers import find_drivers, importance
 from winnable.workflows.evidence import Ranking, allow_for_several, judge_ranking, measure_effects, overlap_weights
 from winnable.workflows.findings import Description, Findings, Holdout

@@ -20,12 +20,12 @@ from winnable import progress
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.data.experiment import Experiment, require_fittable
 from winnable.data.folds import assign_folds
+from winnable.data.subsampling import units_by_arm
 from winnable.errors import InputError, without_warnings
 from winnable.evaluation.contrast import Contrast
 from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.base import UpliftEstimator
-from winnable.uplift.subsampling import units_by_arm
 from winnable.workflows.baseline import learn_baseline
 from winnable.workflows.study import Study
 

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from winnable.errors import InputError, counted, quoted, warn
-from winnable.evaluation.identifiers import Repeat, find_identifiers
+from winnable.evaluation.design.identifiers import Repeat, find_identifiers
 from winnable.io import ColumnFacts, TableSource
 from winnable.workflows.roles import Roles
 

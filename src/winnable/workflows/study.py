@@ -14,9 +14,9 @@ from winnable.data.columns import kind_of, label_text, to_complete_numbers, to_l
 from winnable.data.experiment import Experiment, check_experiment, require_fittable
 from winnable.data.frames import as_frame, require_columns
 from winnable.errors import InputError, counted, quoted, warn
+from winnable.evaluation.design.assignment import settle_assignment
 from winnable.evaluation.inputs import weighted_rows
 from winnable.io import TableSource
-from winnable.uplift.assignment import settle_assignment
 from winnable.workflows.censoring import Censoring
 from winnable.workflows.ordering import canonical_order
 from winnable.workflows.reading import Reading

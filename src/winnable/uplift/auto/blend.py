@@ -11,15 +11,15 @@ from winnable.engine.binning import Binned, Binner
 from winnable.engine.boosting import boost
 from winnable.engine.losses import variance_at
 from winnable.formula import Sum, write_formula
+from winnable.nuisance.outcome_model import OutcomeModel
+from winnable.nuisance.regression.rows import FoldedRows
+from winnable.nuisance.residuals import Residuals
 from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.auto.candidates import FAMILIES
 from winnable.uplift.auto.comparison import Comparison, comparisons_of, precision_of
 from winnable.uplift.auto.regressions import Candidate, effect_boosting
 from winnable.uplift.auto.stacking import Stack, stack
-from winnable.uplift.outcome_model import OutcomeModel
-from winnable.uplift.regression.rows import FoldedRows
-from winnable.uplift.residuals import Residuals
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,9 +11,9 @@ import numpy as np
 from winnable.arrays import Floats
 from winnable.engine.losses import Objective, variance_at
 from winnable.formula import Sum
+from winnable.nuisance.outcome_model import capped_amounts
 from winnable.uplift.auto.comparison import Comparison, precision_of
 from winnable.uplift.auto.regressions import Candidate, Regressions
-from winnable.uplift.outcome_model import capped_amounts
 
 _SCALE_NAMES = {"logistic": "logit scale", "poisson": "log scale"}
 _HEAVY_KURTOSIS = 6.0

@@ -8,10 +8,10 @@ from winnable.arrays import Floats
 from winnable.data.design import Design
 from winnable.data.experiment import Experiment
 from winnable.engine.losses import Objective, inverse_link, variance_at
-from winnable.uplift.outcome_model import Links, OutcomeModel, Scale
-from winnable.uplift.regression.additive import fit_additive
-from winnable.uplift.regression.rows import FoldedRows
-from winnable.uplift.residuals import Residuals
+from winnable.nuisance.outcome_model import Links, OutcomeModel, Scale
+from winnable.nuisance.regression.additive import fit_additive
+from winnable.nuisance.regression.rows import FoldedRows
+from winnable.nuisance.residuals import Residuals
 
 _MOST_INDICATORS = 30
 _MOST_LINEAR_TERMS = 500

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from winnable.arrays import Floats, Label
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
+from winnable.data.subsampling import sample_arms_evenly
 from winnable.engine.binning import Binner
 from winnable.formula import Formula, Sum, write_formula
 from winnable.parameters import RandomState, child_seeds
@@ -17,7 +18,6 @@ from winnable.storable import require, storable
 from winnable.uplift.auto.blend import fit_blends, fit_corrections
 from winnable.uplift.auto.description import COLUMNS, candidate_table, reason
 from winnable.uplift.formula_based import FormulaUplift
-from winnable.uplift.subsampling import sample_arms_evenly
 
 MOST_ROWS_TO_CHOOSE = 500_000
 MOST_ROWS_TO_REFINE = 3_000_000

@@ -10,14 +10,14 @@ from winnable.arrays import Booleans, Floats, Integers
 from winnable.engine.boosting import Boosting
 from winnable.engine.losses import Objective
 from winnable.formula import Sum
+from winnable.nuisance.regression.additive import Additive, fit_additive
+from winnable.nuisance.regression.boosted import fit_boosted, rows_in_leaf
+from winnable.nuisance.regression.derivatives import descent_and_curvature
+from winnable.nuisance.regression.ridge import fit_ridge
+from winnable.nuisance.regression.rows import FULL_FIT, N_FOLDS, FoldedRows
+from winnable.nuisance.regression.shapes import LINE
 from winnable.threads import row_blocks
 from winnable.uplift.auto.comparison import Comparison
-from winnable.uplift.regression.additive import Additive, fit_additive
-from winnable.uplift.regression.boosted import fit_boosted, rows_in_leaf
-from winnable.uplift.regression.derivatives import descent_and_curvature
-from winnable.uplift.regression.ridge import fit_ridge
-from winnable.uplift.regression.rows import FULL_FIT, N_FOLDS, FoldedRows
-from winnable.uplift.regression.shapes import LINE
 
 _MOST_NODES = 3_000
 # A linear model is held within the range of its predictions, less the rarest and plus a margin.

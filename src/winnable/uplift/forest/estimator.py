@@ -16,6 +16,7 @@ from winnable.engine.sampling import as_units
 from winnable.engine.split_parameters import Rules
 from winnable.engine.trees import TreeModel, Trees
 from winnable.errors import InputError
+from winnable.nuisance.centering import quick_baseline
 from winnable.parameters import (
     RandomState,
     check_choice,
@@ -28,7 +29,6 @@ from winnable.parameters import (
 )
 from winnable.storable import require, storable
 from winnable.threads import map_in_threads, row_blocks
-from winnable.uplift.centering import quick_baseline
 from winnable.uplift.forest.calibration import Calibration, calibrate
 from winnable.uplift.forest.growing import ForestJob, GrownForest, Sampling
 from winnable.uplift.forest.intervals import FEWEST_TREES, ForestErrors

@@ -7,9 +7,9 @@ import numpy as np
 from winnable.arrays import Floats
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
+from winnable.nuisance.scores import arm_means, doubly_robust_uplift, inverse_chance_weights, midpoint_of_arms
 from winnable.parameters import child_seeds
 from winnable.storable import storable
-from winnable.uplift.contrasts import arm_means, doubly_robust_uplift, inverse_chance_weights, midpoint_of_arms
 from winnable.uplift.meta.base import MetaLearner, predict_each, rows_of_pair
 from winnable.uplift.meta.learner import ForeignLearner, Learner
 from winnable.uplift.meta.models import Blend, MeanModel, is_probabilistic, link_of

@@ -2,8 +2,8 @@
 
 from winnable.arrays import Floats
 from winnable.data.experiment import Experiment
+from winnable.nuisance.scores import doubly_robust_uplift
 from winnable.storable import storable
-from winnable.uplift.contrasts import doubly_robust_uplift
 from winnable.uplift.meta.learner import Learner
 from winnable.uplift.meta.models import MeanModel
 from winnable.uplift.meta.two_stage import TwoStageLearner

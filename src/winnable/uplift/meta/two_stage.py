@@ -8,13 +8,13 @@ from typing import Any
 
 from winnable.arrays import Floats, Label
 from winnable.data.experiment import Experiment
+from winnable.nuisance.cross_fitting import Predict, cross_fit
+from winnable.nuisance.outcomes import cross_fit_outcomes
 from winnable.parameters import RandomState, child_seeds
-from winnable.uplift.cross_fitting import Predict, cross_fit
 from winnable.uplift.meta.adapters import as_regressor, smoothed
 from winnable.uplift.meta.base import MetaLearner, fit_each_arm, predict_each
 from winnable.uplift.meta.learner import BoostingLearner, ForeignLearner, Learner
 from winnable.uplift.meta.models import MeanModel
-from winnable.uplift.nuisance import cross_fit_outcomes
 
 
 class TwoStageLearner(MetaLearner):

@@ -13,15 +13,15 @@ from winnable.arrays import Array, Floats, Integers, Label
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
 from winnable.errors import InputError
+from winnable.evaluation.design.assignment import settle_assignment
 from winnable.formula import Formula, LinearModel
 from winnable.limits import MAX_SVM_TERMS
+from winnable.nuisance.outcomes import cross_fit_outcomes
+from winnable.nuisance.scores import arm_means, doubly_robust_uplift
 from winnable.parameters import RandomState, check_choice, check_flag, check_integer, check_number, resolve_seed
 from winnable.progress import task
 from winnable.storable import require, storable
-from winnable.uplift.assignment import settle_assignment
 from winnable.uplift.base import UpliftEstimator
-from winnable.uplift.contrasts import arm_means, doubly_robust_uplift
-from winnable.uplift.nuisance import cross_fit_outcomes
 from winnable.uplift.svm.basis import SVMBasis
 from winnable.uplift.svm.calibration import calibrate, calibration_folds, out_of_fold_scores
 from winnable.uplift.svm.planes import (

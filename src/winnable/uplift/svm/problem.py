@@ -6,8 +6,8 @@ import numpy as np
 
 from winnable.arrays import Booleans, Floats
 from winnable.data.experiment import Experiment
+from winnable.nuisance.scores import inverse_chance_weights, midpoint_of_arms
 from winnable.threads import row_blocks
-from winnable.uplift.contrasts import inverse_chance_weights, midpoint_of_arms
 
 # A block of this many cells stays in the cache, and is all that is ever widened from float32.
 _BLOCK_CELLS = 2**17

@@ -7,7 +7,7 @@ from tables import ab_table
 
 from winnable.data.experiment import check_experiment
 from winnable.errors import AssignmentError, InputError, LeakError
-from winnable.uplift.assignment import ASSIGNMENTS, settle_assignment
+from winnable.evaluation.design.assignment import ASSIGNMENTS, settle_assignment
 
 
 def settle(table, assignment="check", vouch=(), **roles):

@@ -6,7 +6,7 @@ Where few features matter the prior becomes sparse, and where many matter a litt
 import numpy as np
 
 from winnable.arrays import Floats
-from winnable.uplift.regression.shapes import N_LOOKS, SIZES, Evidence
+from winnable.nuisance.regression.shapes import N_LOOKS, SIZES, Evidence
 
 # Features imagined before any is seen: those that do nothing, those of each size, and those of each look.
 _IMAGINED_IDLE = 3.0

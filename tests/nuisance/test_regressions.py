@@ -7,16 +7,16 @@ from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
 from winnable.data.experiment import check_experiment
+from winnable.data.subsampling import sample_arms_evenly
 from winnable.engine.boosting import Boosting
 from winnable.engine.losses import Objective
 from winnable.formula import Sum, write_formula
+from winnable.nuisance.regression.additive import fit_additive
+from winnable.nuisance.regression.arm_trees import divide_by_arm, with_arm
+from winnable.nuisance.regression.boosted import fit_boosted
+from winnable.nuisance.regression.rows import FULL_FIT, FoldedRows
+from winnable.nuisance.regression.shapes import GENTLE, LEVELS, SIZES, STEP, Shapes
 from winnable.uplift.auto.stacking import weigh
-from winnable.uplift.regression.additive import fit_additive
-from winnable.uplift.regression.arm_trees import divide_by_arm, with_arm
-from winnable.uplift.regression.boosted import fit_boosted
-from winnable.uplift.regression.rows import FULL_FIT, FoldedRows
-from winnable.uplift.regression.shapes import GENTLE, LEVELS, SIZES, STEP, Shapes
-from winnable.uplift.subsampling import sample_arms_evenly
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import gammaln, ndtr, rel_entr
 
 from winnable.arrays import Array, Floats, Integers
-from winnable.evaluation.cells import Cells
+from winnable.evaluation.design.cells import Cells
 
 # With this many rows expected on its rarer side, a cell's deviance is as good as chi-square.
 _LARGE_CELL = 30

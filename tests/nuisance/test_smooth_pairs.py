@@ -1,7 +1,7 @@
 import numpy as np
 
 from winnable.data.experiment import check_experiment
-from winnable.uplift.smooth_pairs import add_smooth_pairs
+from winnable.nuisance.smooth_pairs import add_smooth_pairs
 
 
 def refine(truth_of, rows=2_000):

@@ -10,8 +10,8 @@ from winnable.arrays import Floats, Integers
 from winnable.engine.boosting import Boosting, BoostingRun, average_runs, boost_together
 from winnable.engine.losses import Objective
 from winnable.engine.trees import TreeModel
+from winnable.nuisance.regression.rows import FoldedRows
 from winnable.parameters import child_seeds
-from winnable.uplift.regression.rows import FoldedRows
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from winnable.data.experiment import Experiment
 from winnable.data.folds import assign_folds
 from winnable.data.schema import Features
 from winnable.engine.binning import MAX_BINS, Binned
-from winnable.uplift.regression.shapes import Shapes
+from winnable.nuisance.regression.shapes import Shapes
 
 N_FOLDS = 5
 # A regression is fitted N_FOLDS + 1 times. Fit k leaves out fold k, so the last leaves out nothing.

@@ -7,8 +7,8 @@ from tables import step_experiment
 
 import winnable as wn
 from winnable.data.experiment import check_experiment
-from winnable.uplift import nuisance
-from winnable.uplift.nuisance import cross_fit_outcomes, cross_fit_propensity
+from winnable.nuisance import outcomes as nuisance
+from winnable.nuisance.outcomes import cross_fit_outcomes, cross_fit_propensity
 
 
 def confounded(rows, seed):

@@ -5,7 +5,7 @@ import numpy as np
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.engine.binning import MAX_BINS, MISSING_BIN
 from winnable.engine.trees import ValuedTree
-from winnable.uplift.regression.shapes import Shapes
+from winnable.nuisance.regression.shapes import Shapes
 
 # A split must be worth this many squared standard errors, and this share of the values' variance.
 _SMALLEST_GAIN = 0.004

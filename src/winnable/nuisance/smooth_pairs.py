@@ -14,9 +14,9 @@ import numpy as np
 from winnable.arrays import Booleans, Floats
 from winnable.data.experiment import Experiment
 from winnable.data.folds import assign_folds
+from winnable.data.subsampling import sample_units
 from winnable.parameters import child_seeds
 from winnable.threads import row_blocks
-from winnable.uplift.subsampling import sample_units
 
 _FEWEST_ROWS, _MOST_ROWS = 200, 20_000
 _MOST_FEATURES, _MOST_PAIRS, _FOLDS = 10, 6, 10

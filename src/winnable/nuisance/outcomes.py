@@ -13,16 +13,16 @@ from winnable import progress
 from winnable.arrays import Floats
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Feature, Features, Schema
+from winnable.data.subsampling import sample_units
 from winnable.engine.losses import Objective
 from winnable.formula import Sum, write_formula
+from winnable.nuisance.outcome_model import OutcomeModel, Scale, outcome_boosting
+from winnable.nuisance.regression.additive import fit_additive
+from winnable.nuisance.regression.boosted import fit_boosted
+from winnable.nuisance.regression.rows import FoldedRows
+from winnable.nuisance.smooth_pairs import add_smooth_pairs
 from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads
-from winnable.uplift.outcome_model import OutcomeModel, Scale, outcome_boosting
-from winnable.uplift.regression.additive import fit_additive
-from winnable.uplift.regression.boosted import fit_boosted
-from winnable.uplift.regression.rows import FoldedRows
-from winnable.uplift.smooth_pairs import add_smooth_pairs
-from winnable.uplift.subsampling import sample_units
 
 _MOST_ROWS = 200_000
 _MOST_NODES = 3_000

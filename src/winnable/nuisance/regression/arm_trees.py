@@ -7,7 +7,7 @@ import numpy as np
 from winnable.arrays import Integers
 from winnable.engine.binning import FIRST_CATEGORY_BIN, Binned, Binner
 from winnable.engine.trees import TreeModel, Trees, ValuedTree
-from winnable.uplift.regression.rows import FoldedRows
+from winnable.nuisance.regression.rows import FoldedRows
 
 
 def with_arm(rows: FoldedRows, arm: Integers, n_arms: int) -> FoldedRows:

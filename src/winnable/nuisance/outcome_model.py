@@ -11,11 +11,11 @@ from winnable.data.experiment import Experiment
 from winnable.engine.boosting import Boosting
 from winnable.engine.losses import Objective, inverse_link
 from winnable.formula import LINK_OF_LOSS, Sum
+from winnable.nuisance.regression.additive import Additive, fit_additive
+from winnable.nuisance.regression.arm_trees import divide_by_arm, with_arm
+from winnable.nuisance.regression.boosted import Boosted, fit_boosted, rows_in_leaf
+from winnable.nuisance.regression.rows import N_FITS, FoldedRows
 from winnable.threads import map_in_threads
-from winnable.uplift.regression.additive import Additive, fit_additive
-from winnable.uplift.regression.arm_trees import divide_by_arm, with_arm
-from winnable.uplift.regression.boosted import Boosted, fit_boosted, rows_in_leaf
-from winnable.uplift.regression.rows import N_FITS, FoldedRows
 
 _MOST_NODES = 10_000
 # An amount that is never negative may follow the log scale if its deviation is at least this share of its mean.

@@ -6,9 +6,9 @@ import numpy as np
 
 from winnable.arrays import Array, Floats, Integers
 from winnable.data.experiment import Experiment
-from winnable.evaluation.cells import Cells
-from winnable.evaluation.mean_difference import Sides
-from winnable.evaluation.permutation import ShuffleTest, smallest_of
+from winnable.evaluation.design.cells import Cells
+from winnable.evaluation.design.mean_difference import Sides
+from winnable.evaluation.design.permutation import ShuffleTest, smallest_of
 from winnable.threads import stop_if_abandoned
 
 # The chance of stopping a clean experiment, over all its columns together.

@@ -7,10 +7,10 @@ from winnable.arrays import Floats
 from winnable.data.design import Design
 from winnable.engine.losses import Objective
 from winnable.formula import LinearModel
+from winnable.nuisance.regression.derivatives import descent_and_curvature
+from winnable.nuisance.regression.rows import FULL_FIT, N_FITS, N_FOLDS, FoldedRows
+from winnable.nuisance.regression.shapes import weigh_directions
 from winnable.threads import row_blocks, stop_if_abandoned
-from winnable.uplift.regression.derivatives import descent_and_curvature
-from winnable.uplift.regression.rows import FULL_FIT, N_FITS, N_FOLDS, FoldedRows
-from winnable.uplift.regression.shapes import weigh_directions
 
 # A coefficient's prior variance, in squared standard errors of a mean.
 _SIZES = 2.0 ** np.arange(-4, 22)

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from winnable.data.experiment import Experiment
+from winnable.data.subsampling import units_by_arm
 from winnable.errors import AssignmentError, InputError, LeakError, counted, quoted, warn
-from winnable.evaluation.leaks import find_leaks
-from winnable.evaluation.predictors_of_arm import find_predictors_of_arm
+from winnable.evaluation.design.leaks import find_leaks
+from winnable.evaluation.design.predictors_of_arm import find_predictors_of_arm
 from winnable.limits import MIN_ARM_UNITS
+from winnable.nuisance.outcomes import cross_fit_propensity
 from winnable.parameters import check_choice
-from winnable.uplift.nuisance import cross_fit_propensity
-from winnable.uplift.subsampling import units_by_arm
 
 ASSIGNMENTS = ("check", "random", "observational")
 # A row lacks overlap where its chance of some arm is below this share of that arm's overall chance.

@@ -13,11 +13,11 @@ from winnable.arrays import Array, Floats, Integers
 from winnable.engine.jit import kernel
 from winnable.engine.losses import Objective, inverse_link, variance_at
 from winnable.engine.trees import TreeModel, Trees
+from winnable.nuisance.regression.lookup_trees import lookup_tree
+from winnable.nuisance.regression.rows import FULL_FIT, N_FITS, FoldedRows
+from winnable.nuisance.regression.shape_prior import ShapePrior
+from winnable.nuisance.regression.shapes import LEVELS, Shapes, weigh_levels
 from winnable.threads import stop_if_abandoned
-from winnable.uplift.regression.lookup_trees import lookup_tree
-from winnable.uplift.regression.rows import FULL_FIT, N_FITS, FoldedRows
-from winnable.uplift.regression.shape_prior import ShapePrior
-from winnable.uplift.regression.shapes import LEVELS, Shapes, weigh_levels
 
 _MOST_SWEEPS = 12
 # Changes are measured in squared standard errors.

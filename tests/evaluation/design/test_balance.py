@@ -5,9 +5,9 @@ import statsmodels.api as sm
 from scipy.stats import hypergeom
 
 from winnable.data.experiment import check_experiment
-from winnable.evaluation.balance import balance
-from winnable.evaluation.permutation import two_by_two_p_values
-from winnable.evaluation.predictors_of_arm import arm_p_values, find_predictors_of_arm
+from winnable.evaluation.design.balance import balance
+from winnable.evaluation.design.permutation import two_by_two_p_values
+from winnable.evaluation.design.predictors_of_arm import arm_p_values, find_predictors_of_arm
 
 
 def experiment_of(table, arm, **roles):

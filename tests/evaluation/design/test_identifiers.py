@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from tables import ab_table
 
-from winnable.evaluation.identifiers import Repeat, find_identifiers
+from winnable.evaluation.design.identifiers import Repeat, find_identifiers
 
 N = 400
 RNG = np.random.default_rng(0)

@@ -4,7 +4,7 @@ import pytest
 from tables import ab_table
 
 from winnable.data.experiment import check_experiment
-from winnable.evaluation.leaks import find_leaks
+from winnable.evaluation.design.leaks import find_leaks
 
 N = 20_000
 RNG = np.random.default_rng(0)

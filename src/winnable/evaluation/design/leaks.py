@@ -11,7 +11,7 @@ from scipy.special import betaln
 
 from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.data.experiment import Experiment
-from winnable.evaluation.permutation import ShuffleTest
+from winnable.evaluation.design.permutation import ShuffleTest
 
 # The share of variance that a restatement explains: of an amount, and of a yes or no.
 AMOUNT_SHARE = 0.95
