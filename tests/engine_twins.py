@@ -8,14 +8,14 @@ from winnable.engine.jit import kernel
 
 
 @kernel
-def _score(sums, node, rules, scores):
-    score_splits(sums, len(sums), node, rules, scores)
+def _score(sums, node, parameters, scores):
+    score_splits(sums, len(sums), node, parameters, scores)
 
 
-def score(sums, rules):
-    """One split's (gain, merit)."""
+def score(sums, parameters):
+    """One split's (gain, score)."""
     scores = np.empty((1, 2))
-    _score(np.ascontiguousarray(sums), sums.sum(axis=0, keepdims=True), rules.typed(), scores)
+    _score(np.ascontiguousarray(sums), sums.sum(axis=0, keepdims=True), parameters.typed(), scores)
     return tuple(scores[0])
 
 

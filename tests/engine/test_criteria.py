@@ -5,7 +5,7 @@ import pytest
 import statsmodels.api as sm
 from engine_twins import moments, score
 
-from winnable.engine.split_parameters import UPLIFT_CRITERIA, Rules
+from winnable.engine.criteria import UPLIFT_CRITERIA, SplitParameters
 
 # [branch][class] counts: treatment, then control.
 TABLES = {
@@ -63,14 +63,16 @@ def class_sums(*arms):
 def test_divergences_match_the_worked_tables(table, criterion, smoothing):
     treated, control = TABLES[table]
     sums, n_classes = class_sums(control, treated)
-    rules = Rules(UPLIFT_CRITERIA[criterion], 2, n_classes, smoothing=smoothing, gain_ratio=True)
-    assert score(sums, rules) == pytest.approx(WORKED[table, criterion, smoothing], abs=1e-11)
+    parameters = SplitParameters(UPLIFT_CRITERIA[criterion], 2, n_classes, smoothing=smoothing, gain_ratio=True)
+    assert score(sums, parameters) == pytest.approx(WORKED[table, criterion, smoothing], abs=1e-11)
 
 
 @pytest.mark.parametrize(("table", "expected"), [("A", 0.5833333333333333), ("C", 0.16013071895424835), ("E", 0)])
 def test_ddp_matches_the_worked_tables(table, expected):
     treated, control = TABLES[table]
-    assert score(class_sums(control, treated)[0], Rules(UPLIFT_CRITERIA["ddp"], 2))[0] == pytest.approx(expected)
+    assert score(class_sums(control, treated)[0], SplitParameters(UPLIFT_CRITERIA["ddp"], 2))[0] == pytest.approx(
+        expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -79,7 +81,7 @@ def test_ddp_matches_the_worked_tables(table, expected):
 )
 def test_several_treatments_match_the_worked_table(criterion, expected):
     sums, _ = class_sums([[6, 3], [3, 3]], [[4, 8], [6, 2]], [[7, 3], [2, 8]])
-    assert score(sums, Rules(UPLIFT_CRITERIA[criterion], 3, smoothing=1))[0] == pytest.approx(expected)
+    assert score(sums, SplitParameters(UPLIFT_CRITERIA[criterion], 3, smoothing=1))[0] == pytest.approx(expected)
 
 
 def test_the_kl_ratio_is_in_bits():
@@ -87,8 +89,8 @@ def test_the_kl_ratio_is_in_bits():
         ([[7, 6], [6, 1]], [[7, 2], [6, 5]]),
         ([[4, 1], [6, 3], [0, 1], [3, 2]], [[4, 3], [0, 2], [4, 1], [5, 1]]),
     ]
-    rules = Rules(UPLIFT_CRITERIA["kl"], 2, smoothing=1, gain_ratio=True)
-    ratios = [score(class_sums(control, treated)[0], rules)[1] for treated, control in splits]
+    parameters = SplitParameters(UPLIFT_CRITERIA["kl"], 2, smoothing=1, gain_ratio=True)
+    ratios = [score(class_sums(control, treated)[0], parameters)[1] for treated, control in splits]
     assert ratios == pytest.approx([0.09481844330595487, 0.09184282817288196])
 
 
@@ -101,7 +103,7 @@ def test_significance_is_the_test_of_the_interaction_in_least_squares(n_branches
     full = np.column_stack([main, np.eye(n_branches)[branch][:, 1:] * arm[:, None]])
     expected = sm.OLS(y, full).fit().compare_f_test(sm.OLS(y, main).fit())[0]
     sums = moments(branch, arm, np.ones(200), y, (n_branches, 2))
-    assert score(sums, Rules(UPLIFT_CRITERIA["significance"], 2))[0] == pytest.approx(expected)
+    assert score(sums, SplitParameters(UPLIFT_CRITERIA["significance"], 2))[0] == pytest.approx(expected)
 
 
 def test_variance_is_welchs_statistic_on_many_rows():
@@ -112,16 +114,16 @@ def test_variance_is_welchs_statistic_on_many_rows():
     uplifts = [treated.mean() - control.mean() for control, treated in cells]
     expected = (uplifts[0] - uplifts[1]) ** 2 / sum(cell.var() / len(cell) for pair in cells for cell in pair)
     sums = moments(branch, arm, np.ones(len(y)), y, (2, 2))
-    assert score(sums, Rules(UPLIFT_CRITERIA["variance"], 2))[0] == pytest.approx(expected, rel=1e-3)
+    assert score(sums, SplitParameters(UPLIFT_CRITERIA["variance"], 2))[0] == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.parametrize("criterion", UPLIFT_CRITERIA)
 @pytest.mark.parametrize("smoothing", [0, 1])
 def test_pure_nodes_have_finite_gains_and_the_obvious_split_scores_best(criterion, smoothing):
-    rules = Rules(UPLIFT_CRITERIA[criterion], 2, smoothing=smoothing, gain_ratio=True)
+    parameters = SplitParameters(UPLIFT_CRITERIA[criterion], 2, smoothing=smoothing, gain_ratio=True)
     none = [[20, 0], [20, 0]]
     obvious, muddled, nothing = (
-        score(class_sums(none, treated)[0], rules)[1] for treated in ([[0, 20], [20, 0]], [[9, 11], [11, 9]], none)
+        score(class_sums(none, treated)[0], parameters)[1] for treated in ([[0, 20], [20, 0]], [[9, 11], [11, 9]], none)
     )
     assert np.isfinite([obvious, muddled, nothing]).all()
     assert obvious > muddled

@@ -11,11 +11,11 @@ from scipy.stats import kstest
 
 from winnable.data.schema import Features
 from winnable.engine.binning import Binned, Binner, find_edges
+from winnable.engine.criteria import SQUARED_ERROR, UPLIFT_CRITERIA, VARIANCE, SplitParameters
 from winnable.engine.growing import Grower
 from winnable.engine.histogram import empty_histograms
 from winnable.engine.leaves import Responses, node_uplift, sum_by_node
 from winnable.engine.sampling import as_units, sample_rows
-from winnable.engine.split_parameters import SQUARED_ERROR, UPLIFT_CRITERIA, VARIANCE, Rules
 from winnable.engine.trees import Trees, ValuedTree
 
 
@@ -39,8 +39,8 @@ def everyone(binned):
     return np.arange(binned.n_rows, dtype=np.uint32)
 
 
-def grow(binned, responses, rules, seed=0):
-    return Grower(binned, rules).grow(responses.entries(everyone(binned)), seed)
+def grow(binned, responses, parameters, seed=0):
+    return Grower(binned, parameters).grow(responses.entries(everyone(binned)), seed)
 
 
 def sums_of(responses, rows, side, n_cells):
@@ -100,7 +100,7 @@ def test_each_class_reads_like_an_outcome_of_its_own():
     assert np.array_equal(histogram[0], np.concatenate(expected, axis=1))
 
 
-def best_gain(binned, responses, rows, rules):
+def best_gain(binned, responses, rows, parameters):
     """Try every threshold with the blank on either side, and every subset of categories."""
     best = -np.inf
     for feature, values in enumerate(binned.X_binned[rows].T):
@@ -110,10 +110,14 @@ def best_gain(binned, responses, rows, rules):
         else:
             sides = [np.where(values == 0, blank, values > cut) for cut in [0, *present] for blank in (False, True)]
         for side in sides:
-            sums = sums_of(responses, rows, side, rules.n_arms)
+            sums = sums_of(responses, rows, side, parameters.n_arms)
             counts = sums[:, :, 0]
-            if len(sums) == 2 and counts.min() >= rules.min_rows_arm and counts.sum(1).min() >= rules.min_rows_leaf:
-                best = max(best, score(sums, rules)[1])
+            if (
+                len(sums) == 2
+                and counts.min() >= parameters.min_rows_arm
+                and counts.sum(1).min() >= parameters.min_rows_leaf
+            ):
+                best = max(best, score(sums, parameters)[1])
     return best
 
 
@@ -121,30 +125,32 @@ def best_gain(binned, responses, rows, rules):
 @pytest.mark.parametrize("criterion", UPLIFT_CRITERIA)
 def test_every_node_takes_the_best_allowed_split(criterion, n_arms):
     binned, responses = problem(400, n_arms=n_arms, numbers_only=True)
-    rules = Rules(UPLIFT_CRITERIA[criterion], n_arms, min_rows_leaf=25, min_rows_arm=5, smoothing=1, gain_ratio=True)
-    tree = grow(binned, responses, rules)
+    parameters = SplitParameters(
+        UPLIFT_CRITERIA[criterion], n_arms, min_rows_leaf=25, min_rows_arm=5, smoothing=1, gain_ratio=True
+    )
+    tree = grow(binned, responses, parameters)
     assert len(tree.left) > 5
     for node, rows in enumerate(rows_by_node(tree, binned.X_binned)):
-        best = best_gain(binned, responses, rows, rules)
-        assert best <= 1e-9 if tree.is_leaf[node] else tree.merit[node] == pytest.approx(best, abs=1e-9)
+        best = best_gain(binned, responses, rows, parameters)
+        assert best <= 1e-9 if tree.is_leaf[node] else tree.score[node] == pytest.approx(best, abs=1e-9)
         assert tree.sums[node] == pytest.approx(sums_of(responses, rows, rows * 0, n_arms)[0])
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_sorted_categories_give_the_best_of_all_subsets_for_squared_error(seed):
     binned, responses = problem(600, n_arms=1, seed=seed)
-    rules = Rules(SQUARED_ERROR, max_depth=3, wary_of_categories=False)
-    tree = grow(binned, responses, rules)
+    parameters = SplitParameters(SQUARED_ERROR, max_depth=3, penalize_categories=False)
+    tree = grow(binned, responses, parameters)
     assert 3 in tree.feature
     for node, rows in enumerate(rows_by_node(tree, binned.X_binned)):
         if not tree.is_leaf[node]:
-            assert tree.gain[node] == pytest.approx(best_gain(binned, responses, rows, rules))
+            assert tree.gain[node] == pytest.approx(best_gain(binned, responses, rows, parameters))
 
 
 @pytest.mark.parametrize("changes", [{}, {"max_features": 2}, {"multiway": True}, {"min_child_share": 0.3}])
 def test_deep_trees_keep_track_of_their_rows(changes):
     binned, responses = problem(3_000)
-    tree = grow(binned, responses, Rules(VARIANCE, 2, min_rows_leaf=8, min_rows_arm=2)._replace(**changes))
+    tree = grow(binned, responses, SplitParameters(VARIANCE, 2, min_rows_leaf=8, min_rows_arm=2)._replace(**changes))
     rows = rows_by_node(tree, binned.X_binned)
     expected = np.array([sums_of(responses, members, members * 0, 2)[0] for members in rows])
     assert tree.sums == pytest.approx(expected)
@@ -161,8 +167,8 @@ def test_deep_trees_keep_track_of_their_rows(changes):
 def test_twenty_of_twenty_against_none_is_split_off_and_no_more(criterion, smoothing):
     x, arm = np.repeat([0, 1], 40), np.arange(80) % 2
     binned = Binned.learn(features_of(noise=np.arange(80) // 2 % 2, x=x))
-    rules = Rules(UPLIFT_CRITERIA[criterion], 2, smoothing=smoothing, gain_ratio=True)
-    tree = grow(binned, Responses.of(arm, np.ones(80), arm * x), rules)
+    parameters = SplitParameters(UPLIFT_CRITERIA[criterion], 2, smoothing=smoothing, gain_ratio=True)
+    tree = grow(binned, Responses.of(arm, np.ones(80), arm * x), parameters)
     assert (len(tree.left), tree.feature[0]) == (3, 1)
 
 
@@ -170,7 +176,7 @@ def test_the_coarse_search_finds_a_clear_step_exactly():
     x = np.arange(2_000.0) % 200
     arm = np.arange(2_000) // 200 % 2
     binned, responses = Binned.learn(features_of(x=x)), Responses.of(arm, np.ones(2_000), arm * (x > 136))
-    tree = grow(binned, responses, Rules(VARIANCE, 2, max_depth=1, exhaustive=False))
+    tree = grow(binned, responses, SplitParameters(VARIANCE, 2, max_depth=1, exhaustive=False))
     assert np.array_equal(goes_right(tree, 0)[binned.X_binned[:, 0]], x > 136)
 
 
@@ -181,9 +187,12 @@ def test_many_noisy_categories_do_not_crowd_out_a_real_split():
         x, arm = rng.integers(2, size=(2, 4_000))
         binned = Binned.learn(features_of(x=x, noise=rng.integers(100, size=4_000).astype(str)))
         responses = Responses.of(arm, np.ones(4_000), rng.normal(size=4_000) + 0.35 * arm * x)
-        rules = Rules(VARIANCE, 2, max_depth=1)
+        parameters = SplitParameters(VARIANCE, 2, max_depth=1)
         wins.append(
-            [grow(binned, responses, rules._replace(wary_of_categories=wary)).feature[0] == 0 for wary in (1, 0)]
+            [
+                grow(binned, responses, parameters._replace(penalize_categories=penalize)).feature[0] == 0
+                for penalize in (1, 0)
+            ]
         )
     assert np.sum(wins, axis=0)[0] >= 17 > 5 >= np.sum(wins, axis=0)[1]
 
@@ -192,14 +201,19 @@ def test_values_that_a_node_never_saw_join_the_larger_side():
     group = np.repeat(list("abc"), [100, 40, 40])
     for column in (group, (group != "a") * 1.0, (group == "a") * 1.0):
         binned = Binned.learn(features_of(x=column))
-        tree = grow(binned, Responses.of(np.zeros(180), np.ones(180), group == "a"), Rules(SQUARED_ERROR, max_depth=1))
+        tree = grow(
+            binned, Responses.of(np.zeros(180), np.ones(180), group == "a"), SplitParameters(SQUARED_ERROR, max_depth=1)
+        )
         assert goes_right(tree, 0)[0] == goes_right(tree, 0)[binned.X_binned[0, 0]]
 
 
 @pytest.fixture
 def trees():
     binned, responses = problem(700)
-    grown = [grow(binned, responses, Rules(VARIANCE, 2, max_depth=depth, max_features=2), depth) for depth in (6, 0, 3)]
+    grown = [
+        grow(binned, responses, SplitParameters(VARIANCE, 2, max_depth=depth, max_features=2), depth)
+        for depth in (6, 0, 3)
+    ]
     valued = [ValuedTree.of(tree, tree.sums[:, :, 2].copy(), tree.sums[:, 0, 0].copy()) for tree in grown]
     return binned, Trees.gather(valued, 2)
 

@@ -16,9 +16,9 @@ from winnable.cluster.nuisances import CrossFit, learn_outcomes, shown_propensit
 from winnable.cluster.parts import Parts
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.boosting import Boosting
+from winnable.engine.criteria import SQUARED_ERROR, SplitParameters
 from winnable.engine.histogram import COUNT, ENTRY, SUM, WEIGHT
 from winnable.engine.sampling import sample_rows
-from winnable.engine.split_parameters import SQUARED_ERROR, Rules
 from winnable.engine.trees import TreeModel, Trees, ValuedTree
 from winnable.nuisance.centering import QuickBaseline
 from winnable.nuisance.residuals import Residuals
@@ -161,7 +161,7 @@ def _next_trees(
 ) -> dict[_Run, ValuedTree]:
     """Weights average 1, so the ridge is in rows."""
     ridge, n_features = max(settings.ridge_rows, 1e-6), math.ceil(settings.feature_share * len(binner))
-    rules = Rules(
+    parameters = SplitParameters(
         SQUARED_ERROR,
         max_depth=settings.max_depth,
         min_rows_leaf=settings.min_rows_leaf,
@@ -173,7 +173,7 @@ def _next_trees(
         for run, seed in zip(runs, rng.integers(2**31, size=len(runs)).tolist(), strict=True)
     ]
     trees = {}
-    for run, grown in zip(runs, grow_trees(state, orders, binner, rules), strict=True):
+    for run, grown in zip(runs, grow_trees(state, orders, binner, parameters), strict=True):
         step = settings.learning_rate * grown.sums[:, :, SUM] / (grown.sums[:, :, WEIGHT] + ridge)
         trees[run] = ValuedTree.of(grown, step, grown.sums[:, 0, COUNT].copy())
     return trees

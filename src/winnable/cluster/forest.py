@@ -11,8 +11,8 @@ from winnable.arrays import Array, Floats
 from winnable.cluster.experiments import Part, Spread, draw_sample
 from winnable.cluster.growing import Order, grow_trees
 from winnable.engine.binning import Binned, Binner
+from winnable.engine.criteria import SplitParameters
 from winnable.engine.growing import GrownTree
-from winnable.engine.split_parameters import Rules
 from winnable.nuisance.centering import QuickBaseline
 from winnable.parameters import child_seeds
 from winnable.uplift.forest.estimator import CALIBRATION_EVENTS, FOREST_BINS, UpliftForest
@@ -29,7 +29,7 @@ class _Plan:
     scales: Scales
     criterion: str
     sampling: Sampling
-    rules: Rules
+    parameters: SplitParameters
     rarity: float
 
 
@@ -39,7 +39,7 @@ class _Job(ForestJob):
         binned = Binned(plan.binner, plan.binner.transform(part.features))
         baseline = None if plan.baseline is None else plan.baseline.predict(binned, part.lots, 1)
         inputs = TreeInputs.of(part, plan.criterion, baseline, plan.scales)
-        return cls(binned, inputs, part.lots, plan.rules, plan.sampling)
+        return cls(binned, inputs, part.lots, plan.parameters, plan.sampling)
 
     def entries(self, seeds: tuple[int, int]) -> Array:
         return self.inputs.splitting.entries(self.draw(self._everyone, *seeds)[0])
@@ -65,7 +65,7 @@ def fit_forest(forest: UpliftForest, spread: Spread, seed: int) -> UpliftForest:
     orders = [Order(seeds, seeds[1] + 1, features) for seeds in plan.sampling.seeds(trees_seed)]
     root_sums, filled = jobs.map(_Job.root_sums).sum().get(), []
     with progress.task("Growing trees", len(orders)) as advance:
-        grown = list(zip(orders, grow_trees(jobs, orders, plan.binner, plan.rules, advance), strict=True))
+        grown = list(zip(orders, grow_trees(jobs, orders, plan.binner, plan.parameters, advance), strict=True))
     for start in range(0, len(grown), _TREES_FILLED_AT_ONCE):
         trees = grown[start : start + _TREES_FILLED_AT_ONCE]
         shapes = [(order, tree._replace(sums=tree.sums[:0])) for order, tree in trees]
@@ -74,13 +74,13 @@ def fit_forest(forest: UpliftForest, spread: Spread, seed: int) -> UpliftForest:
 
 
 def _make_plan(sample: Part, forest: UpliftForest, n_rows: int, seed: int) -> _Plan:
-    sampling, rules, rarity = forest.plan(sample, n_rows)
+    sampling, parameters, rarity = forest.plan(sample, n_rows)
     binned = Binned.learn(sample.features, FOREST_BINS)
     centers = forest.center and sample.y_class is None
     baseline = QuickBaseline.learn(sample, binned, sample.lots, seed, 1) if centers else None
     scales = Scales.of(sample, None if baseline is None else baseline.predict(binned, sample.lots, 1))
-    rules = rules._replace(n_classes=TreeInputs.of(sample, forest.criterion).split_classes)
-    return _Plan(binned.binner, baseline, scales, forest.criterion, sampling, rules, rarity)
+    parameters = parameters._replace(n_classes=TreeInputs.of(sample, forest.criterion).split_classes)
+    return _Plan(binned.binner, baseline, scales, forest.criterion, sampling, parameters, rarity)
 
 
 def _fill(sums: list[Floats], job: _Job, trees: list[tuple[Order, GrownTree]], root_sums: Floats) -> list[FilledTree]:

@@ -10,12 +10,12 @@ from winnable import progress
 from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.cluster.parts import Parts
 from winnable.engine.binning import Binned, Binner
+from winnable.engine.criteria import SplitParameters
 from winnable.engine.growing import Columns, GrownTree, add_children, choose_split
 from winnable.engine.histogram import ENTRY, empty_histograms, fill_histogram
 from winnable.engine.jit import kernel
-from winnable.engine.predicting import find_leaves
-from winnable.engine.split_parameters import Rules
 from winnable.engine.splitting import Scratch, is_large_enough
+from winnable.engine.trees import find_leaves
 
 # The most histograms that one partition sends in a round.
 ROUND_BYTES = 32 * 1024**2
@@ -58,11 +58,11 @@ class _Request:
 
 
 class _Sapling:
-    def __init__(self, order: Order, rules: Rules) -> None:
-        self._order, self._rules = order, rules
-        self.tree = GrownTree.allocate(1, rules.n_arms * rules.n_classes)
+    def __init__(self, order: Order, parameters: SplitParameters) -> None:
+        self._order, self._parameters = order, parameters
+        self.tree = GrownTree.allocate(1, parameters.n_arms * parameters.n_classes)
         self.waiting = [_Node(0)]
-        self.per_node = min(rules.max_features or len(order.features), len(order.features))
+        self.per_node = min(parameters.max_features or len(order.features), len(order.features))
 
     def request(self, most_nodes: int) -> _Request:
         nodes, tree = self.waiting[:most_nodes], self.tree
@@ -80,18 +80,18 @@ class _Sapling:
     def graft(self, stumps: GrownTree, may_split: Booleans) -> None:
         """For each node that was asked about, `stumps` has three: the node, and the children that it may have."""
         asked, self.waiting = self.waiting[: len(may_split) // 3], self.waiting[len(may_split) // 3 :]
-        splits = np.asarray(stumps.goes_right[::3].any(axis=1)) & (self._rules.max_depth > 0)
+        splits = np.asarray(stumps.goes_right[::3].any(axis=1)) & (self._parameters.max_depth > 0)
         left = len(self.tree.left)
         buds = GrownTree.allocate(2 * int(splits.sum()), stumps.sums.shape[1])
         tree = self.tree = GrownTree(*map(np.concatenate, zip(self.tree, buds, strict=True)))
         tree.left[left:] += left
         for stump, node, is_split in zip(range(0, len(may_split), 3), asked, splits, strict=True):
-            for name in ("feature", "gain", "merit", "sums"):
+            for name in ("feature", "gain", "score", "sums"):
                 getattr(tree, name)[node.number] = getattr(stumps, name)[stump]
             if is_split:
                 tree.left[node.number], tree.goes_right[node.number] = left, stumps.goes_right[stump]
                 tree.sums[left : left + 2] = stumps.sums[stump + 1 : stump + 3]
-                if node.depth + 1 < self._rules.max_depth:
+                if node.depth + 1 < self._parameters.max_depth:
                     self.waiting += [_Node(left + at, node.depth + 1) for at in (0, 1) if may_split[stump + 1 + at]]
                 left += 2
             elif not stumps.gain[stump] and node.tried + self.per_node < len(self._order.features):
@@ -99,12 +99,16 @@ class _Sapling:
 
 
 def grow_trees(
-    parts: Parts[Any], orders: Sequence[Order], binner: Binner, rules: Rules, advance: progress.Advance | None = None
+    parts: Parts[Any],
+    orders: Sequence[Order],
+    binner: Binner,
+    parameters: SplitParameters,
+    advance: progress.Advance | None = None,
 ) -> list[GrownTree]:
     """`parts` hold `Rows`. Every order has as many features."""
-    rules = rules.typed()
-    saplings = [_Sapling(order, rules) for order in orders]
-    node_bytes = saplings[0].per_node * int(binner.n_bins.max()) * rules.n_arms * rules.n_classes * 32
+    parameters = parameters.typed()
+    saplings = [_Sapling(order, parameters) for order in orders]
+    node_bytes = saplings[0].per_node * int(binner.n_bins.max()) * parameters.n_arms * parameters.n_classes * 32
     while growing := [sapling for sapling in saplings if sapling.waiting]:
         requests, room = [], max(ROUND_BYTES // node_bytes, 1)
         for sapling in growing:
@@ -112,7 +116,7 @@ def grow_trees(
                 requests.append(sapling.request(room))
                 room -= len(requests[-1].nodes)
         features = [request.features for request in requests]
-        answers = parts.map(_count, requests, rules).sum().then(_split, features, binner, rules).get()
+        answers = parts.map(_count, requests, parameters).sum().then(_split, features, binner, parameters).get()
         for sapling, answer in zip(growing, answers, strict=False):
             sapling.graft(*answer)
             if advance and not sapling.waiting:
@@ -120,11 +124,13 @@ def grow_trees(
     return [sapling.tree for sapling in saplings]
 
 
-def _count(rows: Rows, requests: Sequence[_Request], rules: Rules) -> Floats:
+def _count(rows: Rows, requests: Sequence[_Request], parameters: SplitParameters) -> Floats:
     """A histogram for each node that is asked about."""
     X_binned, n_bins = rows.binned.X_binned, int(rows.binned.binner.n_bins.max())
     n_nodes = sum(len(request.nodes) for request in requests)
-    histograms = empty_histograms(n_nodes, requests[0].features.shape[1], n_bins, rules.n_arms * rules.n_classes)
+    histograms = empty_histograms(
+        n_nodes, requests[0].features.shape[1], n_bins, parameters.n_arms * parameters.n_classes
+    )
     start = 0
     for request in requests:
         entries = rows.entries(request.key)
@@ -132,7 +138,7 @@ def _count(rows: Rows, requests: Sequence[_Request], rules: Rules) -> Floats:
         slots[request.nodes] = np.arange(len(request.nodes))
         slot = slots[find_leaves(X_binned, entries["row"].copy(), *request.shape)]
         own = histograms[start : start + len(request.nodes)]
-        _fill_nodes(own, X_binned, entries, np.empty_like(entries), slot, request.features.copy(), rules.n_arms)
+        _fill_nodes(own, X_binned, entries, np.empty_like(entries), slot, request.features.copy(), parameters.n_arms)
         start += len(own)
     return histograms
 
@@ -156,7 +162,7 @@ def _fill_nodes(
 
 
 def _split(
-    histograms: Floats, features: Sequence[Integers], binner: Binner, rules: Rules
+    histograms: Floats, features: Sequence[Integers], binner: Binner, parameters: SplitParameters
 ) -> list[tuple[GrownTree, Booleans]]:
     """For each request, its nodes' best splits, and which of their children are large enough to split in turn."""
     answers, start, scratch = [], 0, Scratch.allocate(histograms.shape[3])
@@ -166,7 +172,7 @@ def _split(
         stumps, may_split = GrownTree.allocate(3 * len(own), own.shape[3]), np.zeros(3 * len(own), dtype=bool)
         stumps.sums[::3] = own[:, 0].sum(axis=1)
         _split_nodes(
-            own, no_rows._replace(features=drawn.copy()), np.empty(0, ENTRY), rules, scratch, stumps, may_split
+            own, no_rows._replace(features=drawn.copy()), np.empty(0, ENTRY), parameters, scratch, stumps, may_split
         )
         answers.append((stumps, may_split))
         start += len(own)
@@ -178,7 +184,7 @@ def _split_nodes(
     histograms: Floats,
     all_columns: Columns,
     no_rows: Array,
-    rules: Rules,
+    parameters: SplitParameters,
     scratch: Scratch,
     stumps: GrownTree,
     may_split: Booleans,
@@ -186,9 +192,9 @@ def _split_nodes(
     X_binned, n_bins, is_category, features = all_columns
     for index in range(len(histograms)):
         columns, node = Columns(X_binned, n_bins, is_category, features[index]), 3 * index
-        n_branches = choose_split(columns, no_rows, histograms[index], True, rules, node, scratch, stumps, node)
+        n_branches = choose_split(columns, no_rows, histograms[index], True, parameters, node, scratch, stumps, node)
         for branch in range(n_branches - 1):
             add_children(stumps, node, node + 1, branch, n_branches, scratch)
             for child in range(node + 1, node + 3):
-                fewest_rows, fewest_in_arm = 2.0 * rules.min_rows_leaf, 2.0 * rules.min_rows_arm
-                may_split[child] = is_large_enough(stumps.sums, child, fewest_rows, fewest_in_arm, rules)
+                fewest_rows, fewest_in_arm = 2.0 * parameters.min_rows_leaf, 2.0 * parameters.min_rows_arm
+                may_split[child] = is_large_enough(stumps.sums, child, fewest_rows, fewest_in_arm, parameters)

@@ -10,12 +10,12 @@ import numpy as np
 from winnable.arrays import Floats, Integers
 from winnable.data.schema import Features, Schema
 from winnable.engine.binning import Binned
+from winnable.engine.criteria import SQUARED_ERROR, SplitParameters
 from winnable.engine.growing import Grower
 from winnable.engine.histogram import COUNT, ENTRY, SUM, WEIGHT
 from winnable.engine.jit import kernel
 from winnable.engine.losses import LOSSES, Objective, inverse_link, newton_entries
 from winnable.engine.sampling import as_units, sample_rows
-from winnable.engine.split_parameters import SQUARED_ERROR, Rules
 from winnable.engine.trees import TreeModel, Trees, ValuedTree
 from winnable.parameters import child_seeds
 from winnable.storable import require, storable
@@ -65,14 +65,14 @@ class BoostingRun:
         constant, row_curvature = objective.best_constant(train)
         self.intercept = constant if start is None else 0.0
         self._ridge = max(settings.ridge_rows, 1e-6) * row_curvature
-        rules = Rules(
+        parameters = SplitParameters(
             SQUARED_ERROR,
             max_depth=settings.max_depth,
             min_rows_leaf=settings.min_rows_leaf,
             smoothing=self._ridge,
             exhaustive=False,
         )
-        self._grower = Grower(binned, rules)
+        self._grower = Grower(binned, parameters)
         self._score = np.full(binned.n_rows, constant) if start is None else np.array(start, dtype=np.float64)
         self.trees: list[ValuedTree] = []
         self.losses = [objective.total_loss(self._score, held_out)]  # after 0 trees, 1 tree, and so on

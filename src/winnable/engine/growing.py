@@ -6,7 +6,7 @@ import numpy as np
 
 from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.engine.binning import MAX_BINS, Binned
-from winnable.engine.criteria import is_worth_making
+from winnable.engine.criteria import SplitParameters, has_positive_gain
 from winnable.engine.histogram import (
     COUNT,
     PREFETCH_ROWS,
@@ -17,7 +17,6 @@ from winnable.engine.histogram import (
 )
 from winnable.engine.jit import inner_kernel, kernel, prefetch
 from winnable.engine.sampling import uniform
-from winnable.engine.split_parameters import Rules
 from winnable.engine.splitting import NO_SPLIT, Scratch, is_large_enough, split_feature
 from winnable.threads import stop_if_abandoned
 
@@ -40,7 +39,7 @@ class GrownTree(NamedTuple):
     left: Integers  # a leaf points to itself
     goes_right: Array  # a bit for each bin
     gain: Floats  # at a leaf, of the best split that was turned down, or 0 if none was allowed
-    merit: Floats  # the gain ratio, where the rules ask for it
+    score: Floats  # the gain ratio, where the parameters ask for it
     is_link: Booleans
     sums: Floats  # (nodes, cells, 4), of the rows that chose the splits
 
@@ -51,7 +50,7 @@ class GrownTree(NamedTuple):
             left=np.arange(n_nodes, dtype=np.uint32),
             goes_right=np.zeros((n_nodes, MAX_BINS // 8), dtype=np.uint8),
             gain=np.zeros(n_nodes),
-            merit=np.zeros(n_nodes),
+            score=np.zeros(n_nodes),
             is_link=np.zeros(n_nodes, dtype=bool),
             sums=np.zeros((n_nodes, n_cells, 4)),
         )
@@ -81,39 +80,39 @@ class _Frontier(NamedTuple):
 
 
 class Grower:
-    """Grows trees one after another under the same rules. It holds working memory, so each thread has its own."""
+    """Grows trees one after another under the same parameters. It holds working memory, so each thread has its own."""
 
-    def __init__(self, binned: Binned, rules: Rules) -> None:
-        self._binned, self._rules = binned, rules.typed()
-        self._n_cells = rules.n_arms * rules.n_classes
+    def __init__(self, binned: Binned, parameters: SplitParameters) -> None:
+        self._binned, self._parameters = binned, parameters.typed()
+        self._n_cells = parameters.n_arms * parameters.n_classes
         self._scratch = Scratch.allocate(self._n_cells)
         self._histograms: Floats = np.empty(0)
 
     def grow(self, entries: Array, seed: int, features: Integers | None = None) -> GrownTree:
         """Grow a tree on `entries`, which it reorders, from some of the features or from all."""
-        binner, rules = self._binned.binner, self._rules
+        binner, parameters = self._binned.binner, self._parameters
         usable = np.arange(len(binner), dtype=np.uint16) if features is None else features.astype(np.uint16)
-        most_leaves = max(len(entries) // rules.min_rows_leaf, 1)
-        if not rules.multiway:
-            most_leaves = min(most_leaves, 2 ** min(rules.max_depth, 40))
+        most_leaves = max(len(entries) // parameters.min_rows_leaf, 1)
+        if not parameters.multiway:
+            most_leaves = min(most_leaves, 2 ** min(parameters.max_depth, 40))
         tree = GrownTree.allocate(2 * most_leaves - 1, self._n_cells)
         columns = Columns(self._binned.X_binned, binner.n_bins, binner.is_category, usable)
         histograms = self._histograms_for(len(usable), most_leaves)
         frontier, spare = _Frontier.allocate(len(tree.left)), np.empty_like(entries)
         while frontier.counts[0]:
             stop_if_abandoned()
-            _grow(columns, entries, spare, rules, seed, histograms, self._scratch, frontier, tree, _VALUES_A_TURN)
+            _grow(columns, entries, spare, parameters, seed, histograms, self._scratch, frontier, tree, _VALUES_A_TURN)
         return GrownTree._make(array[: frontier.counts[1]].copy() for array in tree)
 
     def _histograms_for(self, n_features: int, most_leaves: int) -> Floats:
         """One histogram or, where a child's can be had by subtraction, one for each node that may wait its turn."""
-        rules, n_bins = self._rules, int(self._binned.binner.n_bins.max())
-        per_node = min(rules.max_features or n_features, n_features)
-        n_waiting = min(rules.max_depth, most_leaves.bit_length() + int(rules.min_rows_leaf).bit_length()) + 1
+        parameters, n_bins = self._parameters, int(self._binned.binner.n_bins.max())
+        per_node = min(parameters.max_features or n_features, n_features)
+        n_waiting = min(parameters.max_depth, most_leaves.bit_length() + int(parameters.min_rows_leaf).bit_length()) + 1
         allowance = np.clip(self._binned.X_binned.nbytes // 2, *_BYTES_FOR_SUBTRACTION)
         too_large = n_waiting * per_node * n_bins * self._n_cells * 32 > allowance
         shape = (
-            1 if per_node < n_features or rules.multiway or too_large else n_waiting,
+            1 if per_node < n_features or parameters.multiway or too_large else n_waiting,
             per_node,
             n_bins,
             self._n_cells,
@@ -128,7 +127,7 @@ def _grow(
     columns: Columns,
     entries: Array,
     spare: Array,
-    rules: Rules,
+    parameters: SplitParameters,
     seed: int,
     histograms: Floats,
     scratch: Scratch,
@@ -142,7 +141,7 @@ def _grow(
     n_waiting, n_nodes = counts[0], counts[1]
     if n_nodes == 1:
         spans[0, _START], spans[0, _END], spans[0, _DEPTH] = 0, len(entries), 0
-        fill_histogram(histograms[0], X_binned, entries, features if subtracts else features[:1], rules.n_arms)
+        fill_histogram(histograms[0], X_binned, entries, features if subtracts else features[:1], parameters.n_arms)
         for bin_ in range(MAX_BINS):
             scratch.order[bin_], scratch.branch_of_bin[bin_] = bin_, 0
         sum_branches(histograms[0, 0], scratch.order[: histograms.shape[2]], scratch.branch_of_bin, tree.sums[:1])
@@ -150,36 +149,40 @@ def _grow(
     while n_waiting and budget >= 0:
         n_waiting -= 1
         node = waiting[n_waiting]
-        if not _may_split(tree.sums, spans, node, rules):
+        if not _may_split(tree.sums, spans, node, parameters):
             continue
         rows = entries[spans[node, _START] : spans[node, _END]]
         histogram = histograms[n_waiting if subtracts else 0]
         budget -= len(rows) * len(histogram)
-        n_branches = choose_split(columns, rows, histogram, subtracts, rules, seed, scratch, tree, node)
+        n_branches = choose_split(columns, rows, histogram, subtracts, parameters, seed, scratch, tree, node)
         if not n_branches:
             continue
         for branch in range(n_branches - 1):
             add_children(tree, node, n_nodes, branch, n_branches, scratch)
-            _divide_rows(X_binned, entries, spare, spans, tree, node, rules)
+            _divide_rows(X_binned, entries, spare, spans, tree, node, parameters)
             waiting[n_waiting] = n_nodes
             node, n_waiting, n_nodes = n_nodes + 1, n_waiting + 1, n_nodes + 2
         waiting[n_waiting] = node
         n_waiting += 1
-        if subtracts and (_may_split(tree.sums, spans, node - 1, rules) or _may_split(tree.sums, spans, node, rules)):
+        if subtracts and (
+            _may_split(tree.sums, spans, node - 1, parameters) or _may_split(tree.sums, spans, node, parameters)
+        ):
             # The smaller child is counted and grown first, which bounds how many nodes wait.
             if spans[node, _END] - spans[node, _START] > spans[node - 1, _END] - spans[node - 1, _START]:
                 waiting[n_waiting - 2], waiting[n_waiting - 1] = node, node - 1
             smaller = waiting[n_waiting - 1]
             rows = entries[spans[smaller, _START] : spans[smaller, _END]]
-            fill_histogram(histograms[n_waiting - 1], X_binned, rows, features, rules.n_arms)
+            fill_histogram(histograms[n_waiting - 1], X_binned, rows, features, parameters.n_arms)
             subtract_histogram(histogram, histograms[n_waiting - 1])
     counts[0], counts[1] = n_waiting, n_nodes
 
 
 @inner_kernel
-def _may_split(sums: Floats, spans: Integers, node: int | np.intp, rules: Rules) -> bool:
-    large_enough = is_large_enough(sums, node, 2.0 * rules.min_rows_leaf, 2.0 * rules.min_rows_arm, rules)
-    return large_enough and spans[node, _DEPTH] < rules.max_depth
+def _may_split(sums: Floats, spans: Integers, node: int | np.intp, parameters: SplitParameters) -> bool:
+    large_enough = is_large_enough(
+        sums, node, 2.0 * parameters.min_rows_leaf, 2.0 * parameters.min_rows_arm, parameters
+    )
+    return large_enough and spans[node, _DEPTH] < parameters.max_depth
 
 
 @inner_kernel
@@ -188,7 +191,7 @@ def choose_split(
     rows: Array,
     histogram: Floats,
     is_filled: bool,
-    rules: Rules,
+    parameters: SplitParameters,
     seed: int,
     scratch: Scratch,
     tree: GrownTree,
@@ -205,18 +208,20 @@ def choose_split(
                 other = position + int(uniform(seed, node * len(features) + position) * (len(features) - position))
                 features[position], features[other] = features[other], features[position]
         if not is_filled:
-            fill_histogram(histogram, columns.X_binned, rows, drawn, rules.n_arms)
+            fill_histogram(histogram, columns.X_binned, rows, drawn, parameters.n_arms)
         for position in range(len(drawn)):
             feature = drawn[position]
             by_bin = histogram[position, : columns.n_bins[feature]]
-            split = split_feature(by_bin, columns.is_category[feature], sums, rules, best[0], scratch)
+            split = split_feature(by_bin, columns.is_category[feature], sums, parameters, best[0], scratch)
             if split[0] > best[0]:
                 best, best_feature = split, feature
         if best[0] > NO_SPLIT:
             break
-    strength, gain, merit, n_branches = best
-    tree.feature[node], tree.gain[node], tree.merit[node] = best_feature, gain, merit
-    if strength > NO_SPLIT and is_worth_making(strength, gain, scratch.branch_sums[:n_branches], sums, rules):
+    penalized_score, gain, score, n_branches = best
+    tree.feature[node], tree.gain[node], tree.score[node] = best_feature, gain, score
+    if penalized_score > NO_SPLIT and has_positive_gain(
+        penalized_score, gain, scratch.branch_sums[:n_branches], sums, parameters
+    ):
         return n_branches
     return 0
 
@@ -243,17 +248,23 @@ def add_children(tree: GrownTree, node: int, left: int, branch: int, n_branches:
 
 @inner_kernel
 def _divide_rows(
-    X_binned: Array, entries: Array, spare: Array, spans: Integers, tree: GrownTree, node: int, rules: Rules
+    X_binned: Array,
+    entries: Array,
+    spare: Array,
+    spans: Integers,
+    tree: GrownTree,
+    node: int,
+    parameters: SplitParameters,
 ) -> None:
     """Note where each child's rows lie and, unless both are leaves, put them there."""
     left, start, end = np.intp(tree.left[node]), spans[node, _START], spans[node, _END]
     middle = start
-    for arm in range(rules.n_arms):
+    for arm in range(parameters.n_arms):
         middle += int(tree.sums[left, arm, COUNT])
     depth = spans[node, _DEPTH] + (not tree.is_link[node])
     spans[left, _START], spans[left, _END], spans[left, _DEPTH] = start, middle, depth
     spans[left + 1, _START], spans[left + 1, _END], spans[left + 1, _DEPTH] = middle, end, depth
-    if not (_may_split(tree.sums, spans, left, rules) or _may_split(tree.sums, spans, left + 1, rules)):
+    if not (_may_split(tree.sums, spans, left, parameters) or _may_split(tree.sums, spans, left + 1, parameters)):
         return
     partition(X_binned, entries[start:end], tree.feature[node], tree.goes_right[node], spare)
 

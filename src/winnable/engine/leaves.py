@@ -8,7 +8,7 @@ from winnable.arrays import Array, Floats, Integers
 from winnable.engine.growing import GrownTree
 from winnable.engine.histogram import COUNT, ENTRY, SQUARES, SUM, WEIGHT
 from winnable.engine.jit import kernel
-from winnable.engine.predicting import find_leaves
+from winnable.engine.trees import find_leaves
 
 
 class Responses(NamedTuple):

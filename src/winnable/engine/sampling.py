@@ -1,4 +1,4 @@
-"""Which rows a tree sees. A row's lot is a hash of the seed and of its unit, so it needs no memory or order."""
+"""Which rows a tree sees. A row's draw is a hash of the seed and of its unit, so it needs no memory or order."""
 
 import numpy as np
 
@@ -17,13 +17,13 @@ def uniform(seed: int, index: int | np.intp) -> float:
 
 @kernel
 def draw_rows(rows: Integers, unit: Integers, seed: int, low: float, high: float, drawn: Integers) -> int:
-    """Copy to `drawn` the rows whose lot is in [low, high), and count them. `unit` is empty if each row is one."""
+    """Copy to `drawn` the rows whose draw is in [low, high), and count them. `unit` is empty if each row is one."""
     count, by_unit = np.uintp(0), len(unit) > 0
     for index in range(len(rows)):
         row = rows[index]
-        lot = uniform(seed, np.intp(unit[row] if by_unit else row))
+        draw = uniform(seed, np.intp(unit[row] if by_unit else row))
         drawn[count] = row
-        count += np.uintp((low <= lot) & (lot < high))
+        count += np.uintp((low <= draw) & (draw < high))
     return int(np.intp(count))
 
 

@@ -11,10 +11,9 @@ import numpy as np
 
 from winnable.arrays import Array, Floats, Integers
 from winnable.engine.binning import MAX_BINS, MISSING_BIN
-from winnable.engine.criteria import GAIN, MERIT, SMALLEST_VARIANCE, score_splits
+from winnable.engine.criteria import GAIN, SCORE, SMALLEST_VARIANCE, SplitParameters, score_splits
 from winnable.engine.histogram import COUNT, SQUARES, SUM, WEIGHT, sum_branches
 from winnable.engine.jit import inner_kernel
-from winnable.engine.split_parameters import Rules
 
 NO_SPLIT = -np.inf
 
@@ -50,41 +49,41 @@ class Scratch(NamedTuple):
 
 @inner_kernel
 def split_feature(
-    histogram: Floats, is_category: bool, node: Floats, rules: Rules, to_beat: float, scratch: Scratch
+    histogram: Floats, is_category: bool, node: Floats, parameters: SplitParameters, to_beat: float, scratch: Scratch
 ) -> tuple[float, float, float, int]:
-    """The best split's (strength, gain, merit, branches). Its strength is the merit that is to be believed.
+    """The best split's (penalized score, gain, score, branches). The penalty is for categories that fit noise.
 
-    If that is above `to_beat`, the split is left in `scratch.branch_of_bin` and `scratch.branch_sums`.
+    If the first is above `to_beat`, the split is left in `scratch.branch_of_bin` and `scratch.branch_sums`.
     """
-    order = scratch.order[: _list_occupied(histogram, rules.n_arms, scratch.order)]
+    order = scratch.order[: _list_occupied(histogram, parameters.n_arms, scratch.order)]
     best = (NO_SPLIT, 0.0, 0.0, 2)
     if len(order) < 2:
         return best
-    if is_category and rules.multiway:
-        return _split_multiway(histogram, order, node, rules, to_beat, scratch)
-    compares_arms = rules.n_arms > 1 and rules.needs_control
-    n_orders = rules.n_classes * max(rules.n_arms - 1, 1) if is_category else 1 + (order[0] == MISSING_BIN)
+    if is_category and parameters.multiway:
+        return _split_multiway(histogram, order, node, parameters, to_beat, scratch)
+    compares_arms = parameters.n_arms > 1 and parameters.needs_control
+    n_orders = parameters.n_classes * max(parameters.n_arms - 1, 1) if is_category else 1 + (order[0] == MISSING_BIN)
     for attempt in range(n_orders):
-        belief = 1.0
+        signal_share = 1.0
         if is_category:
-            class_, treatment = divmod(attempt, max(rules.n_arms - 1, 1))
-            control = class_ * rules.n_arms
-            treated = control + min(treatment + 1, rules.n_arms - 1)
-            _list_occupied(histogram, rules.n_arms, scratch.order)
-            wary = rules.wary_of_categories
-            belief = order_categories(
-                histogram, node, treated, control if compares_arms else -1, wary, order, scratch.keys
+            class_, treatment = divmod(attempt, max(parameters.n_arms - 1, 1))
+            control = class_ * parameters.n_arms
+            treated = control + min(treatment + 1, parameters.n_arms - 1)
+            _list_occupied(histogram, parameters.n_arms, scratch.order)
+            penalize = parameters.penalize_categories
+            signal_share = order_categories(
+                histogram, node, treated, control if compares_arms else -1, penalize, order, scratch.keys
             )
         elif attempt == 1:
             for position in range(1, len(order)):
                 order[position - 1] = order[position]
             order[-1] = MISSING_BIN
-        cut, gain, merit = _best_cut(histogram, order, node, rules, rules.exhaustive or is_category, scratch)
-        strength = merit - (1 - belief) * abs(merit)
-        if cut >= 0 and strength > best[0]:
-            best = (strength, gain, merit, 2)
+        cut, gain, score = _best_cut(histogram, order, node, parameters, parameters.exhaustive or is_category, scratch)
+        penalized_score = score - (1 - signal_share) * abs(score)
+        if cut >= 0 and penalized_score > best[0]:
+            best = (penalized_score, gain, score, 2)
             if best[0] > to_beat:
-                _record_cut(order, cut, is_category, rules.n_arms, scratch)
+                _record_cut(order, cut, is_category, parameters.n_arms, scratch)
     return best
 
 
@@ -103,9 +102,9 @@ def _list_occupied(histogram: Floats, n_arms: int, order: Integers) -> int:
 
 @inner_kernel
 def _best_cut(
-    histogram: Floats, order: Integers, node: Floats, rules: Rules, exhaustive: bool, scratch: Scratch
+    histogram: Floats, order: Integers, node: Floats, parameters: SplitParameters, exhaustive: bool, scratch: Scratch
 ) -> tuple[int, float, float]:
-    """The last position in `order` that goes left, or -1 if no cut is allowed, with its gain and merit."""
+    """The last position in `order` that goes left, or -1 if no cut is allowed, with its gain and score."""
     running, candidates, scores = scratch.running, scratch.candidates, scratch.scores
     n_cells, last = histogram.shape[1], len(order) - 1
     for cell in range(n_cells):
@@ -117,8 +116,8 @@ def _best_cut(
             running[position, cell, 2] = total = total + histogram[bin_, cell, 2]
             running[position, cell, 3] = squares = squares + histogram[bin_, cell, 3]
 
-    low, high = _allowed_cuts(running, last, rules)
-    best_cut, best_gain, best_merit = -1, 0.0, NO_SPLIT
+    low, high = _allowed_cuts(running, last, parameters)
+    best_cut, best_gain, best_score = -1, 0.0, NO_SPLIT
     step = 1 if exhaustive or high - low < 16 else int(math.sqrt((high - low) / 2))
     while low <= high:
         n_cuts = (high - low + step - 1) // step + 1
@@ -128,36 +127,36 @@ def _best_cut(
                 for moment in range(4):
                     candidates[2 * index, cell, moment] = running[cut, cell, moment]
                     candidates[2 * index + 1, cell, moment] = running[last, cell, moment] - running[cut, cell, moment]
-        score_splits(candidates, int(np.intp(2)), node, rules, scores[:n_cuts])
+        score_splits(candidates, int(np.intp(2)), node, parameters, scores[:n_cuts])
         for index in range(n_cuts):
-            if scores[index, MERIT] > best_merit:
-                best_cut, best_gain, best_merit = (
+            if scores[index, SCORE] > best_score:
+                best_cut, best_gain, best_score = (
                     min(low + index * step, high),
                     scores[index, GAIN],
-                    scores[index, MERIT],
+                    scores[index, SCORE],
                 )
         if step == 1:
             break
         low, high, step = max(low, best_cut - step + 1), min(high, best_cut + step - 1), 1
-    return best_cut, best_gain, best_merit
+    return best_cut, best_gain, best_score
 
 
 @inner_kernel
-def _allowed_cuts(running: Floats, last: int, rules: Rules) -> tuple[int, int]:
+def _allowed_cuts(running: Floats, last: int, parameters: SplitParameters) -> tuple[int, int]:
     """The first and last cut that leave enough rows on both sides."""
     n_rows = 0.0
-    for arm in range(rules.n_arms):
+    for arm in range(parameters.n_arms):
         n_rows += running[last, arm, COUNT]
-    fewest_rows = max(float(rules.min_rows_leaf), rules.min_child_share * n_rows)
+    fewest_rows = max(float(parameters.min_rows_leaf), parameters.min_child_share * n_rows)
     low, high = 0, last - 1
-    while low <= high and not is_large_enough(running, low, fewest_rows, float(rules.min_rows_arm), rules):
+    while low <= high and not is_large_enough(running, low, fewest_rows, float(parameters.min_rows_arm), parameters):
         low += 1
     while low <= high:
         rows, enough = 0.0, True
-        for arm in range(0 if rules.needs_control else 1, rules.n_arms):
+        for arm in range(0 if parameters.needs_control else 1, parameters.n_arms):
             in_arm = running[last, arm, COUNT] - running[high, arm, COUNT]
             rows += in_arm
-            enough &= in_arm >= rules.min_rows_arm
+            enough &= in_arm >= parameters.min_rows_arm
         if enough and rows >= fewest_rows:
             break
         high -= 1
@@ -185,18 +184,18 @@ def _record_cut(order: Integers, cut: int, is_category: bool, n_arms: int, scrat
 
 @inner_kernel
 def _split_multiway(
-    histogram: Floats, order: Integers, node: Floats, rules: Rules, to_beat: float, scratch: Scratch
+    histogram: Floats, order: Integers, node: Floats, parameters: SplitParameters, to_beat: float, scratch: Scratch
 ) -> tuple[float, float, float, int]:
     sums, scores = scratch.candidates, scratch.scores
-    n_branches = branch_by_category(histogram, order, rules, sums, scratch.trial)
+    n_branches = branch_by_category(histogram, order, parameters, sums, scratch.trial)
     if n_branches < 2:
         return NO_SPLIT, 0.0, 0.0, n_branches
-    score_splits(sums, n_branches, node, rules, scores[:1])
-    if scores[0, MERIT] > to_beat:
+    score_splits(sums, n_branches, node, parameters, scores[:1])
+    if scores[0, SCORE] > to_beat:
         largest, most_rows = 0, 0.0
         for branch in range(n_branches):
             rows = 0.0
-            for arm in range(rules.n_arms):
+            for arm in range(parameters.n_arms):
                 rows += sums[branch, arm, COUNT]
             if rows > most_rows:
                 largest, most_rows = branch, rows
@@ -205,12 +204,12 @@ def _split_multiway(
         for bin_ in order:
             scratch.branch_of_bin[bin_] = scratch.trial[bin_]
         sum_branches(histogram, order, scratch.branch_of_bin, scratch.branch_sums[:n_branches])
-    return scores[0, MERIT], scores[0, GAIN], scores[0, MERIT], n_branches
+    return scores[0, SCORE], scores[0, GAIN], scores[0, SCORE], n_branches
 
 
 @inner_kernel
 def order_categories(
-    histogram: Floats, node: Floats, treated: int, control: int, wary: bool, order: Integers, keys: Floats
+    histogram: Floats, node: Floats, treated: int, control: int, penalize: bool, order: Integers, keys: Floats
 ) -> float:
     """Sort the bins in `order` by one cell's mean minus another's. `control` is -1 where there is no other.
 
@@ -239,12 +238,12 @@ def order_categories(
                 noise = np.inf
         heterogeneity += difference**2 / noise
         n_informative += noise < np.inf
-        key = difference / (1 + _PRIOR_ROWS * noise / rows_per_weight) if wary else difference
+        key = difference / (1 + _PRIOR_ROWS * noise / rows_per_weight) if penalize else difference
         # The order must not reverse when the arms are swapped, or ties would fall differently.
         if orientation == 0 and key != 0:
             orientation = 1.0 if key < 0 else -1.0
         _insert(order, keys, position, key * orientation)
-    if not wary or n_informative <= 2:
+    if not penalize or n_informative <= 2:
         return 1.0
     return max(1 - (n_informative - 2) * max(variance, SMALLEST_VARIANCE) / heterogeneity, 0.0)
 
@@ -259,31 +258,35 @@ def _insert(order: Integers, keys: Floats, position: int, key: float) -> None:
 
 
 @inner_kernel
-def is_large_enough(sums: Floats, group: int | np.intp, fewest_rows: float, fewest_in_arm: float, rules: Rules) -> bool:
+def is_large_enough(
+    sums: Floats, group: int | np.intp, fewest_rows: float, fewest_in_arm: float, parameters: SplitParameters
+) -> bool:
     rows, enough = 0.0, True
-    for arm in range(rules.n_arms):
+    for arm in range(parameters.n_arms):
         rows += sums[group, arm, COUNT]
-        enough &= sums[group, arm, COUNT] >= fewest_in_arm or (arm == 0 and not rules.needs_control)
+        enough &= sums[group, arm, COUNT] >= fewest_in_arm or (arm == 0 and not parameters.needs_control)
     return enough and rows >= fewest_rows
 
 
 @inner_kernel
-def branch_by_category(histogram: Floats, order: Integers, rules: Rules, sums: Floats, branch_of_bin: Array) -> int:
+def branch_by_category(
+    histogram: Floats, order: Integers, parameters: SplitParameters, sums: Floats, branch_of_bin: Array
+) -> int:
     """A branch for each category in `order` that can fill a leaf. The others share one, or join the last.
 
     Fills the branches' `sums`, and returns how many there are.
     """
-    fewest_rows, fewest_in_arm = float(rules.min_rows_leaf), float(rules.min_rows_arm)
+    fewest_rows, fewest_in_arm = float(parameters.min_rows_leaf), float(parameters.min_rows_arm)
     n_branches = 0
     for bin_ in order:
-        if is_large_enough(histogram, np.intp(bin_), fewest_rows, fewest_in_arm, rules):
+        if is_large_enough(histogram, np.intp(bin_), fewest_rows, fewest_in_arm, parameters):
             branch_of_bin[bin_] = n_branches
             n_branches += 1
     for shared in (n_branches, max(n_branches - 1, 0)):
         for bin_ in order:
-            if not is_large_enough(histogram, np.intp(bin_), fewest_rows, fewest_in_arm, rules):
+            if not is_large_enough(histogram, np.intp(bin_), fewest_rows, fewest_in_arm, parameters):
                 branch_of_bin[bin_] = shared
         sum_branches(histogram, order, branch_of_bin, sums[: shared + 1])
-        if is_large_enough(sums, shared, fewest_rows, fewest_in_arm, rules):
+        if is_large_enough(sums, shared, fewest_rows, fewest_in_arm, parameters):
             break
     return shared + 1

@@ -13,8 +13,8 @@ from winnable.data.experiment import Experiment
 from winnable.data.folds import assign_folds
 from winnable.engine.binning import Binned
 from winnable.engine.boosting import Boosting, BoostingRun, boost_together
+from winnable.engine.criteria import UNLIMITED_DEPTH
 from winnable.engine.losses import Objective
-from winnable.engine.split_parameters import UNLIMITED_DEPTH
 from winnable.engine.trees import TreeModel
 from winnable.formula import Formula
 from winnable.nuisance.centering import quick_baseline

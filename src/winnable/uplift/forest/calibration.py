@@ -52,7 +52,7 @@ def calibrate(
     rows, predicted = _predict_unseen(job, trees, rows, seed, n_jobs)
     precision, weighted = 1 / _PRIOR_DEVIATION**2, _PRIOR_SLOPE / _PRIOR_DEVIATION**2
     cell, weight, target = job.inputs.estimating.at(rows)
-    n_arms, n_classes = job.rules.n_arms, job.inputs.leaf_classes
+    n_arms, n_classes = job.parameters.n_arms, job.inputs.leaf_classes
     for output in range(len(center)):
         class_, treatment = divmod(output, n_arms - 1)
         observed = job.inputs.scale * target * (cell // n_arms == class_)

@@ -12,8 +12,8 @@ from winnable.arrays import Floats, Label
 from winnable.data.experiment import Experiment
 from winnable.data.frames import cluster, is_dask
 from winnable.engine.binning import Binned
+from winnable.engine.criteria import SplitParameters
 from winnable.engine.sampling import as_units
-from winnable.engine.split_parameters import Rules
 from winnable.engine.trees import TreeModel, Trees
 from winnable.errors import InputError
 from winnable.nuisance.centering import quick_baseline
@@ -32,7 +32,7 @@ from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.forest.calibration import Calibration, calibrate
 from winnable.uplift.forest.growing import ForestJob, GrownForest, Sampling
 from winnable.uplift.forest.intervals import FEWEST_TREES, ForestErrors
-from winnable.uplift.tree.base import ClassUpliftTrees, TreeInputs, criterion_rules
+from winnable.uplift.tree.base import ClassUpliftTrees, TreeInputs, split_parameters
 
 FOREST_BINS = 128
 _MIN_CHILD_SHARE = 0.03
@@ -118,24 +118,24 @@ class UpliftForest(ClassUpliftTrees):
         self.random_state = random_state
 
     def _fit(self, experiment: Experiment, seed: int) -> None:
-        sampling, rules, rarity = self.plan(experiment, experiment.n_rows)
+        sampling, parameters, rarity = self.plan(experiment, experiment.n_rows)
         baseline_seed, trees_seed = child_seeds(seed, 2)
         binned = Binned.learn(experiment.features, FOREST_BINS, self.n_jobs)
         inputs = TreeInputs.of(experiment, self.criterion, self._baseline(experiment, binned, baseline_seed))
-        rules = rules._replace(n_classes=inputs.split_classes)
-        job = ForestJob(binned, inputs, as_units(experiment.unit), rules, sampling)
+        parameters = parameters._replace(n_classes=inputs.split_classes)
+        job = ForestJob(binned, inputs, as_units(experiment.unit), parameters, sampling)
         self.keep(job, job.grow(trees_seed, self.n_jobs), trees_seed, rarity)
 
     def _baseline(self, experiment: Experiment, binned: Binned, seed: int) -> Floats | None:
         centers = self.center and experiment.y_class is None
         return quick_baseline(experiment, binned, seed, self.n_jobs) if centers else None
 
-    def plan(self, experiment: Experiment, n_rows: int) -> tuple[Sampling, Rules, float]:
+    def plan(self, experiment: Experiment, n_rows: int) -> tuple[Sampling, SplitParameters, float]:
         """The checked settings for `n_rows` rows like these, and the outcome's rarity."""
         for name in ("honest", "center", "calibrate"):
             check_flag(name, getattr(self, name))
         sampling, rarity = self._sampling(n_rows), _rarity(experiment)
-        return sampling, self._rules(experiment, n_rows, sampling, rarity), rarity
+        return sampling, self._split_parameters(experiment, n_rows, sampling, rarity), rarity
 
     def keep(self, job: ForestJob, grown: GrownForest, trees_seed: int, rarity: float) -> None:
         """Calibrate grown trees, and make them the model. `job` may hold only a sample of their rows."""
@@ -195,8 +195,10 @@ class UpliftForest(ClassUpliftTrees):
         )
         return Sampling(n_trees, share, self.honest, bag_size=2 if self.honest and share <= 0.5 else 1)
 
-    def _rules(self, experiment: Experiment, n_rows: int, sampling: Sampling, rarity: float) -> Rules:
-        rules = criterion_rules(
+    def _split_parameters(
+        self, experiment: Experiment, n_rows: int, sampling: Sampling, rarity: float
+    ) -> SplitParameters:
+        parameters = split_parameters(
             experiment, self.criterion, gain_ratio=self.gain_ratio, smoothing=self.smoothing, max_depth=self.max_depth
         )
         splitting_rows = n_rows * sampling.share / (2 if sampling.honest else 1)
@@ -207,7 +209,7 @@ class UpliftForest(ClassUpliftTrees):
         rows_arm = integer_or_auto(
             "min_samples_arm", self.min_samples_arm, max(min(2, rows_leaf // 2), round(rows_leaf * smallest_arm / 2), 1)
         )
-        return rules._replace(
+        return parameters._replace(
             min_rows_leaf=rows_leaf,
             min_rows_arm=rows_arm,
             min_child_share=_MIN_CHILD_SHARE,

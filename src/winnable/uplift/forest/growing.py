@@ -9,11 +9,11 @@ import numpy as np
 from winnable import progress
 from winnable.arrays import Floats, Integers
 from winnable.engine.binning import Binned
+from winnable.engine.criteria import SplitParameters
 from winnable.engine.growing import Grower, GrownTree
 from winnable.engine.histogram import COUNT, SQUARES, SUM, WEIGHT
 from winnable.engine.leaves import node_uplift, sum_by_node
 from winnable.engine.sampling import sample_rows
-from winnable.engine.split_parameters import Rules
 from winnable.engine.trees import ValuedTree
 from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads
@@ -57,7 +57,7 @@ class ForestJob:
     binned: Binned
     inputs: TreeInputs
     unit: Integers
-    rules: Rules
+    parameters: SplitParameters
     sampling: Sampling
 
     def grow(self, seed: int, n_jobs: int | None) -> GrownForest:
@@ -67,11 +67,11 @@ class ForestJob:
 
         def grow_tree(seeds: tuple[int, int]) -> FilledTree:
             if not hasattr(per_thread, "grower"):
-                per_thread.grower = Grower(self.binned, self.rules)
+                per_thread.grower = Grower(self.binned, self.parameters)
             splitting, estimating = self.draw(everyone, *seeds)
             grown = per_thread.grower.grow(self.inputs.splitting.entries(splitting), seeds[1] + 1)
             if estimating is splitting and self.inputs.estimating is self.inputs.splitting:
-                sums = grown.sums.reshape(len(grown.sums), -1, self.rules.n_arms, 4)
+                sums = grown.sums.reshape(len(grown.sums), -1, self.parameters.n_arms, 4)
             else:
                 sums = self.sums(grown, estimating)
             advance(1)
@@ -84,7 +84,7 @@ class ForestJob:
         """`sums` are those of the rows that fill the leaves, and `root_sums` those of all rows."""
         overall = node_uplift(root_sums, np.zeros(1, dtype=np.uint32), np.zeros(1))[0]
         uplift = node_uplift(sums, grown.left, overall)
-        cover = grown.sums[:, : self.rules.n_arms, WEIGHT].sum(axis=1)
+        cover = grown.sums[:, : self.parameters.n_arms, WEIGHT].sum(axis=1)
         tree = ValuedTree.of(grown, uplift.reshape(len(uplift), -1) * self.inputs.scale, cover)
         return tree, self._importance(grown, uplift, cover), _leaf_noise(sums[grown.is_leaf])
 
@@ -104,7 +104,7 @@ class ForestJob:
         return drawn, drawn
 
     def sums(self, grown: GrownTree, rows: Integers) -> Floats:
-        n_classes, n_arms = self.inputs.leaf_classes, self.rules.n_arms
+        n_classes, n_arms = self.inputs.leaf_classes, self.parameters.n_arms
         return sum_by_node(grown, self.binned.X_binned, rows, self.inputs.estimating, (n_classes, n_arms))
 
     def _importance(self, grown: GrownTree, uplift: Floats, cover: Floats) -> Floats:

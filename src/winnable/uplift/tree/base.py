@@ -8,8 +8,8 @@ import numpy as np
 from winnable.arrays import Array, Floats
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
+from winnable.engine.criteria import DIVERGENCES, UNLIMITED_DEPTH, UPLIFT_CRITERIA, SplitParameters
 from winnable.engine.leaves import Responses
-from winnable.engine.split_parameters import DIVERGENCES, UNLIMITED_DEPTH, UPLIFT_CRITERIA, Rules
 from winnable.engine.trees import TreeModel
 from winnable.errors import InputError
 from winnable.formula import Formula
@@ -121,9 +121,9 @@ class TreeInputs:
         )
 
 
-def criterion_rules(
+def split_parameters(
     experiment: Experiment, criterion: str, *, gain_ratio: bool, smoothing: float, max_depth: int | None
-) -> Rules:
+) -> SplitParameters:
     """Check the settings that the tree and the forest share. The gain ratio and smoothing serve the divergences."""
     check_choice("criterion", criterion, UPLIFT_CRITERIA)
     check_flag("gain_ratio", gain_ratio)
@@ -132,7 +132,7 @@ def criterion_rules(
             f"The criterion {criterion!r} compares chances of classes, but the outcome ({experiment.outcome.name!r}) "
             "is an amount. Use 'variance', 'significance' or 'ddp'. If its values are classes, pass them as text."
         )
-    return Rules(
+    return SplitParameters(
         UPLIFT_CRITERIA[criterion],
         n_arms=experiment.n_arms,
         max_depth=UNLIMITED_DEPTH if max_depth is None else check_integer("max_depth", max_depth, 0, UNLIMITED_DEPTH),

@@ -12,12 +12,12 @@ from sklearn.utils.validation import check_is_fitted
 from winnable.arrays import Floats, Label
 from winnable.data.experiment import Experiment
 from winnable.engine.binning import FIRST_CATEGORY_BIN, MAX_BINS, Binned
-from winnable.engine.split_parameters import DIVERGENCES, UPLIFT_CRITERIA, Rules
+from winnable.engine.criteria import DIVERGENCES, UPLIFT_CRITERIA, SplitParameters
 from winnable.errors import InputError, quoted, warn
 from winnable.formula import Formula
 from winnable.parameters import RandomState, check_choice, check_flag, check_integer, integer_or_auto, resolve_seed
 from winnable.storable import require, storable
-from winnable.uplift.tree.base import ClassUpliftTrees, TreeInputs, criterion_rules
+from winnable.uplift.tree.base import ClassUpliftTrees, TreeInputs, split_parameters
 from winnable.uplift.tree.classical import check_one_group
 from winnable.uplift.tree.estimates import NodeFigures, importance_by_feature
 from winnable.uplift.tree.growing import TreeJob
@@ -160,7 +160,7 @@ class UpliftTree(ClassUpliftTrees):
         asks_for_divergence = self.classical or self.gain_ratio or self.smoothing != 1
         automatic = "kl" if asks_for_divergence and experiment.outcome.is_rate else "variance"
         criterion = automatic if self.criterion == "auto" else self.criterion
-        rules = self._rules(experiment, criterion)
+        parameters = self._split_parameters(experiment, criterion)
         if self.multiway:
             _warn_of_pooled_categories(experiment)
         inputs = TreeInputs.of(experiment, criterion)
@@ -168,18 +168,18 @@ class UpliftTree(ClassUpliftTrees):
             experiment,
             Binned.learn(experiment.features, n_jobs=self.n_jobs),
             inputs,
-            rules._replace(n_classes=inputs.split_classes).typed(),
+            parameters._replace(n_classes=inputs.split_classes).typed(),
             None if self.prune is None else PRUNING_RULES[self.prune],
             self.honest,
         )
         self.model_, self.figures_ = job.run(seed)
 
-    def _rules(self, experiment: Experiment, criterion: str) -> Rules:
+    def _split_parameters(self, experiment: Experiment, criterion: str) -> SplitParameters:
         sizes = np.bincount(experiment.arm)
         has_control = bool(sizes[0])
         if not has_control and criterion not in DIVERGENCES:
             raise InputError(f"The criterion {criterion!r} needs a control. Use one of {quoted(DIVERGENCES)}.")
-        rules = criterion_rules(
+        parameters = split_parameters(
             experiment, criterion, gain_ratio=self.gain_ratio, smoothing=self.smoothing, max_depth=self.max_depth
         )
         smallest_arm = sizes[sizes > 0].min() / experiment.n_rows
@@ -189,7 +189,7 @@ class UpliftTree(ClassUpliftTrees):
             "min_samples_leaf", self.min_samples_leaf, math.sqrt(2 * choosing_rows / smallest_arm)
         )
         rows_arm = integer_or_auto("min_samples_arm", self.min_samples_arm, rows_leaf * smallest_arm / 2)
-        return rules._replace(
+        return parameters._replace(
             min_rows_leaf=rows_leaf, min_rows_arm=rows_arm, multiway=self.multiway, needs_control=has_control
         )
 

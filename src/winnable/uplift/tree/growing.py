@@ -8,12 +8,11 @@ from winnable.arrays import Floats, Integers
 from winnable.data.experiment import Experiment
 from winnable.data.folds import assign_folds
 from winnable.engine.binning import Binned
-from winnable.engine.divergences import normalizer
+from winnable.engine.criteria import CHI2, SplitParameters, normalizer
 from winnable.engine.growing import Grower, GrownTree
 from winnable.engine.histogram import COUNT, WEIGHT
 from winnable.engine.jit import kernel
 from winnable.engine.leaves import Responses, sum_by_node
-from winnable.engine.split_parameters import CHI2, Rules
 from winnable.engine.trees import TreeModel, Trees, ValuedTree
 from winnable.parameters import child_seeds
 from winnable.uplift.tree.base import TreeInputs
@@ -27,7 +26,7 @@ class TreeJob:
     experiment: Experiment
     binned: Binned
     inputs: TreeInputs
-    rules: Rules
+    parameters: SplitParameters
     pruning: Rule | None
     honest: bool
 
@@ -37,11 +36,13 @@ class TreeJob:
         if self.honest:
             fills = _halve(self.experiment, halving_seed) == 1
             choosing, filling = choosing[~fills], filling[fills]
-        grown = Grower(self.binned, self.rules).grow(self.inputs.splitting.entries(choosing), 0)
-        grown = with_ratios(grown, self.binned, self.inputs.splitting, choosing, self.rules)
+        grown = Grower(self.binned, self.parameters).grow(self.inputs.splitting.entries(choosing), 0)
+        grown = with_ratios(grown, self.binned, self.inputs.splitting, choosing, self.parameters)
         if self.pruning is not None:
             fold = self._folds(choosing, folding_seed)
-            pruner = Pruner(self.binned, self.inputs.splitting, self.rules, self.pruning, fold, self.experiment.unit)
+            pruner = Pruner(
+                self.binned, self.inputs.splitting, self.parameters, self.pruning, fold, self.experiment.unit
+            )
             grown = cut(grown, pruner.splits_to_keep(grown, choosing))
         return self._fill(grown, filling)
 
@@ -54,9 +55,9 @@ class TreeJob:
         return fold
 
     def _fill(self, grown: GrownTree, rows: Integers) -> tuple[TreeModel, NodeFigures]:
-        shape, X_binned, n_arms = Shape.of(grown), self.binned.X_binned, self.rules.n_arms
+        shape, X_binned, n_arms = Shape.of(grown), self.binned.X_binned, self.parameters.n_arms
         sums = sum_by_node(grown, X_binned, rows, self.inputs.estimating, (self.inputs.leaf_classes, n_arms))
-        uplift = uplift_by_node(sums, shape, np.zeros(1), None if self.rules.needs_control else 0.0)
+        uplift = uplift_by_node(sums, shape, np.zeros(1), None if self.parameters.needs_control else 0.0)
         value = uplift.reshape(len(uplift), -1) * self.inputs.scale
         tree = ValuedTree.of(grown, value, grown.sums[:, :n_arms, WEIGHT].sum(axis=1))
         model = TreeModel(self.binned.binner, Trees.gather([tree], value.shape[1]), np.zeros(value.shape[1]))
@@ -65,7 +66,7 @@ class TreeJob:
             interval = intervals_by_node(shape, X_binned, rows, self.experiment)
         sizes = sums[:, 0, :, COUNT].astype(np.int64)
         return model, NodeFigures(
-            grown.is_link, grown.gain, grown.merit, sizes, interval, self.honest, self.rules.needs_control
+            grown.is_link, grown.gain, grown.score, sizes, interval, self.honest, self.parameters.needs_control
         )
 
 
@@ -80,25 +81,27 @@ def _halve(experiment: Experiment, seed: int) -> Integers:
     return assign_folds(experiment, 2, seed)
 
 
-def with_ratios(grown: GrownTree, binned: Binned, responses: Responses, rows: Integers, rules: Rules) -> GrownTree:
-    """The tree with gain ratios as its merits. A criterion that has no normalizer keeps its gain.
+def with_ratios(
+    grown: GrownTree, binned: Binned, responses: Responses, rows: Integers, parameters: SplitParameters
+) -> GrownTree:
+    """The tree with gain ratios as its scores. A criterion that has no normalizer keeps its gain.
 
     A leaf whose splits were all rejected gets the best ratio among them.
     """
-    if rules.gain_ratio or rules.criterion > CHI2:
+    if parameters.gain_ratio or parameters.criterion > CHI2:
         return grown
-    shape, ratio = Shape.of(grown), grown.merit.copy()
+    shape, ratio = Shape.of(grown), grown.score.copy()
     for node in np.flatnonzero(~grown.is_leaf & ~grown.is_link).tolist():
         branch_sums = grown.sums[list(shape.branches(node))]
-        ratio[node] = grown.gain[node] / _normalizer(branch_sums, grown.sums[node : node + 1], rules)
+        ratio[node] = grown.gain[node] / _normalizer(branch_sums, grown.sums[node : node + 1], parameters)
     if (rejected := grown.is_leaf & (grown.gain != 0)).any():
-        by_ratio = Grower(binned, rules._replace(gain_ratio=True, max_depth=1))
+        by_ratio = Grower(binned, parameters._replace(gain_ratio=True, max_depth=1))
         for node, reached in shape.walk(binned.X_binned, rows):
             if rejected[node]:
-                ratio[node] = by_ratio.grow(responses.entries(reached), 0).merit[0]
-    return grown._replace(merit=ratio)
+                ratio[node] = by_ratio.grow(responses.entries(reached), 0).score[0]
+    return grown._replace(score=ratio)
 
 
 @kernel
-def _normalizer(branch_sums: Floats, node: Floats, rules: Rules) -> float:
-    return normalizer(branch_sums, np.intp(0), len(branch_sums), node, rules)  # type: ignore[arg-type]
+def _normalizer(branch_sums: Floats, node: Floats, parameters: SplitParameters) -> float:
+    return normalizer(branch_sums, np.intp(0), len(branch_sums), node, parameters)  # type: ignore[arg-type]

@@ -12,11 +12,11 @@ import numpy as np
 
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.engine.binning import Binned
+from winnable.engine.criteria import SplitParameters
 from winnable.engine.growing import Grower, GrownTree
 from winnable.engine.histogram import COUNT, SUM, WEIGHT
 from winnable.engine.leaves import Responses, sum_by_node
-from winnable.engine.predicting import find_leaves
-from winnable.engine.split_parameters import Rules
+from winnable.engine.trees import find_leaves
 from winnable.threads import stop_if_abandoned
 from winnable.uplift.tree.estimates import uplift_by_node
 from winnable.uplift.tree.structure import Shape
@@ -54,7 +54,7 @@ class Pruner:
 
     binned: Binned
     responses: Responses
-    rules: Rules
+    parameters: SplitParameters
     rule: Rule
     fold: Integers
     unit: Integers | None
@@ -72,7 +72,7 @@ class Pruner:
 
     def _validate_splits(self, shape: Shape, trained: Floats, rows: Integers) -> tuple[Floats, Floats]:
         advantage, variance = np.zeros((2, len(shape.left)))
-        grower = Grower(self.binned, self.rules._replace(max_depth=1))
+        grower = Grower(self.binned, self.parameters._replace(max_depth=1))
         slope, waiting = self.rule(trained)[0], [(0, rows, 0)]
         while waiting:
             node, rows, failures = waiting.pop()
@@ -99,7 +99,7 @@ class Pruner:
 
     def _validate(self, stump: GrownTree, rows: Integers) -> tuple[float, float]:
         """How much better a single split scores on `rows` than no split, and the variance of that."""
-        cells = (self.rules.n_classes, self.rules.n_arms)
+        cells = (self.parameters.n_classes, self.parameters.n_arms)
         training = stump.sums.reshape(-1, *cells, 4)
         validation = sum_by_node(stump, self.binned.X_binned, rows, self.responses, cells)
         trained = self._uplift(training, Shape.of(stump))
@@ -111,8 +111,8 @@ class Pruner:
 
     def _uplift(self, sums: Floats, shape: Shape, fallback: Floats | float = 0.0) -> Floats:
         # An empty control group counts as having every class equally often.
-        control_mean = None if self.rules.needs_control else 1 / max(self.rules.n_classes, 2)
-        by_cell = sums.reshape(-1, self.rules.n_classes, self.rules.n_arms, 4)
+        control_mean = None if self.parameters.needs_control else 1 / max(self.parameters.n_classes, 2)
+        by_cell = sums.reshape(-1, self.parameters.n_classes, self.parameters.n_arms, 4)
         return uplift_by_node(by_cell, shape, np.asarray(fallback), control_mean)
 
     def _variance(self, stump: GrownTree, rows: Integers, slope: Floats, training: Floats, validation: Floats) -> float:
