@@ -11,7 +11,7 @@ _MOST_CATEGORY_CUTS = 32
 
 
 def candidate_conditions(binned: Binned, feature: int, weight: Floats, targets: Floats) -> Booleans:
-    """As (conditions, bins): thresholds with the blank on either side, or categories in order of a target's mean."""
+    """As (conditions, bins): thresholds with missing values on either side, or categories by a target's mean."""
     bins, everything = binned.X_binned[:, feature], np.arange(MAX_BINS)
     sizes = np.bincount(bins, weight, MAX_BINS)
     occupied = np.flatnonzero(sizes)

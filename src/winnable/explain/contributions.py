@@ -26,9 +26,12 @@ from winnable.uplift.base import UpliftEstimator
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# Enough to settle the shares to about a point. Time grows with rows.
 _ROWS_FOR_IMPORTANCE = 5_000
+# More labels do not fit a figure of the usual height.
 _MOST_BARS = 12
 
+# 4 MB of contributions for each source and thread, however wide the table is.
 _NUMBERS_A_BLOCK = 2**19
 # Closer to the baseline than this, a link's secant is lost in rounding, and its tangent stands in.
 _SHORTEST_SECANT = 1e-8
@@ -88,13 +91,46 @@ class Contributions:
 
 
 def uplift_contributions(model: UpliftEstimator, table: Any, *, n_jobs: int | None = None) -> Contributions:
-    """Divide each row's predicted uplift among the features. They explain the model, and are no causes."""
+    """Divide each row's predicted uplift among the features, as Shapley (SHAP) values.
+
+    Trees are explained by path-dependent TreeSHAP (Lundberg, Erion and Lee, 2018). Contributions describe the model,
+    and are not causes.
+
+    Parameters
+    ----------
+    model : uplift estimator
+        A fitted model that is kept as trees and linear terms.
+    table : table or array
+        Rows with the features that the model was fitted on.
+    n_jobs : int, optional
+        Threads. The default is every core that the process may use.
+
+    Returns
+    -------
+    Contributions
+        A baseline and each feature's contribution, with `to_frame()`, `importance()` and `plot()`.
+    """
     features = read_features(model, table)
     return contributions_of(model, features, table.index if isinstance(table, pd.DataFrame) else None, n_jobs)
 
 
 def uplift_importance(model: UpliftEstimator, table: Any, *, n_jobs: int | None = None) -> pd.DataFrame:
-    """Each feature's share of the absolute contributions on up to 5,000 rows, with a column a treatment."""
+    """How much each feature matters to the model: its share of the absolute Shapley values, on up to 5,000 rows.
+
+    Parameters
+    ----------
+    model : uplift estimator
+        A fitted model that is kept as trees and linear terms.
+    table : table or array
+        Rows with the features that the model was fitted on.
+    n_jobs : int, optional
+        Threads. The default is every core that the process may use.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each feature, largest first, and a column for each treatment.
+    """
     return importance_of(model, read_features(model, table), n_jobs)
 
 

@@ -1,13 +1,13 @@
 """Bounds on the shares of the four types of customer. No row shows both of its outcomes, so none can be labelled.
 
-A type is a pair of events, one under treatment and one under control, with chances a and b. By Frechet, its share
+A type is a pair of events, one under treatment and one under control, with probabilities a and b. By Frechet, its share
 lies between max(0, a + b - 1) and min(a, b). The same holds among any rows chosen by their features, so taking
 each row's bound from the side that predictions favour is valid however poor they are, and tighter if they are good.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -18,8 +18,8 @@ from winnable.data.outcomes import Outcome
 from winnable.errors import InputError
 from winnable.evaluation.contrast import Contrast
 from winnable.evaluation.effects import effect_of
-from winnable.explain.inputs import Options, read_unseen_rows, require_uplift_model, treatment_position
-from winnable.parameters import check_level
+from winnable.explain.inputs import read_held_out_rows, require_uplift_model, treatment_position
+from winnable.parameters import RandomState, check_level
 from winnable.plotting import BLUE, add_legend, prepare_axes, show_percent
 from winnable.uplift.base import UpliftEstimator
 
@@ -71,13 +71,56 @@ def customer_type_shares(
     *,
     arm: Label | None = None,
     level: float = 0.95,
-    **options: Unpack[Options],
+    treatment: Any = None,
+    sample_weight: Any = None,
+    propensity: Any = None,
+    unit: Any = None,
+    held_out: bool = False,
+    minimize: bool | None = None,
+    random_state: RandomState = 0,
 ) -> TypeShares:
-    """Bounds on the shares of persuadables, sure things, lost causes and sleeping dogs. Options are `policy_tree`'s."""
+    """Frechet bounds on the shares of persuadables, sure things, lost causes and sleeping dogs.
+
+    These four types are the principal strata of a yes or no outcome. Predictions for held-out rows tighten the bounds.
+
+    Parameters
+    ----------
+    model : uplift estimator
+        A fitted model of a yes or no outcome.
+    table : table or array
+        Rows with the features that the model was fitted on.
+    y : array-like or str
+        The outcome, as values or as the name of a column of the table.
+    arm : label, optional
+        The treatment to describe. It is needed only if there are several.
+    level : float, default 0.95
+        The least probability that `lower` and `upper` hold a type's share.
+    treatment : array-like or str, optional
+        Each row's arm. For this and the next three, the default is the column that was named in `fit`.
+    sample_weight : array-like or str, optional
+        Sampling weights.
+    propensity : array-like or str, optional
+        Each row's probability of treatment.
+    unit : array-like or str, optional
+        The group that was randomized, if rows were not.
+    held_out : bool, default False
+        True says that the model was fitted on none of these rows. Otherwise a copy of it is fitted on half of them,
+        and only the other half is measured.
+    minimize : bool, optional
+        Whether the outcome is a harm. The default is what the model was told.
+    random_state : int, default 0
+        Fixes the halves and the models that are fitted on them.
+
+    Returns
+    -------
+    TypeShares
+        For each type, the bounds `at_least` and `at_most`, and `lower` and `upper`, which add sampling error.
+    """
     require_uplift_model(model)
+    roles = {"treatment": treatment, "sample_weight": sample_weight, "propensity": propensity, "unit": unit}
     _require_rate(model.outcome_)
     position = treatment_position(model.arms_, arm)
-    rows = read_unseen_rows(model, table, y, options)
+    rows = read_held_out_rows(model, table, y, roles, held_out, minimize, random_state)
     return type_shares_of(rows.experiment, position + 1, rows.uplift[:, position], rows.outcomes, level)
 
 
@@ -88,16 +131,18 @@ def type_shares_of(
     _require_rate(experiment.outcome)
     level = check_level(level)
     contrast = Contrast.of(experiment, code, outcomes)
-    scores = [_unbiased_chance(experiment, arm, outcomes[:, arm]) for arm in (code, 0)]
+    scores = [_doubly_robust_outcome(experiment, arm, outcomes[:, arm]) for arm in (code, 0)]
     middle = (outcomes[:, code] + outcomes[:, 0]) / 2
-    guesses = [middle + uplift / 2, middle - uplift / 2]
+    predicted = [middle + uplift / 2, middle - uplift / 2]
     bounds = {}
     for name, good in TYPES.items():
         happens = [is_good != experiment.outcome.minimize for is_good in good]
-        a, b, a_guess, b_guess = (p if yes else 1 - p for p, yes in zip(scores + guesses, happens * 2, strict=True))
-        floors = [a + b - 1, (a + b - 1) * (a_guess + b_guess > 1)]
-        ceilings = [a, b, np.where(a_guess < b_guess, a, b)]
-        bounds[name] = _tightest(contrast, floors, ceilings, level)
+        a, b, a_predicted, b_predicted = (
+            p if yes else 1 - p for p, yes in zip(scores + predicted, happens * 2, strict=True)
+        )
+        lower_bounds = [a + b - 1, (a + b - 1) * (a_predicted + b_predicted > 1)]
+        upper_bounds = [a, b, np.where(a_predicted < b_predicted, a, b)]
+        bounds[name] = _tightest(contrast, lower_bounds, upper_bounds, level)
     table = pd.DataFrame.from_dict(bounds, orient="index", columns=["lower", "at_least", "at_most", "upper"])
     return TypeShares(contrast.treatment, level, table.rename_axis("type"))
 
@@ -110,16 +155,19 @@ def _require_rate(outcome: Outcome) -> None:
         )
 
 
-def _unbiased_chance(experiment: Experiment, arm: int, predicted: Floats) -> Floats:
-    """Each row's doubly robust guess at its outcome in `arm`."""
+def _doubly_robust_outcome(experiment: Experiment, arm: int, predicted: Floats) -> Floats:
+    """Each row's doubly robust (AIPW) estimate of its outcome in `arm`."""
     weight, balanced = experiment.weights(), experiment.balancing_weights() * (experiment.arm == arm)
     return np.asarray(predicted + (experiment.y - predicted) * (balanced / balanced.sum()) / (weight / weight.sum()))
 
 
-def _tightest(contrast: Contrast, floors: Sequence[Floats], ceilings: Sequence[Floats], level: float) -> Floats:
+def _tightest(
+    contrast: Contrast, lower_bounds: Sequence[Floats], upper_bounds: Sequence[Floats], level: float
+) -> Floats:
     strict = 1 - (1 - level) / _BOUNDS_AN_END
     low, high = (
-        [effect_of(replace(contrast, value=by_row), level=strict) for by_row in end] for end in (floors, ceilings)
+        [effect_of(replace(contrast, value=by_row), level=strict) for by_row in end]
+        for end in (lower_bounds, upper_bounds)
     )
     ends = [
         max(bound.lower for bound in low),

@@ -19,9 +19,10 @@ from winnable.uplift.base import UpliftEstimator
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# Each is predicted at every value. The mean's error is then 3% of the spread among rows.
 _SAMPLE_ROWS = 1_000
-_SPREAD = (0.1, 0.9)
-_BLANK = "(blank)"
+_PERCENTILES = (0.1, 0.9)
+_MISSING_LABEL = "(blank)"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,7 +30,7 @@ class UpliftAlong:
     """`uplift` is (values, treatments). `spread` holds the 10th and 90th percentiles over rows: it is no interval."""
 
     feature: Feature
-    values: pd.Index  # a blank comes last
+    values: pd.Index  # the missing value comes last
     treatments: tuple[Label, ...]
     uplift: Floats
     spread: Floats
@@ -63,7 +64,7 @@ class UpliftAlong:
         places = ticks + 0.5 * ((position + 0.5) / len(self.treatments) - 0.5)
         ax.vlines(places, *self.spread[:, :, position], color=color, alpha=2 * BAND_OPACITY, linewidth=6)
         ax.plot(places, self.uplift[:, position], "o", color=color, label=str(self.treatments[position]))
-        label_categories(ax, list(self.values.fillna(_BLANK)))
+        label_categories(ax, list(self.values.fillna(_MISSING_LABEL)))
 
     def __repr__(self) -> str:
         table = self.to_frame().to_string(index=False, float_format="{:.4g}".format, max_rows=40)
@@ -71,9 +72,23 @@ class UpliftAlong:
 
 
 def uplift_along(model: UpliftEstimator, table: Any, feature: str, *, points: int = 20) -> UpliftAlong:
-    """The mean predicted uplift if every row had each value of `feature` in turn. It works for any uplift model.
+    """Partial dependence (Friedman, 2001): the mean predicted uplift if every row had each value of one feature.
 
-    The values are up to `points` of the table's own: quantiles of a number or a date, or the commonest categories.
+    Parameters
+    ----------
+    model : uplift estimator
+        A fitted model of any kind.
+    table : table or array
+        Rows with the features that the model was fitted on.
+    feature : str
+        The name of the feature to vary.
+    points : int, default 20
+        The most values to try. They are quantiles of a number or a date, or the commonest categories.
+
+    Returns
+    -------
+    UpliftAlong
+        The mean uplift and its 10th and 90th percentiles at each value, with `to_frame()` and `plot()`.
     """
     features = read_features(model, table)
     require_columns(features.schema.names, [str(feature)], "a feature of the model")
@@ -90,7 +105,7 @@ def uplift_along_of(model: UpliftEstimator, features: Features, index: int, poin
         columns = (*sample.columns[:index], np.full(sample.n_rows, value), *sample.columns[index + 1 :])
         uplift = model.predict_features(replace(sample, columns=columns))
         means.append(uplift.mean(axis=0))
-        spreads.append(np.quantile(uplift, _SPREAD, axis=0))
+        spreads.append(np.quantile(uplift, _PERCENTILES, axis=0))
     return UpliftAlong(feature, _decoded(feature, grid), model.arms_.treatments, np.array(means), np.stack(spreads, 1))
 
 

@@ -1,7 +1,7 @@
 """The boundary of explanations: a fitted model and a user's table become checked rows."""
 
 from dataclasses import dataclass, replace
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 from sklearn.base import clone
@@ -17,25 +17,13 @@ from winnable.errors import InputError, quoted
 from winnable.evaluation.design.assignment import settle_assignment
 from winnable.evaluation.inputs import weighted_rows
 from winnable.nuisance.outcomes import cross_fit_outcomes
-from winnable.parameters import RandomState, check_flag, child_seeds, refuse_unknown_options, resolve_seed
+from winnable.parameters import RandomState, check_flag, child_seeds, resolve_seed
 from winnable.uplift.base import ROLES, UpliftEstimator
 from winnable.uplift.scoring import read_as_fitted
 
 
-class Options(TypedDict, total=False):
-    """What the functions that measure on outcomes take. `policy_tree` describes each."""
-
-    treatment: Any
-    sample_weight: Any
-    propensity: Any
-    unit: Any
-    held_out: bool
-    minimize: bool
-    random_state: RandomState
-
-
 @dataclass(frozen=True, eq=False)
-class UnseenRows:
+class HeldOutRows:
     """Rows of an experiment, with the predictions of a model that was not fitted on them."""
 
     experiment: Experiment
@@ -68,22 +56,29 @@ def treatment_position(arms: Arms, arm: Label | None) -> int:
     return arms.treatments.index(label)
 
 
-def is_harm(model: UpliftEstimator, options: Options) -> bool:
-    refuse_unknown_options(options, Options)
-    minimize = options.get("minimize", model.outcome_.minimize)
+def is_harm(model: UpliftEstimator, minimize: bool | None) -> bool:
+    minimize = model.outcome_.minimize if minimize is None else minimize
     check_flag("minimize", minimize)
     return minimize
 
 
-def read_unseen_rows(model: UpliftEstimator, table: Any, y: Any, options: Options) -> UnseenRows:
+def read_held_out_rows(
+    model: UpliftEstimator,
+    table: Any,
+    y: Any,
+    given: dict[str, Any],
+    held_out: bool,
+    minimize: bool | None,
+    random_state: RandomState,
+) -> HeldOutRows:
     """Unless the user says that the rows are held out, a copy of the model learns from half, and the rest are used."""
     require_uplift_model(model)
-    minimize, held_out = is_harm(model, options), options.get("held_out", False)
+    minimize = is_harm(model, minimize)
     check_flag("held_out", held_out)
-    roles = {role: model.role_columns_.get(role) if (given := options.get(role)) is None else given for role in ROLES}
+    roles = {role: model.role_columns_.get(role) if given.get(role) is None else given[role] for role in ROLES}
     if y is None or roles["treatment"] is None:
         raise InputError("This needs each row's outcome and arm. Pass y and treatment=, as values or column names.")
-    settle_seed, half_seed, fit_seed, outcome_seed = child_seeds(resolve_seed(options.get("random_state", 0)), 4)
+    settle_seed, half_seed, fit_seed, outcome_seed = child_seeds(resolve_seed(random_state), 4)
     experiment, n_jobs = read_as_fitted(model, table, y, roles), getattr(model, "n_jobs", None)
     # Of several classes, only the success and the rest matter here.
     outcome = replace(experiment.outcome, kind="binary" if experiment.outcome.is_rate else "numeric", minimize=minimize)
@@ -99,4 +94,4 @@ def read_unseen_rows(model: UpliftEstimator, table: Any, y: Any, options: Option
         experiment, positions = experiment.take(~learns), positions[~learns]
     require_fittable(experiment)
     outcomes = cross_fit_outcomes(experiment, outcome_seed, n_jobs)
-    return UnseenRows(experiment, model.predict_features(experiment.features), outcomes, positions)
+    return HeldOutRows(experiment, model.predict_features(experiment.features), outcomes, positions)

@@ -5,7 +5,7 @@ split of each of its sides, which makes a tree of depth two the best one over th
 """
 
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,18 +19,19 @@ from winnable.decisions.policy import PolicyValue, policy_value_of
 from winnable.decisions.prices import Prices, pandas_by_row
 from winnable.engine.binning import Binned, Binner
 from winnable.explain.conditions import COARSE_BINS, candidate_conditions, explained_by_bins
-from winnable.explain.inputs import Options, read_unseen_rows, require_uplift_model
+from winnable.explain.inputs import read_held_out_rows, require_uplift_model
 from winnable.limits import MAX_POLICY_DEPTH
-from winnable.parameters import check_integer, check_number
+from winnable.parameters import RandomState, check_integer, check_number
 from winnable.row_samples import sampled_rows
 from winnable.threads import stop_if_abandoned
 from winnable.uplift.base import UpliftEstimator
 from winnable.uplift.tree.conditions import describe_path, narrowed
 
+# Looking ahead tries every pair of conditions, so its time grows with the square of this.
 _MOST_FEATURES = 16
 # A rule has to earn this share of all that choosing row by row could add to the best single arm.
-_PRICE_OF_A_RULE = 0.02
-
+_COMPLEXITY_PENALTY = 0.02
+# The search reads predictions, which are smooth, so more rows would hardly move a cut.
 _SEARCHED_ROWS = 10_000
 
 
@@ -53,7 +54,7 @@ class PolicySearch:
         self._binned, self._gain, self._weight = binned, gain / (np.abs(gain).max() or 1.0), weight / weight.sum()
         self._reward = self._weight[:, None] * np.column_stack([np.zeros(len(gain)), self._gain])
         attainable = self._reward.max(axis=1).sum() - self._reward.sum(axis=0).max()
-        self._price, self._min_share = _PRICE_OF_A_RULE * attainable + 1e-9, min_share
+        self._penalty, self._min_share = _COMPLEXITY_PENALTY * attainable + 1e-9, min_share
 
     def rules(self, depth: int) -> list[PolicyRule]:
         return self._divide(np.arange(self._binned.n_rows), {}, depth)
@@ -85,8 +86,8 @@ class PolicySearch:
             )
             for side, (total, part) in enumerate([(inside, both), (whole - inside, inside[:, None] - both)]):
                 divided = self._leaf_value(part) + self._leaf_value(total[:, :, None] - part)
-                values[side] = np.maximum(values[side], divided.max(axis=1) - self._price)
-        value = values[0] + values[1] - self._price
+                values[side] = np.maximum(values[side], divided.max(axis=1) - self._penalty)
+        value = values[0] + values[1] - self._penalty
         return splits[int(value.argmax())] if value.max() > whole[1:].max() else None
 
     def _leaf_value(self, amounts: Floats) -> Floats:
@@ -164,30 +165,60 @@ def policy_tree(
     cost: Any = None,
     max_depth: int = 2,
     min_share: float = 0.02,
-    **options: Unpack[Options],
+    treatment: Any = None,
+    sample_weight: Any = None,
+    propensity: Any = None,
+    unit: Any = None,
+    held_out: bool = False,
+    minimize: bool | None = None,
+    random_state: RandomState = 0,
 ) -> PolicyTree:
-    """The few rules that keep most of the gain that the model predicts, and their value on held-out rows.
+    """A few readable rules that keep most of the gain that the model predicts, and their value on held-out rows.
+
+    This is a policy tree, as in Athey and Wager (2021), searched on the model's predictions. Its value is a doubly
+    robust estimate.
 
     Parameters
     ----------
-    y, treatment, sample_weight, propensity, unit
-        As for `fit`. Columns that were named there, the outcome aside, are found again by name.
-    value, cost
-        As for `allocate`, and `value` may name a column. Without them, the rules seek the best mean outcome.
-    max_depth : int
+    model : uplift estimator
+        A fitted model of any kind.
+    table : table or array
+        Rows with the features that the model was fitted on.
+    y : array-like or str
+        The outcome, as values or as the name of a column of the table.
+    value : float, array-like or str, optional
+        What one unit of the outcome is worth. Without it, the rules seek the best mean outcome.
+    cost : float, array-like or dict, optional
+        What treating a row costs, as for `allocate`. It needs `value`.
+    max_depth : int, default 2
         The most conditions in a rule, up to 4.
-    min_share : float
+    min_share : float, default 0.02
         The smallest share of the rows that a rule may cover.
-    held_out : bool
-        True says that the model was fitted on none of these rows. Otherwise a copy of it is fitted on half of
-        them, and only the other half is measured.
-    minimize : bool
-        The outcome is a harm. The default is what the model was told.
-    random_state : int
+    treatment : array-like or str, optional
+        Each row's arm. For this and the next three, the default is the column that was named in `fit`.
+    sample_weight : array-like or str, optional
+        Sampling weights.
+    propensity : array-like or str, optional
+        Each row's probability of treatment.
+    unit : array-like or str, optional
+        The group that was randomized, if rows were not.
+    held_out : bool, default False
+        True says that the model was fitted on none of these rows. Otherwise a copy of it is fitted on half of them,
+        and only the other half is measured.
+    minimize : bool, optional
+        Whether the outcome is a harm. The default is what the model was told.
+    random_state : int, default 0
+        Fixes the halves and the models that are fitted on them.
+
+    Returns
+    -------
+    PolicyTree
+        It has `rules()`, `to_frame()`, `predict(table)` and the measured `value`.
     """
     require_uplift_model(model)
+    roles = {"treatment": treatment, "sample_weight": sample_weight, "propensity": propensity, "unit": unit}
     prices = _read_prices(model, table, value, cost)
-    rows = read_unseen_rows(model, table, y, options)
+    rows = read_held_out_rows(model, table, y, roles, held_out, minimize, random_state)
     prices = None if prices is None else prices.take(rows.positions)
     return policy_tree_of(rows.experiment, rows.uplift, rows.outcomes, prices, max_depth, min_share)
 

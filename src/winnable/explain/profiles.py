@@ -1,7 +1,7 @@
 """What sets apart the rows that a model expects a treatment to persuade, and those that it expects to put off."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,14 +15,13 @@ from winnable.evaluation.effects import effect_of
 from winnable.evaluation.estimate import Estimate
 from winnable.explain.conditions import COARSE_BINS, candidate_conditions
 from winnable.explain.inputs import (
-    Options,
     is_harm,
     read_features,
-    read_unseen_rows,
+    read_held_out_rows,
     require_uplift_model,
     treatment_position,
 )
-from winnable.parameters import check_number
+from winnable.parameters import RandomState, check_number
 from winnable.plotting import BLUE, GREY, VERMILION, add_legend, prepare_axes, show_percent
 from winnable.row_samples import sampled_rows
 from winnable.uplift.base import UpliftEstimator
@@ -31,7 +30,9 @@ from winnable.uplift.tree.conditions import describe_bins
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# Enough to give a trait's share in a fifth of the rows to half a point.
 _SAMPLE_ROWS = 50_000
+# As many as a reader takes in at a glance.
 _MOST_TRAITS = 5
 # A trait is shown if it is this much commoner in the group, and by more standard errors than the best of many
 # conditions would be by chance.
@@ -103,21 +104,58 @@ def uplift_profiles(
     *,
     arm: Label | None = None,
     share: float = 0.2,
-    **options: Unpack[Options],
+    treatment: Any = None,
+    sample_weight: Any = None,
+    propensity: Any = None,
+    unit: Any = None,
+    held_out: bool = False,
+    minimize: bool | None = None,
+    random_state: RandomState = 0,
 ) -> Profiles:
-    """The traits of the `share` of rows with the most predicted benefit, and of those with the most predicted harm.
+    """Describe the rows with the most predicted benefit, and those with the most predicted harm.
 
-    Rows that tie at a group's edge all belong to it. With `y`, each group's uplift is also measured on held-out
-    rows, and the options are those of `policy_tree`.
+    Parameters
+    ----------
+    model : uplift estimator
+        A fitted model of any kind.
+    table : table or array
+        Rows with the features that the model was fitted on.
+    y : array-like or str, optional
+        The outcome. With it, each group's uplift is also measured on held-out rows.
+    arm : label, optional
+        The treatment to describe. It is needed only if there are several.
+    share : float, default 0.2
+        The share of the rows in each group. Rows that tie at a group's edge all belong to it.
+    treatment : array-like or str, optional
+        Each row's arm. For this and the next three, the default is the column that was named in `fit`.
+    sample_weight : array-like or str, optional
+        Sampling weights.
+    propensity : array-like or str, optional
+        Each row's probability of treatment.
+    unit : array-like or str, optional
+        The group that was randomized, if rows were not.
+    held_out : bool, default False
+        True says that the model was fitted on none of these rows. Otherwise a copy of it is fitted on half of them,
+        and only the other half is measured.
+    minimize : bool, optional
+        Whether the outcome is a harm. The default is what the model was told.
+    random_state : int, default 0
+        Fixes the halves and the models that are fitted on them.
+
+    Returns
+    -------
+    Profiles
+        The groups `persuaded` and `put_off`, each with the conditions that are most over-represented in it.
     """
     require_uplift_model(model)
-    position, minimize = treatment_position(model.arms_, arm), is_harm(model, options)
+    roles = {"treatment": treatment, "sample_weight": sample_weight, "propensity": propensity, "unit": unit}
+    position, minimize = treatment_position(model.arms_, arm), is_harm(model, minimize)
     share = check_number("share", share, 0, 1, closed="right")
     if y is not None:
-        rows = read_unseen_rows(model, table, y, options)
+        rows = read_held_out_rows(model, table, y, roles, held_out, minimize, random_state)
         contrast = Contrast.of(rows.experiment, position + 1, rows.outcomes)
         return profiles_of(rows.experiment.features, rows.uplift[:, position], minimize, share, contrast)
-    if unused := sorted(options.keys() - {"minimize"}):
+    if unused := ["held_out"] * bool(held_out) + sorted(role for role, given in roles.items() if given is not None):
         raise InputError(f"Without outcomes there is no use for {quoted(unused)}. Pass y as well.")
     features = read_features(model, table)
     return profiles_of(features, model.predict_features(features)[:, position], minimize, share)

@@ -1,5 +1,7 @@
 """Exact Shapley values of trees, with a feature that is left out following the fitted rows (path-dependent TreeSHAP).
 
+The values are those of Lundberg, Erion and Lee (2018), found here by quadrature.
+
 On the way to a leaf of value v, let z_j be the share of the cover that passes feature j's conditions, and o_j be 1
 if the row passes them. Feature i's Shapley value is the sum over leaves of
 
@@ -18,10 +20,11 @@ from winnable.arrays import Array, Floats, Integers
 from winnable.engine.jit import inner_kernel, kernel
 from winnable.engine.trees import TreeModel
 
+# Few enough rows that a path's products stay in the cache.
 _RUN = 256
 
 
-class _Plan(NamedTuple):
+class _Ensemble(NamedTuple):
     starts: Integers
     feature: Integers
     left: Integers
@@ -61,7 +64,7 @@ class TreeExplainer:
         n_points = (np.minimum(depth, len(np.unique(trees.feature[~is_leaf]))) + 1) // 2
         points, weights = _quadratures(int(n_points.max(initial=1)))
         self._model = model
-        self._plan = _Plan(
+        self._ensemble = _Ensemble(
             trees.starts,
             trees.feature,
             trees.left,
@@ -77,7 +80,7 @@ class TreeExplainer:
     def contributions(self, X_binned: Array, output: int) -> Floats:
         """As (rows, features). With the baseline, a row's add up to its prediction."""
         n_rows, n_features = X_binned.shape
-        levels, n_points = self._plan.depth + 1, len(self._plan.points)
+        levels, n_points = self._ensemble.depth + 1, len(self._ensemble.points)
         node, earlier = np.zeros((2, levels), dtype=np.int64)
         product, total = np.ones((2, levels, n_points, _RUN))
         path = _Path(node, earlier, np.ones(levels), np.ones((levels, _RUN)), product, total)
@@ -87,7 +90,7 @@ class TreeExplainer:
             rows = X_binned[start : start + _RUN]
             bins, shapley = np.zeros((n_features, _RUN), dtype=np.uint8), np.zeros((n_features, _RUN))
             bins[:, : len(rows)] = rows.T
-            _walk_trees(self._plan, value, bins, path, shapley)
+            _walk_trees(self._ensemble, value, bins, path, shapley)
             out[start : start + _RUN] = shapley.T[: len(rows)]
         return out
 
@@ -101,9 +104,9 @@ def _quadratures(most: int) -> tuple[Floats, Floats]:
 
 
 @kernel
-def _walk_trees(plan: _Plan, value: Floats, bins: Array, path: _Path, shapley: Floats) -> None:
+def _walk_trees(ensemble: _Ensemble, value: Floats, bins: Array, path: _Path, shapley: Floats) -> None:
     """Depth first: down to a leaf, then back up to the nearest left turn, whose right side is next."""
-    starts, feature, left, goes_right, edge_share, n_points, points, weights, _ = plan
+    starts, feature, left, goes_right, edge_share, n_points, points, weights, _ = ensemble
     nodes, earlier, share, passes, product, total = path
     for tree in range(len(starts) - 1):
         root, count = starts[tree], n_points[tree]

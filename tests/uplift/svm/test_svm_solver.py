@@ -13,18 +13,18 @@ from winnable.uplift.svm.solver import GAP_TOLERANCE, solve
 def random_problem(rows, width, seed, *, scale=1.0, tied=False):
     rng = np.random.default_rng(seed)
     matrix = rng.integers(3, size=(rows, width)).astype(float) if tied else rng.normal(size=(rows, width))
-    favours = matrix[:, 0] - matrix[:, 0].mean() + rng.normal(size=rows) > 0
-    return Problem(matrix * scale, favours, rng.choice([0.0, 0.5, 1.0, 3.0], rows))
+    is_positive = matrix[:, 0] - matrix[:, 0].mean() + rng.normal(size=rows) > 0
+    return Problem(matrix * scale, is_positive, rng.choice([0.0, 0.5, 1.0, 3.0], rows))
 
 
 def slack(problem, planes):
     """How far each row falls short of the plane for which it pays C2."""
-    z = np.where(problem.favours, 1, -1)
-    return np.maximum(0, 1 - z * (planes.solution.scores - np.where(problem.favours, *planes.thresholds[::-1])))
+    z = np.where(problem.is_positive, 1, -1)
+    return np.maximum(0, 1 - z * (planes.solution.scores - np.where(problem.is_positive, *planes.thresholds[::-1])))
 
 
 def oracle(problem, penalty):
-    z = np.where(problem.favours, 1, -1)
+    z = np.where(problem.is_positive, 1, -1)
     w, b = cp.Variable(problem.width), cp.Variable(2)
     objective = cp.sum_squares(w) / 2
     for plane, costs in enumerate([(penalty.c1, penalty.c2), (penalty.c2, penalty.c1)]):

@@ -1,4 +1,4 @@
-"""How far a forest's predictions should be stretched, judged on rows that its trees did not see.
+"""How far a forest's predictions should be stretched: the calibration slope, on out-of-bag rows.
 
 Averaging trees that each miss some of the signal pulls every prediction towards the mean, and noise pushes them
 apart. The slope of observed on predicted uplift measures the net result.
@@ -16,11 +16,13 @@ from winnable.engine.trees import ValuedTree
 from winnable.threads import map_in_threads
 from winnable.uplift.forest.growing import ForestJob
 
+# With fewer, a row's out-of-bag prediction is mostly the trees' own noise, which flattens the slope.
 _FEWEST_TREES = 20
 # Fixed, so that sums are added in the same order on any number of threads.
 _BATCHES = 4
-# What is believed of the slope until the rows say otherwise. Where people differ at all, it is usually above 1.
+# A normal prior for the slope. Where people differ at all, it is usually above 1.
 _PRIOR_SLOPE, _PRIOR_DEVIATION = 1.2, 0.55
+# The slope stays positive, so the ranking is kept, and a noisy estimate cannot blow predictions up.
 _FLATTEST, _STEEPEST = 0.2, 3.0
 
 
@@ -49,7 +51,7 @@ def calibrate(
         return Calibration(center)
     n_rows = job.binned.n_rows
     rows = sample_rows(np.arange(n_rows, dtype=np.uint32), as_units(None), seed, 0.0, most_rows / n_rows)
-    rows, predicted = _predict_unseen(job, trees, rows, seed, n_jobs)
+    rows, predicted = _predict_out_of_bag(job, trees, rows, seed, n_jobs)
     precision, weighted = 1 / _PRIOR_DEVIATION**2, _PRIOR_SLOPE / _PRIOR_DEVIATION**2
     cell, weight, target = job.inputs.estimating.at(rows)
     n_arms, n_classes = job.parameters.n_arms, job.inputs.leaf_classes
@@ -65,7 +67,7 @@ def calibrate(
     return Calibration(center, float(np.clip(weighted / precision, _FLATTEST, _STEEPEST)), 1 / precision)
 
 
-def _predict_unseen(
+def _predict_out_of_bag(
     job: ForestJob, trees: Sequence[ValuedTree], rows: Integers, seed: int, n_jobs: int | None
 ) -> tuple[Integers, Floats]:
     """Each row's departure from the root, averaged over the trees that did not see it."""
@@ -82,8 +84,8 @@ def _predict_unseen(
         return sums
 
     sums = sum(map_in_threads(sum_batch, range(_BATCHES), n_jobs), np.zeros(1))
-    judged = sums[0] > 0
-    return rows[judged], (sums[1:, judged] / sums[0, judged]).T
+    left_out = sums[0] > 0
+    return rows[left_out], (sums[1:, left_out] / sums[0, left_out]).T
 
 
 @kernel

@@ -34,42 +34,69 @@ from winnable.uplift.forest.growing import ForestJob, GrownForest, Sampling
 from winnable.uplift.forest.intervals import FEWEST_TREES, ForestErrors
 from winnable.uplift.tree.base import ClassUpliftTrees, TreeInputs, split_parameters
 
+# Averaging many trees smooths thresholds anyway, and half as many bins halve the search for a split.
 FOREST_BINS = 128
+# The uplift of a sliver at the end of a feature is mostly noise, and would win many splits.
 _MIN_CHILD_SHARE = 0.03
+# Informative rows on which the calibration slope is estimated. Each is sent down half of the trees.
 CALIBRATION_EVENTS = 12_000
+# Leaves grow with the square root of the outcome's rarity, so at most fourfold.
 _MOST_RARITY = 16
 
 
 @storable("UpliftForest")
 class UpliftForest(ClassUpliftTrees):
-    """The average of many uplift trees, each grown on a sample of the rows.
+    """A random forest of uplift trees: by default an honest causal forest (Athey, Tibshirani and Wager, 2019).
 
-    A leaf's value is its treated rows' mean outcome minus its control rows'. Settings left at "auto" adapt to the
-    number of rows. `control`, `positive`, `assignment`, `vouch` and `random_state` are as for every estimator.
+    Each tree is grown on a sample of the rows, and a leaf's value is its treated rows' mean outcome minus its control
+    rows'. With a divergence as the criterion, it is the forest of Soltys, Jaroszewicz and Rzepakowski (2015).
 
     Parameters
     ----------
-    n_estimators : int or "auto"
-    criterion : {"variance", "kl", "euclidean", "chi2", "ddp", "significance"}
-        "variance" weighs the difference between the branches' uplifts against each branch's own noise.
+    n_estimators : int or "auto", default "auto"
+        The number of trees. "auto" is 400 below 20,000 rows, 200 below 500,000, and then 100.
+    criterion : {"variance", "kl", "euclidean", "chi2", "ddp", "significance"}, default "variance"
+        How splits are scored. "variance" weighs the difference between the branches' uplifts against its noise.
     max_depth : int, optional
-    min_samples_leaf, min_samples_arm : int or "auto"
-        The fewest rows, in all and from each arm, that a leaf may have among those that choose the splits.
-    max_features : int, float, "auto", "sqrt" or None
-        How many features, or what share of them, each split may choose from. None means all.
-    max_samples : float or int
+        The most splits from the root to a leaf. The default is no limit.
+    min_samples_leaf : int or "auto", default "auto"
+        The fewest rows in a leaf, among those that choose the splits. "auto" grows with their number.
+    min_samples_arm : int or "auto", default "auto"
+        The fewest such rows from each arm. "auto" is half of the smallest arm's share of a leaf.
+    max_features : int, float, "auto", "sqrt" or None, default "auto"
+        How many features, or what share of them, each split may choose from. None means all. "auto" is 70% of
+        them, and at most their square root plus 20.
+    max_samples : float or int, default 0.5
         The share or number of rows that a tree draws, without replacement. Units are drawn whole.
-    honest : bool
+    honest : bool, default True
         Half of a tree's rows choose its splits, and the other half fill its leaves.
-    center : bool
+    center : bool, default True
         Subtract a cross-fitted prediction of the outcome, which leaves uplift as it is and removes noise.
-    calibrate : bool
-        Stretch or shrink predictions about their mean to agree with rows that each tree did not see, if any.
-    gain_ratio : bool
-    smoothing : float
-        For "kl", "euclidean" and "chi2": divide the gain by its normalizer; the rows added to each class.
+    calibrate : bool, default True
+        Stretch or shrink predictions about their mean, to agree with the out-of-bag rows.
+    gain_ratio : bool, default False
+        For "kl", "euclidean" and "chi2": choose splits by the gain ratio instead of the gain.
+    smoothing : float, default 1.0
+        For the same three: the rows added to each class when splits are scored. 1 is Laplace's correction.
     n_jobs : int, optional
         Threads. The default is every core that the process may use.
+    control : label, optional
+        The control arm. It may be left out only for 0/1 or boolean arms.
+    positive : label, optional
+        The outcome that counts as a success, where that is not 1, True or "yes".
+    assignment : {"check", "random", "observational"}, default "check"
+        Stop if a feature predicts the arm, trust the randomization, or correct with estimated propensities.
+    vouch : sequence of str, default ()
+        Columns that all but restate the outcome, and that you know were measured before treatment.
+    random_state : int, optional
+        Fixes the result, on any number of threads.
+
+    Attributes
+    ----------
+    feature_importances_ : ndarray
+        Each feature's share of the variance in uplift that the splits explain.
+    calibration_slope_ : float
+        The factor by which predictions were stretched about their mean.
     """
 
     feature_importances_: Floats
@@ -155,9 +182,21 @@ class UpliftForest(ClassUpliftTrees):
         )
 
     def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Floats, Floats]:
-        """The lower and upper ends of an interval for each row's true uplift, each shaped as `predict` is.
+        """A confidence interval for each row's true uplift.
 
         The level holds on average over rows. It does not hold at every row, least of all beside a sudden step.
+
+        Parameters
+        ----------
+        X : table or array
+            Rows with the features that the model was fitted on.
+        level : float, default 0.95
+            The confidence level.
+
+        Returns
+        -------
+        lower, upper : ndarray
+            The interval's ends, each shaped as `predict` is.
         """
         if is_dask(X):
             return cluster("predicting").predict_interval(self, X, level)

@@ -1,9 +1,9 @@
 """Intervals for a forest's uplift, from how much its honest trees disagree.
 
-Sampling variance comes from Athey, Tibshirani and Wager's little bags: two trees that share a half-sample covary
-by the variance of the whole forest. Row by row that estimate needs thousands of trees, so it is taken as a share
-of the trees' spread, pooled over many rows. A forest also errs by smoothing, which no resampling shows, and
-intervals that ignore this cover far too rarely. They therefore include an allowance for it.
+Sampling variance comes from the bootstrap of little bags (Athey, Tibshirani and Wager, 2019): two trees that share a
+half-sample covary by the variance of the whole forest. Row by row that estimate needs thousands of trees, so it is
+taken as a share of the trees' spread, pooled over many rows. A forest also has a smoothing bias, which no resampling
+shows, and intervals that ignore this cover far too rarely. They therefore include an allowance for it.
 """
 
 from collections.abc import Sequence
@@ -16,10 +16,13 @@ from winnable.engine.trees import Trees, ValuedTree
 from winnable.storable import require, storable
 from winnable.uplift.forest.calibration import Calibration
 
+# Ten pairs. Fewer say too little about the trees' spread.
 FEWEST_TREES = 20
 
+# The shares are pooled over this many rows. Beyond it, the number of trees limits their precision.
 _ROWS = 1_000
 # The allowance for smoothing, as shares of the trees' spread, and of the part of it that leaf noise does not explain.
+# Both were set by simulation, to cover at the stated level on average over rows.
 _SHARE_OF_SPREAD, _SHARE_OF_DISAGREEMENT = 0.09, 0.25
 # Trees can all agree just because a rare outcome never occurred in some region.
 _LEAST_SPREAD = 0.1

@@ -1,7 +1,9 @@
-"""What the meta-learners share."""
+"""What the meta-learners share. Some subtract models of the outcome, and others regress a pseudo-outcome."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,29 +16,22 @@ from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
 from winnable.errors import InputError
 from winnable.formula import Formula
+from winnable.nuisance.cross_fitting import Predict, cross_fit
+from winnable.nuisance.outcomes import cross_fit_outcomes
 from winnable.parameters import RandomState, child_seeds
 from winnable.progress import task
 from winnable.storable import require
 from winnable.threads import thread_count
 from winnable.uplift.base import UpliftEstimator
+from winnable.uplift.meta.adapters import as_regressor, smoothed
 from winnable.uplift.meta.coefficients import NOT_LINEAR, linear_coefficients
 from winnable.uplift.meta.inputs import EstimatorInputs
-from winnable.uplift.meta.learner import BoostingLearner, ForeignLearner, Learner, check_estimator
-from winnable.uplift.meta.models import Blend, ConstantMean, ForeignMean, MeanModel, check_models
+from winnable.uplift.meta.learner import BoostingLearner, Learner, SklearnLearner, check_estimator
+from winnable.uplift.meta.models import ConstantMean, LinearCombination, MeanModel, SklearnMean, check_models
 
 
 class MetaLearner(UpliftEstimator):
-    """An uplift estimator built from models of a mean, which it keeps in `models_`.
-
-    Parameters
-    ----------
-    estimator : scikit-learn classifier, regressor or pipeline, optional
-        It is copied, never changed. By default, winnable's own early-stopped booster.
-    n_jobs : int, optional
-        Threads for the default booster. Your own estimator keeps its own setting.
-    control, positive, assignment, vouch, random_state
-        As in every uplift estimator.
-    """
+    """An uplift estimator built from models of a conditional mean, which it keeps in `models_`."""
 
     models_: tuple[MeanModel, ...]
     design_: Design | None
@@ -66,8 +61,11 @@ class MetaLearner(UpliftEstimator):
     def coefficients(self) -> pd.DataFrame:
         """A linear estimator's intercept and coefficients, by column name and in the columns' own units.
 
-        They are on the estimator's own scale: log odds for a logistic regression, and otherwise the outcome's
-        units. A model of each arm's outcome has a column an arm; a model of uplift, a column a treatment.
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each term. A model of each arm's outcome has a column for each arm, and a model of uplift has one
+            for each treatment. Values are log odds for a logistic regression, and otherwise in the outcome's units.
         """
         check_is_fitted(self, "models_")
         if self.design_ is None:
@@ -92,20 +90,20 @@ class MetaLearner(UpliftEstimator):
         estimator = check_estimator(setting, estimator, experiment.outcome)
         if self.design_ is None:
             self.design_ = Design.learn(experiment.features, experiment.weight)
-        return ForeignLearner(estimator, EstimatorInputs.suited_to(estimator, self.design_))
+        return SklearnLearner(estimator, EstimatorInputs.suited_to(estimator, self.design_))
 
     def _predict(self, features: Features) -> Floats:
         return predict_each(self.models_, features)
 
-    def _blend(self) -> Blend | None:
+    def _linear_combination(self) -> LinearCombination | None:
         """How `models_` add up to uplift, or None if they do not simply add."""
-        return Blend(np.eye(len(self.models_)))
+        return LinearCombination(np.eye(len(self.models_)))
 
     def _formula(self) -> Formula:
-        blend = self._blend()
-        if blend is None or any(isinstance(model, ForeignMean) for model in self.models_):
+        combination = self._linear_combination()
+        if combination is None or any(isinstance(model, SklearnMean) for model in self.models_):
             return super()._formula()
-        return blend.formula(self.models_)
+        return combination.formula(self.models_)
 
     def _check_learned(self) -> None:
         check_models(self.models_, self._model_count(), self.schema_, len(self.arms_))
@@ -128,7 +126,18 @@ class OutcomeLearner(MetaLearner):
         """(rows, arms), control first."""
 
     def predict_outcomes(self, X: Any) -> pd.DataFrame:
-        """Each row's expected outcome under each arm: a column an arm, control first."""
+        """Each row's expected outcome under each arm.
+
+        Parameters
+        ----------
+        X : table or array
+            Rows with the features that the model was fitted on.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A column for each arm, with the control first.
+        """
         return self._outcome_frame(X, self._outcomes(self._encode(X)))
 
     def _predict(self, features: Features) -> Floats:
@@ -156,6 +165,73 @@ def fit_each_arm(experiment: Experiment, learner: Learner, seed: int) -> list[Me
     return models
 
 
+def propensity_in_pair(experiment: Experiment, treatment: int) -> Floats:
+    """Each row's probability of one treatment, given that it has either that or the control."""
+    by_arm = experiment.chances()
+    return np.asarray(by_arm[:, treatment] / (by_arm[:, 0] + by_arm[:, treatment]))
+
+
 def rows_of_pair(experiment: Experiment, treatment: int) -> Any:
     """The rows of one treatment and of the control."""
     return slice(None) if experiment.n_arms == 2 else np.flatnonzero(np.isin(experiment.arm, (0, treatment)))
+
+
+class TwoStageLearner(MetaLearner):
+    """`estimator` models the outcome, and the effect too unless `effect_estimator` is given."""
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        effect_estimator: Any = None,
+        control: Label | None = None,
+        positive: Label | None = None,
+        assignment: str = "check",
+        vouch: Sequence[str] = (),
+        random_state: RandomState = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        super().__init__(
+            estimator,
+            control=control,
+            positive=positive,
+            assignment=assignment,
+            vouch=vouch,
+            random_state=random_state,
+            n_jobs=n_jobs,
+        )
+        self.effect_estimator = effect_estimator
+
+    @abstractmethod
+    def _fit_effect(
+        self, experiment: Experiment, expected: Floats, treatment: int, learner: Learner, seed: int
+    ) -> list[MeanModel]:
+        """The models of one treatment's uplift. `expected` is each row's outcome under each arm."""
+
+    def _fit_models(self, experiment: Experiment, learner: Learner, seed: int) -> list[MeanModel]:
+        effect_learner = self._effect_learner(experiment, learner)
+        outcome_seed, *seeds = child_seeds(seed, experiment.n_arms)
+        expected = self._expected_outcomes(experiment, learner, outcome_seed)
+        return [
+            model
+            for treatment, effect_seed in enumerate(seeds, start=1)
+            for model in self._fit_effect(experiment, expected, treatment, effect_learner, effect_seed)
+        ]
+
+    def _effect_learner(self, experiment: Experiment, outcome_learner: Learner) -> Learner:
+        borrowed = self.effect_estimator is None
+        learner = outcome_learner if borrowed else self._learner("effect_estimator", experiment)
+        if not isinstance(learner, SklearnLearner):
+            return learner
+        regressor = as_regressor(learner.estimator)
+        return replace(learner, estimator=smoothed(regressor, experiment) if borrowed else regressor)
+
+    def _expected_outcomes(self, experiment: Experiment, learner: Learner, seed: int) -> Floats:
+        if isinstance(learner, BoostingLearner):
+            return cross_fit_outcomes(experiment, seed, self.n_jobs)
+
+        def fit(train: Experiment, fold_seed: int) -> Predict:
+            return partial(predict_each, fit_each_arm(train, learner, fold_seed))
+
+        # One fold at a time: some estimators draw on a random generator that all threads share.
+        return cross_fit(experiment, fit, seed)

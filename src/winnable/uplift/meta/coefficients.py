@@ -17,6 +17,7 @@ NOT_LINEAR = (
     "The model is not linear in the columns, so it has no coefficients. Fit it with a linear estimator: "
     "LogisticRegression or Ridge for outcomes, and a regressor such as Ridge for a stage that models the effect."
 )
+# Random rows on which linearity is checked. A model that is not linear fails on almost any one of them.
 _CHECK_ROWS = 64
 
 
@@ -36,7 +37,7 @@ def linear_coefficients(
 
 
 def _mixed_steps(design: Design) -> Floats:
-    """Rows in which every feature moves at once, each along one of its terms, to expose any bend or interaction."""
+    """Rows in which every feature moves at once, each along one of its terms, to expose curvature or interactions."""
     rng, steps = np.random.default_rng(0), np.zeros((_CHECK_ROWS, len(design)))
     owners = np.array([term.feature for term in design.terms])
     is_value = np.array([term.kind == "value" for term in design.terms])

@@ -19,15 +19,16 @@ from winnable.errors import InputError, warn
 from winnable.threads import stop_if_abandoned
 from winnable.uplift.meta.adapters import (
     as_regressor,
-    fits_no_mean,
+    has_robust_loss,
     is_hinge_classifier,
+    labelled_samples,
     pooled_over_ties,
     recalibrated,
-    with_balanced_hinges,
+    thinned_samples,
+    with_balanced_classes,
 )
 from winnable.uplift.meta.inputs import EstimatorInputs
-from winnable.uplift.meta.models import ConstantMean, ForeignMean, MeanModel, is_probabilistic
-from winnable.uplift.meta.resampling import labelled_samples, thinned_samples
+from winnable.uplift.meta.models import ConstantMean, MeanModel, SklearnMean, is_probabilistic
 
 _NEIGHBOURS = (KNeighborsClassifier, KNeighborsRegressor)
 
@@ -45,7 +46,7 @@ class BoostingLearner:
 
 
 @dataclass(frozen=True)
-class ForeignLearner:
+class SklearnLearner:
     """With `thin`, weights are met by sampling even if the estimator would take them."""
 
     estimator: Any
@@ -66,11 +67,11 @@ class ForeignLearner:
         # Each of several members has seen only some of the rows, so its errors on all of them are no test.
         return recalibrated(model, features, target, weight) if len(model.members) == 1 else model
 
-    def _mean(self, features: Features, target: Floats, weight: Floats, seed: int) -> ForeignMean:
+    def _mean(self, features: Features, target: Floats, weight: Floats, seed: int) -> SklearnMean:
         if not is_probabilistic(self.estimator):
-            return ForeignMean(self.inputs, self._regressors(features, target, weight, seed))
+            return SklearnMean(self.inputs, self._regressors(features, target, weight, seed))
         low, span = float(target.min()), float(np.ptp(target))
-        return ForeignMean(self.inputs, self._classifiers(features, (target - low) / span, weight, seed), low, span)
+        return SklearnMean(self.inputs, self._classifiers(features, (target - low) / span, weight, seed), low, span)
 
     def _regressors(self, features: Features, target: Floats, weight: Floats, seed: int) -> tuple[Any, ...]:
         if self._keyword is not None or not np.ptp(weight):
@@ -98,7 +99,7 @@ class ForeignLearner:
         return None if self.thin else _weight_keyword(self.estimator)
 
 
-Learner = BoostingLearner | ForeignLearner
+Learner = BoostingLearner | SklearnLearner
 
 
 def fit_copy(estimator: Any, X: Any, target: Any, seed: int, **arguments: Floats) -> Any:
@@ -133,14 +134,16 @@ def check_estimator(setting: str, estimator: Any, outcome: Outcome) -> Any:
             f"{name} has no predict_proba, and uplift is a difference of probabilities, not of labels. Use a "
             "classifier that gives them, or wrap this one in CalibratedClassifierCV."
         )
-    elif outcome.is_rate and fits_no_mean(_final_step(estimator)):
+    elif outcome.is_rate and has_robust_loss(_final_step(estimator)):
         raise InputError(
             f"{name} does not fit a mean, and the median of a yes/no outcome ({outcome.name!r}) says nothing of its "
             f"chance. Pass a classifier, or a regressor with a squared loss, as {setting}."
         )
-    tilted = [key for key, value in _settings_called("class_weight", estimator).items() if value is not None]
-    usable = with_balanced_hinges(clone(estimator).set_params(**dict.fromkeys(tilted)) if tilted else estimator)
-    if any(usable.get_params()[key] is None for key in tilted):
+    class_weighted = [key for key, value in _settings_called("class_weight", estimator).items() if value is not None]
+    usable = with_balanced_classes(
+        clone(estimator).set_params(**dict.fromkeys(class_weighted)) if class_weighted else estimator
+    )
+    if any(usable.get_params()[key] is None for key in class_weighted):
         warn(f"class_weight would distort the probabilities of {name}, and so the uplift. It is fitted without.")
     return usable
 

@@ -32,8 +32,8 @@ class ConstantMean:
 
 @storable("ForeignMean")
 @dataclass(frozen=True, eq=False)
-class ForeignMean:
-    """The average of copies of a user's estimator. A classifier's chance p stands for low + span * p.
+class SklearnMean:
+    """The average of copies of a user's estimator. A classifier's probability p stands for low + span * p.
 
     A member is a plain number where its sample had one class.
     """
@@ -63,11 +63,11 @@ class ForeignMean:
         return np.asarray(np.mean([member.decision_function(X) for member in self.members], axis=0))
 
 
-MeanModel = Booster | ConstantMean | ForeignMean
+MeanModel = Booster | ConstantMean | SklearnMean
 
 
 def link_of(model: MeanModel, features: Features) -> Floats:
-    return model.link(features) if isinstance(model, ForeignMean) else model.predict(features)
+    return model.link(features) if isinstance(model, SklearnMean) else model.predict(features)
 
 
 def check_models(models: Any, count: int, schema: Schema, n_arms: int) -> None:
@@ -76,7 +76,7 @@ def check_models(models: Any, count: int, schema: Schema, n_arms: int) -> None:
         require(isinstance(model, MeanModel), "an inner model is of an unknown kind")
         if isinstance(model, Booster):
             model.check(schema)
-        elif isinstance(model, ForeignMean):
+        elif isinstance(model, SklearnMean):
             model.inputs.check(schema, n_arms)
 
 
@@ -87,7 +87,7 @@ def _prediction(member: Any, X: Any) -> Floats | float:
 
 
 @dataclass(frozen=True, eq=False)
-class Blend:
+class LinearCombination:
     """uplift = bias + weights @ the models' predictions, with a row of weights a treatment."""
 
     weights: Floats

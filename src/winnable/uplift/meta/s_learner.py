@@ -14,23 +14,40 @@ from winnable.errors import InputError
 from winnable.storable import require, storable
 from winnable.uplift.meta.base import OutcomeLearner
 from winnable.uplift.meta.inputs import encodes_for_itself
-from winnable.uplift.meta.learner import ForeignLearner, Learner, fit_copy
+from winnable.uplift.meta.learner import Learner, SklearnLearner, fit_copy
 from winnable.uplift.meta.models import MeanModel, check_models, is_probabilistic, link_of
 
 
 @storable("SLearner")
 class SLearner(OutcomeLearner):
-    """Fit one model of the outcome given the features and the arm, and predict it under each arm in turn.
+    """The S-learner (Kunzel, Sekhon, Bickel and Yu, 2019): one model of the outcome, with the arm as a feature.
 
-    A penalized model tends to drop the arm, and so to pull every uplift to zero. Each arm's mean residual, kept
-    in `offsets_`, is added back, so that it pulls towards the average effect instead.
-    `estimator` is any scikit-learn classifier, regressor or pipeline, and by default winnable's booster.
+    Uplift is the difference between its predictions under two arms. A penalized model tends to drop the arm, and so
+    to pull every uplift to zero. Each arm's mean residual, kept in `offsets_`, is added back, so that it pulls
+    towards the average effect instead.
+
+    Parameters
+    ----------
+    estimator : scikit-learn classifier, regressor or pipeline, optional
+        The model of the outcome. It is copied, never changed. The default is winnable's own booster.
+    control : label, optional
+        The control arm. It may be left out only for 0/1 or boolean arms.
+    positive : label, optional
+        The outcome that counts as a success, where that is not 1, True or "yes".
+    assignment : {"check", "random", "observational"}, default "check"
+        Stop if a feature predicts the arm, trust the randomization, or correct with estimated propensities.
+    vouch : sequence of str, default ()
+        Columns that all but restate the outcome, and that you know were measured before treatment.
+    random_state : int, optional
+        Fixes the result, on any number of threads.
+    n_jobs : int, optional
+        Threads for the default booster, which otherwise uses every core. Your own estimator keeps its own setting.
     """
 
     offsets_: Floats
 
     def _fit_models(self, experiment: Experiment, learner: Learner, seed: int) -> list[MeanModel]:
-        if isinstance(learner, ForeignLearner):
+        if isinstance(learner, SklearnLearner):
             learner = _crossed_with_arm(learner, experiment, seed)
         features, weight = self._with_arm(experiment.features, experiment.arm), experiment.balancing_weights()
         model = learner.fit(replace(experiment, features=features), experiment.y, weight, seed)
@@ -41,7 +58,7 @@ class SLearner(OutcomeLearner):
     def _outcomes(self, features: Features) -> Floats:
         return np.asarray(self._under_each_arm(self.models_[0].predict, features) + self.offsets_)
 
-    def _blend(self) -> None:
+    def _linear_combination(self) -> None:
         return None
 
     def _linear_scores(self, features: Features) -> Floats:
@@ -66,7 +83,7 @@ class SLearner(OutcomeLearner):
         self._check_design()
 
 
-def _crossed_with_arm(learner: ForeignLearner, experiment: Experiment, seed: int) -> ForeignLearner:
+def _crossed_with_arm(learner: SklearnLearner, experiment: Experiment, seed: int) -> SklearnLearner:
     """The arm joins after a pipeline's own encoding, which would otherwise drop it as a column it does not know."""
     estimator, inputs = learner.estimator, replace(learner.inputs, n_arms=experiment.n_arms)
     if inputs.layout != "table":
@@ -78,4 +95,4 @@ def _crossed_with_arm(learner: ForeignLearner, experiment: Experiment, seed: int
         )
     cut = 1 + max(position for position, (_, step) in enumerate(estimator.steps) if encodes_for_itself(step))
     encoder = fit_copy(estimator[:cut], learner.inputs.of(experiment.features), experiment.y, seed)
-    return ForeignLearner(estimator[cut:], replace(inputs, encoder=encoder))
+    return SklearnLearner(estimator[cut:], replace(inputs, encoder=encoder))

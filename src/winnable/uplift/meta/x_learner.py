@@ -8,21 +8,40 @@ from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
 from winnable.parameters import child_seeds
 from winnable.storable import storable
-from winnable.uplift.meta.base import fit_each_arm, predict_each
+from winnable.uplift.meta.base import TwoStageLearner, fit_each_arm, predict_each, propensity_in_pair
 from winnable.uplift.meta.learner import BoostingLearner, Learner
-from winnable.uplift.meta.models import Blend, ConstantMean, MeanModel
-from winnable.uplift.meta.two_stage import TwoStageLearner
+from winnable.uplift.meta.models import ConstantMean, LinearCombination, MeanModel
 
+# The effect on the treated, the effect on the controls, and the propensity.
 _MODELS_PER_TREATMENT = 3
 
 
 @storable("XLearner")
 class XLearner(TwoStageLearner):
-    """Regress y - control model on the treated, and treated model - y on the controls, and blend the two.
+    """The X-learner (Kunzel, Sekhon, Bickel and Yu, 2019): regress effects imputed from the other arm's model.
 
-    The second counts for the propensity, so the blend leans on whichever outcome model had more rows to learn
-    from. That suits arms of very different sizes. `estimator` is any scikit-learn classifier, regressor or
-    pipeline, and by default winnable's booster. `effect_estimator` replaces it in the second stage.
+    It regresses y - m0(x) on the treated and m1(x) - y on the controls, where m0 and m1 model each arm's outcome.
+    The second regression has the propensity as its weight and the first has the rest, so the result relies most on
+    the outcome model that had more rows to learn from. That suits arms of very different sizes.
+
+    Parameters
+    ----------
+    estimator : scikit-learn classifier, regressor or pipeline, optional
+        The model of each arm's outcome. It is copied, never changed. The default is winnable's own booster.
+    effect_estimator : scikit-learn classifier, regressor or pipeline, optional
+        The second stage, which models the effect. The default is `estimator`, or its regressor counterpart.
+    control : label, optional
+        The control arm. It may be left out only for 0/1 or boolean arms.
+    positive : label, optional
+        The outcome that counts as a success, where that is not 1, True or "yes".
+    assignment : {"check", "random", "observational"}, default "check"
+        Stop if a feature predicts the arm, trust the randomization, or correct with estimated propensities.
+    vouch : sequence of str, default ()
+        Columns that all but restate the outcome, and that you know were measured before treatment.
+    random_state : int, optional
+        Fixes the result, on any number of threads.
+    n_jobs : int, optional
+        Threads for the default booster, which otherwise uses every core. Your own estimator keeps its own setting.
     """
 
     def _expected_outcomes(self, experiment: Experiment, learner: Learner, seed: int) -> Floats:
@@ -36,13 +55,12 @@ class XLearner(TwoStageLearner):
     ) -> list[MeanModel]:
         weight, seeds = experiment.balancing_weights(), child_seeds(seed, _MODELS_PER_TREATMENT)
         treated, controls = np.flatnonzero(experiment.arm == treatment), np.flatnonzero(experiment.arm == 0)
-        gained = experiment.y[treated] - expected[treated, 0]
-        forgone = expected[controls, treatment] - experiment.y[controls]
-        chances = experiment.chances()
-        propensity = chances[:, treatment] / (chances[:, 0] + chances[:, treatment])
+        imputed_for_treated = experiment.y[treated] - expected[treated, 0]
+        imputed_for_controls = expected[controls, treatment] - experiment.y[controls]
+        propensity = propensity_in_pair(experiment, treatment)
         return [
-            learner.fit(experiment.take(treated), gained, weight[treated], seeds[0]),
-            learner.fit(experiment.take(controls), forgone, weight[controls], seeds[1]),
+            learner.fit(experiment.take(treated), imputed_for_treated, weight[treated], seeds[0]),
+            learner.fit(experiment.take(controls), imputed_for_controls, weight[controls], seeds[1]),
             # New rows come without a propensity, so one that varies has to be modelled.
             BoostingLearner(self.n_jobs).fit(experiment, propensity, experiment.weights(), seeds[2]),
         ]
@@ -52,11 +70,11 @@ class XLearner(TwoStageLearner):
         from_treated, from_controls, propensity = np.moveaxis(parts, 2, 0)
         return np.asarray(from_treated + np.clip(propensity, 0.0, 1.0) * (from_controls - from_treated))
 
-    def _blend(self) -> Blend | None:
-        chances = [model.value for model in self.models_[2::_MODELS_PER_TREATMENT] if isinstance(model, ConstantMean)]
-        if len(chances) < len(self.arms_.treatments):
+    def _linear_combination(self) -> LinearCombination | None:
+        constants = [model.value for model in self.models_[2::_MODELS_PER_TREATMENT] if isinstance(model, ConstantMean)]
+        if len(constants) < len(self.arms_.treatments):
             return None
-        return Blend(block_diag(*([1 - chance, chance, 0.0] for chance in chances)))
+        return LinearCombination(block_diag(*([1 - propensity, propensity, 0.0] for propensity in constants)))
 
     def _model_count(self) -> int:
         return _MODELS_PER_TREATMENT * len(self.arms_.treatments)

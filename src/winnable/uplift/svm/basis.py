@@ -1,4 +1,4 @@
-"""The SVM's feature space: the design matrix, or its Nystroem approximation to an RBF kernel."""
+"""The SVM's feature space: the design matrix, or the Nystroem map of an RBF kernel (Williams and Seeger, 2001)."""
 
 from dataclasses import dataclass, replace
 
@@ -14,13 +14,17 @@ from winnable.threads import map_in_threads, row_blocks
 
 # Uplift is faint beside the noise in an outcome. With the kernel this small, C1 = 1 smooths about enough.
 KERNEL_HEIGHT = 0.03
+# A landmark is a mean of several rows, so that a saved model holds nobody's own values.
 ROWS_PER_LANDMARK = 5
 _FEWEST_ROWS_AVERAGED = 3
 
 # Not a power of two, at which the columns of a block would compete for the same cache lines.
 _BLOCK_ROWS = 10_000
+# This many rows give a column's mean to a third of a percent of its standard deviation.
 _SCALING_SAMPLE = 100_000
+# 16 MB. A larger matrix does not fit the cache, and each pass over it is bound by memory.
 _MOST_FLOAT64_CELLS = 2_000_000
+# A hundred rows for each of the default 200 landmarks.
 _LANDMARK_SAMPLE = 20_000
 
 

@@ -14,6 +14,7 @@ from winnable.uplift.svm.solver import solve
 
 # A sliver of slope always stays, so that predictions rank rows as the scores do.
 _LEAST_RELIABILITY = 0.01
+# From here on, half of the rows fit nearly the same planes as all of them, so two folds do as well as five.
 _MANY_ROWS = 100_000
 
 
@@ -21,15 +22,17 @@ def calibration_folds(experiment: Experiment, seed: int) -> Integers:
     return assign_folds(experiment, 5 if experiment.n_rows < _MANY_ROWS else 2, seed)
 
 
-def calibrate(experiment: Experiment, scores: Floats, held_out_scores: Floats, evidence: Floats) -> tuple[float, float]:
-    """The intercept and the slope of uplift on the score. `evidence` is each row's unbiased guess at its uplift.
+def calibrate(
+    experiment: Experiment, scores: Floats, held_out_scores: Floats, pseudo_outcome: Floats
+) -> tuple[float, float]:
+    """The intercept and the slope of uplift on the score. `pseudo_outcome` is each row's doubly robust score.
 
     The least-squares slope on the fitted rows counts the noise that w has followed. It is cut to the part of the
     covariance that out-of-fold scores keep, and again by 1 - 1/z^2, for that covariance's z statistic.
     """
     population = experiment.weight
-    effect = float(np.average(evidence, weights=population))
-    residual = evidence - effect if population is None else (evidence - effect) * population
+    effect = float(np.average(pseudo_outcome, weights=population))
+    residual = pseudo_outcome - effect if population is None else (pseudo_outcome - effect) * population
     covariance = float(residual @ scores)
     if covariance <= 0:
         return effect, 0.0

@@ -25,17 +25,19 @@ from winnable.uplift.base import UpliftEstimator
 from winnable.uplift.svm.basis import SVMBasis
 from winnable.uplift.svm.calibration import calibrate, calibration_folds, out_of_fold_scores
 from winnable.uplift.svm.planes import (
+    REGIONS,
     Planes,
+    SharePath,
     effects,
     planes_for_penalty,
     planes_for_share,
+    warn_of_failed_solve,
     warn_of_missed_share,
-    warn_of_trouble,
 )
-from winnable.uplift.svm.problem import Penalty, Problem, pose_problem
-from winnable.uplift.svm.share_path import REGIONS, SharePath
+from winnable.uplift.svm.problem import Penalty, Problem, build_problem
 
 _POWERS = {"hinge": 1, "squared_hinge": 2}
+# Enough for smooth lines in a plot. Each point is a solve.
 _PATH_POINTS = 15
 
 
@@ -74,40 +76,58 @@ class SVMContrast:
 
 @storable("UpliftSVM")
 class UpliftSVM(UpliftEstimator):
-    """Two parallel planes that divide rows into those helped, unmoved and harmed by a treatment.
+    """The uplift support vector machine (Zaniewicz and Jaroszewicz, 2013).
 
-    With z = +1 for rows that speak for the treatment (treated successes, control failures) and -1 for the rest,
-    it minimizes |w|^2 / 2 + sum_i sum_j c_ij max(0, 1 - z_i (w.x_i - b_j))^p. A row pays C1 for falling short of
-    the far plane and C2 for the near one, times its weight. Each treatment gets its own planes.
+    Two parallel hyperplanes divide rows into those whom a treatment helps, leaves unmoved and harms. With z = +1 for
+    treated successes and control failures and -1 for the rest, it minimizes
+    |w|^2 / 2 + sum_i sum_j c_ij max(0, 1 - z_i (w.x_i - b_j))^p. The cost c is the row's weight times C1 for the far
+    plane, and times C2 for the near one. Each treatment gets its own planes.
 
     Parameters
     ----------
-    C1 : float
-        The penalty of an ordinary SVM: smaller is smoother.
+    C1 : float, default 1.0
+        The penalty of an ordinary SVM. A smaller one gives a smoother model.
     C2 : float, optional
         At least C1. The larger C2/C1, the more rows are neutral. If given, it overrides `neutral_share`.
-    neutral_share : float
+    neutral_share : float, default 0.2
         C2 is chosen to leave this share of the fitted rows neutral, or as near as tied scores allow.
-    loss : {"squared_hinge", "hinge"}
-        p = 2 or p = 1. The hinge often collapses to w = 0, which is reported.
-    center : bool
+    loss : {"squared_hinge", "hinge"}, default "squared_hinge"
+        The power p is 2 or 1. The hinge often collapses to w = 0, which raises a warning.
+    center : bool, default True
         Measure outcomes from the middle of the arms' means, which takes most of the noise out of z.
-    standardize : bool
+    standardize : bool, default True
         Penalize coefficients as if numbers and dates had unit variance.
-    kernel : {"linear", "rbf"}
+    kernel : {"linear", "rbf"}, default "linear"
+        With "rbf" (the Gaussian kernel), the boundaries may curve.
     gamma : float, optional
-        The RBF kernel is exp(-gamma |x - x'|^2). By default, 1 over the columns' total variance.
-    n_components : int
+        The RBF kernel is proportional to exp(-gamma |x - x'|^2). The default is 1 over the columns' total variance.
+    n_components : int, default 200
         The most landmarks in the RBF kernel's Nystroem map.
+    control : label, optional
+        The control arm. It may be left out only for 0/1 or boolean arms.
+    positive : label, optional
+        The outcome that counts as a success, where that is not 1, True or "yes".
+    assignment : {"check", "random", "observational"}, default "check"
+        Stop if a feature predicts the arm, trust the randomization, or correct with estimated propensities.
+    vouch : sequence of str, default ()
+        Columns that all but restate the outcome, and that you know were measured before treatment.
+    random_state : int, optional
+        Fixes the result, on any number of threads.
     n_jobs : int, optional
-        Threads. By default, every core.
-    control, positive, assignment, vouch, random_state
-        As in every uplift estimator.
+        Threads. The default is every core that the process may use.
 
     Attributes
     ----------
-    coef_, thresholds_ : w, in the columns' own units, and (b1, b2). Several treatments have a row each.
-    C2_, shares_, collapsed_ : the C2 used; the positive, neutral and negative shares; whether w is 0.
+    coef_ : ndarray
+        w, in the columns' own units. Here and below, several treatments have a row each.
+    thresholds_ : ndarray
+        (b1, b2).
+    C2_ : float or ndarray
+        The C2 that was used.
+    shares_ : pandas.DataFrame
+        The positive, neutral and negative shares of the fitted rows.
+    collapsed_ : bool or ndarray
+        Whether w is 0.
     """
 
     basis_: SVMBasis
@@ -149,15 +169,43 @@ class UpliftSVM(UpliftEstimator):
         self.n_jobs = n_jobs
 
     def decision_function(self, X: Any) -> Floats:
-        """The score w.x, which `thresholds_` divide."""
+        """The score w.x, which `thresholds_` divide.
+
+        Parameters
+        ----------
+        X : table or array
+            Rows with the features that the model was fitted on.
+
+        Returns
+        -------
+        ndarray
+            The scores, shaped as `predict` is.
+        """
         return self._as_returned(self._scores(self._encode(X)))
 
     def predict_effect(self, X: Any) -> Integers:
-        """+1 where the treatment raises the outcome, -1 where it lowers it, and 0 between the planes."""
+        """Which of the three regions each row lies in.
+
+        Parameters
+        ----------
+        X : table or array
+            Rows with the features that the model was fitted on.
+
+        Returns
+        -------
+        ndarray of int
+            +1 where the treatment raises the outcome, -1 where it lowers it, and 0 between the planes.
+        """
         return effects(self.decision_function(X), *self.thresholds_.T)
 
     def coefficients(self) -> pd.DataFrame:
-        """`predict` as a linear formula: the intercept, then uplift per unit of each column, by treatment."""
+        """`predict` as a linear formula. It needs the linear kernel.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The intercept, and then the uplift per unit of each column, with a column for each treatment.
+        """
         linear = self._linear_model()
         if linear is None:
             raise InputError("An SVM with an RBF kernel has no coefficient for a column. Use kernel='linear'.")
@@ -168,21 +216,50 @@ class UpliftSVM(UpliftEstimator):
         )
 
     def share_path(
-        self, X: Any, y: Any, *, treatment: Any, ratios: Sequence[float] | None = None, **row_arguments: Any
+        self,
+        X: Any,
+        y: Any,
+        *,
+        treatment: Any,
+        ratios: Sequence[float] | None = None,
+        sample_weight: Any = None,
+        propensity: Any = None,
+        unit: Any = None,
     ) -> SharePath:
-        """The three shares at each C2/C1 in `ratios`: by default, from 1 to where nearly every row is neutral.
+        """Refit at several values of C2/C1. The estimator itself is not changed, and need not be fitted.
 
-        Other arguments are those of `fit`. The estimator itself is not changed, and need not be fitted.
+        Parameters
+        ----------
+        X : table or array
+            The features.
+        y : array-like or str
+            The outcome. This and the other arguments of `fit` are values, or the name of a column of X.
+        treatment : array-like or str
+            Each row's arm.
+        ratios : sequence of float, optional
+            Values of C2/C1. The default is 15, from 1 to where nearly every row is neutral.
+        sample_weight : array-like or str, optional
+            Sampling weights.
+        propensity : array-like or str, optional
+            Each row's probability of treatment.
+        unit : array-like or str, optional
+            The group that was randomized, if rows were not.
+
+        Returns
+        -------
+        SharePath
+            The positive, neutral and negative shares at each ratio, with `to_frame()` and `plot()`.
         """
         penalty, seed = self._check_parameters(), resolve_seed(self.random_state)
         given = None if ratios is None else sorted(check_number("A ratio C2/C1", ratio, 1) for ratio in ratios)
-        experiment = self._check_experiment(X, y, {"treatment": treatment, **row_arguments})
+        roles = {"treatment": treatment, "sample_weight": sample_weight, "propensity": propensity, "unit": unit}
+        experiment = self._check_experiment(X, y, roles)
         experiment = settle_assignment(experiment, self.assignment, self.vouch, seed, self.n_jobs)
         matrix = self._learn_basis(experiment, seed).matrix(experiment.features, self.n_jobs)
         rows = []
         for code, label in enumerate(experiment.arms.treatments, start=1):
-            problem = pose_problem(experiment, matrix, code, center=self.center)
-            for ratio in _telling_ratios(problem, penalty, experiment.weight) if given is None else given:
+            problem = build_problem(experiment, matrix, code, center=self.center)
+            for ratio in _default_ratios(problem, penalty, experiment.weight) if given is None else given:
                 planes = planes_for_penalty(problem, replace(penalty, c2=ratio * penalty.c1), experiment.weight)
                 rows.append((label, ratio, *planes.shares, planes.solution.collapsed))
         return SharePath(pd.DataFrame(rows, columns=["treatment", "ratio", *REGIONS, "collapsed"]))
@@ -217,16 +294,16 @@ class UpliftSVM(UpliftEstimator):
         # Blocks are too small for BLAS's own threads, which would only spin against ours.
         with task("Fitting the SVM", experiment.n_arms - 1) as advance, threadpool_limits(1, user_api="blas"):
             for code, label in enumerate(experiment.arms.treatments, start=1):
-                problem = pose_problem(experiment, matrix, code, center=self.center)
+                problem = build_problem(experiment, matrix, code, center=self.center)
                 if self.C2 is None:
                     planes = planes_for_share(problem, penalty, experiment.weight, self.neutral_share)
                     warn_of_missed_share(planes, label, self.neutral_share)
                 else:
                     planes = planes_for_penalty(problem, penalty, experiment.weight)
-                warn_of_trouble(planes, label)
+                warn_of_failed_solve(planes, label)
                 held_out_scores = out_of_fold_scores(problem, planes, folds, self.n_jobs)
-                evidence = doubly_robust_uplift(experiment, expected, code)
-                line = calibrate(experiment, planes.solution.scores, held_out_scores, evidence)
+                pseudo_outcome = doubly_robust_uplift(experiment, expected, code)
+                line = calibrate(experiment, planes.solution.scores, held_out_scores, pseudo_outcome)
                 contrasts.append(SVMContrast.of(basis, planes, *line))
                 advance(1)
         self.basis_, self.contrasts_ = basis.unscaled(), tuple(contrasts)
@@ -292,6 +369,6 @@ class UpliftSVM(UpliftEstimator):
         require(self._stacked("coef").shape == shape, "the planes do not fit the features and the arms")
 
 
-def _telling_ratios(problem: Problem, penalty: Penalty, population: Floats | None) -> list[float]:
+def _default_ratios(problem: Problem, penalty: Penalty, population: Floats | None) -> list[float]:
     widest = planes_for_share(problem, penalty, population, 0.99).penalty.c2 / penalty.c1
     return list(np.geomspace(1.0, widest if widest > 1 else 2.0, _PATH_POINTS))

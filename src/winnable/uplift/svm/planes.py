@@ -1,29 +1,45 @@
-"""The two hyperplanes: for a given C2, or for the C2 that leaves a wanted share of rows neutral."""
+"""The two hyperplanes, for a given C2 or a wanted neutral share, and how the three shares move with C2/C1."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from winnable.arrays import Floats, Integers, Label
-from winnable.errors import warn
+from winnable.data.columns import find_label
+from winnable.errors import InputError, quoted, warn
+from winnable.plotting import BLUE, GREY, VERMILION, add_legend, prepare_axes, show_percent
 from winnable.uplift.svm.problem import Penalty, Problem
 from winnable.uplift.svm.solver import Solution, solve
 
+# Enough for bisection to use up a float's 53 bits.
 _HALVINGS = 56
 # Sums of weights that are equal on paper must count as equal, or the midpoint rule would turn on rounding.
 _TIE = 1e-11
 
+# Half a point, which a share in whole percent does not show.
 SHARE_TOLERANCE = 0.005
+# Each round is a solve. The search usually ends in a few, and bisection needs no more than this.
 _MAX_ROUNDS = 16
 # The search runs over the band (C2 - C1) / (C2 + C1), which goes from 0 to 1. This end is C2/C1 = 10,000.
 _WIDEST_BAND = 0.9998
 
-_WORRYING_GAP = 1e-3
-_WORRYING_MISS = 0.05
+# A smaller duality gap moves the planes far less than sampling error does.
+_GAP_TO_WARN_OF = 1e-3
+# Ten times the tolerance, so that a near miss raises no warning.
+_MISS_TO_WARN_OF = 0.05
 
 
-class _Ramps:
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+REGIONS = ("positive", "neutral", "negative")
+_STYLES = ((BLUE, "^"), (GREY, "o"), (VERMILION, "v"))
+
+
+class _HingeSum:
     """The slope in b of sum v max(0, b - knot)^power, up to the factor `power`, in O(log n) a call."""
 
     def __init__(self, knots: Floats, weight: Floats) -> None:
@@ -41,20 +57,20 @@ class ThresholdFinder:
     """The best (b1, b2) for given scores w.x, under any penalty. Where an interval is best, its midpoint."""
 
     def __init__(self, problem: Problem, scores: Floats) -> None:
-        favours, opposes = problem.favours, ~problem.favours
-        self._favouring = _Ramps(scores[favours] - 1, problem.weight[favours])
-        self._opposing = _Ramps(-scores[opposes] - 1, problem.weight[opposes])
+        is_positive, is_negative = problem.is_positive, ~problem.is_positive
+        self._positive = _HingeSum(scores[is_positive] - 1, problem.weight[is_positive])
+        self._negative = _HingeSum(-scores[is_negative] - 1, problem.weight[is_negative])
         self._span = float(scores.min()) - 2, float(scores.max()) + 2
 
     def thresholds(self, penalty: Penalty) -> tuple[float, float]:
         upper, lower = (self._best(*costs, penalty.power) for costs in penalty.by_plane)
         return upper, lower
 
-    def _best(self, cost_favouring: float, cost_opposing: float, power: int) -> float:
-        def rises(b: float, slack: float) -> bool:
-            up = cost_favouring * self._favouring.slope(b, power)
-            down = cost_opposing * self._opposing.slope(-b, power)
-            return up - down > slack * (up + down) or (slack < 0 and up == down)
+    def _best(self, cost_positive: float, cost_negative: float, power: int) -> float:
+        def rises(b: float, tolerance: float) -> bool:
+            up = cost_positive * self._positive.slope(b, power)
+            down = cost_negative * self._negative.slope(-b, power)
+            return up - down > tolerance * (up + down) or (tolerance < 0 and up == down)
 
         first = first_true(lambda b: rises(b, -_TIE), *self._span)
         last = first_true(lambda b: rises(b, _TIE), *self._span)
@@ -149,22 +165,51 @@ def _band_for_share(finder: ThresholdFinder, planes: Planes, population: Floats 
 
 def warn_of_missed_share(planes: Planes, treatment: Label, share: float) -> None:
     """Tied scores explain a miss on their own. The hinge's sudden collapse, as C2 grows, does not."""
-    if planes.penalty.power == 1 and not planes.solution.collapsed and abs(planes.shares[1] - share) > _WORRYING_MISS:
+    if planes.penalty.power == 1 and not planes.solution.collapsed and abs(planes.shares[1] - share) > _MISS_TO_WARN_OF:
         warn(
             f"The SVM for treatment {treatment!r} leaves {planes.shares[1]:.0%} of rows neutral, not the {share:.0%} "
             "asked for: under the hinge, no C2 that was tried comes nearer. loss='squared_hinge' moves smoothly."
         )
 
 
-def warn_of_trouble(planes: Planes, treatment: Label) -> None:
+def warn_of_failed_solve(planes: Planes, treatment: Label) -> None:
     if planes.solution.collapsed:
         hinge = " The hinge does this on rare outcomes and on effects of one sign: use loss='squared_hinge'."
         warn(
             f"The SVM for treatment {treatment!r} collapsed: no direction does better than w = 0, so every row "
             f"gets the average effect.{hinge if planes.penalty.power == 1 else ''}"
         )
-    elif planes.solution.gap > _WORRYING_GAP:
+    elif planes.solution.gap > _GAP_TO_WARN_OF:
         warn(
             f"The SVM for treatment {treatment!r} did not converge: its objective may be {planes.solution.gap:.1%} "
             "above the least. Lower C1, or use standardize=True."
         )
+
+
+@dataclass(frozen=True, eq=False)
+class SharePath:
+    """`table` has a row for each treatment and ratio: the three shares, and whether the SVM collapsed."""
+
+    table: pd.DataFrame
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.table.copy()
+
+    def __repr__(self) -> str:
+        return str(self.table.to_string(index=False, float_format="{:.3f}".format))
+
+    def plot(self, ax: "Axes | None" = None, *, treatment: Label | None = None) -> "Axes":
+        """Draw the three shares against C2/C1, for the named treatment or else the first."""
+        labels = self.table["treatment"].unique().tolist()
+        label = labels[0] if treatment is None else find_label(treatment, labels)
+        if label is None:
+            raise InputError(f"There is no treatment {treatment!r}. Use one of {quoted(labels)}.")
+        rows = self.table[self.table["treatment"] == label]
+        title = str(label) if len(labels) > 1 else ""
+        ax = prepare_axes(ax, xlabel="C2 / C1", ylabel="Share of rows", title=title)
+        for region, (colour, marker) in zip(REGIONS, _STYLES, strict=True):
+            ax.plot(rows["ratio"], rows[region], color=colour, marker=marker, markersize=4, label=region)
+        ax.set_ylim(-0.02, 1.02)
+        show_percent(ax.yaxis)
+        add_legend(ax)
+        return ax

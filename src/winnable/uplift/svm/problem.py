@@ -33,12 +33,12 @@ class Penalty:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Rows x, each with z = +1 (`favours` treatment) or -1, and a weight v. Rows of weight 0 play no part."""
+    """Rows x, each with the class z = +1 (`is_positive`) or -1, and a weight v. Rows of weight 0 play no part."""
 
     matrix: Floats
-    favours: Booleans
+    is_positive: Booleans
     weight: Floats
-    _whole_sides: dict[bool, Floats] = field(default_factory=dict, init=False, repr=False)
+    _class_grams: dict[bool, Floats] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def width(self) -> int:
@@ -49,8 +49,8 @@ class Problem:
         return blocks_of(*self.matrix.shape)
 
     @property
-    def has_both_sides(self) -> bool:
-        return bool(self.weight.any(where=self.favours) and self.weight.any(where=~self.favours))
+    def has_both_classes(self) -> bool:
+        return bool(self.weight.any(where=self.is_positive) and self.weight.any(where=~self.is_positive))
 
     def scores(self, w: Floats) -> Floats:
         scores = np.zeros(len(self.matrix))
@@ -80,22 +80,22 @@ class Problem:
         gram[:-1, -1] = gram[-1, :-1]
         return gram
 
-    def side_gram(self, favours: bool, chosen: Booleans) -> Floats:
-        """`gram` over the chosen rows of one side.
+    def class_gram(self, is_positive: bool, chosen: Booleans) -> Floats:
+        """`gram` over the chosen rows of one class.
 
         Uplift is faint, so under the squared hinge nearly every row is inside the margin at every step.
         Taking the few others from a sum that is made once saves most of the work.
         """
-        side = self.favours == favours
+        side = self.is_positive == is_positive
         inside, outside = side & chosen, side & ~chosen
         if np.count_nonzero(inside) <= np.count_nonzero(outside):
             return self.gram(inside)
-        if favours not in self._whole_sides:
-            self._whole_sides[favours] = self.gram(side)
-        return self._whole_sides[favours] - self.gram(outside)
+        if is_positive not in self._class_grams:
+            self._class_grams[is_positive] = self.gram(side)
+        return self._class_grams[is_positive] - self.gram(outside)
 
 
-def pose_problem(experiment: Experiment, matrix: Floats, treatment: int, *, center: bool) -> Problem:
+def build_problem(experiment: Experiment, matrix: Floats, treatment: int, *, center: bool) -> Problem:
     """z = sign(psi) and v = |psi| / mean |psi|, for psi = (y - m) (t / q - (1 - t) / (1 - q)).
 
     With `center`, m is midway between the two arms' means. Without, it is 1/2 for a binary outcome, so that z is

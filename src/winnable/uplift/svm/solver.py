@@ -17,10 +17,15 @@ from winnable.arrays import Floats
 from winnable.threads import row_blocks, stop_if_abandoned
 from winnable.uplift.svm.problem import Penalty, Problem
 
+# As a share of the objective. The error in w goes as its square root, so w is right to about four digits.
 GAP_TOLERANCE = 1e-8
-_WIDTHS = 10.0 ** -np.arange(11)
+# The last width is far enough below the tolerance that smoothing cannot hold the gap open.
+_SMOOTHING_WIDTHS = 10.0 ** -np.arange(11)
+# Only a guard against a loop without end: Newton's method settles long before.
 _MAX_STEPS = 200
-_SETTLED = 1e-14
+# As a share of the total cost, a smaller Newton decrement is rounding.
+_DECREMENT_TOLERANCE = 1e-14
+# A full step that leaves this share of the slope is taken without a line search, which costs passes over the rows.
 _NEARLY_EXACT_STEP = 0.01
 
 
@@ -42,7 +47,7 @@ class Solution:
 def solve(problem: Problem, penalty: Penalty, start: Floats | None = None) -> Solution:
     """Where no direction beats w = 0, the solution is exactly that, and is marked as collapsed."""
     flat = _flat_solution(problem, penalty)
-    if not problem.has_both_sides:
+    if not problem.has_both_classes:
         return flat
     newton = _Newton(problem, penalty, flat.unknowns if start is None else start)
     objective, bound = newton.minimize_squared_hinge() if penalty.power == 2 else newton.minimize_hinge()
@@ -53,17 +58,17 @@ def solve(problem: Problem, penalty: Penalty, start: Floats | None = None) -> So
 
 def _flat_solution(problem: Problem, penalty: Penalty) -> Solution:
     unknowns, objective = np.zeros(problem.width + 2), 0.0
-    masses = np.bincount(problem.favours, problem.weight, minlength=2)[::-1]
+    masses = np.bincount(problem.is_positive, problem.weight, minlength=2)[::-1]
     for plane, costs in enumerate(penalty.by_plane):
-        favouring, opposing = masses * costs
+        positive, negative = masses * costs
         if not masses.any():
             b = 1.0 if plane == 0 else -1.0
         elif penalty.power == 1:
-            b = np.sign(opposing - favouring)
+            b = np.sign(negative - positive)
         else:
-            b = (opposing - favouring) / (opposing + favouring)
+            b = (negative - positive) / (negative + positive)
         unknowns[plane - 2] = b
-        objective += favouring * (1 + b) ** penalty.power + opposing * (1 - b) ** penalty.power
+        objective += positive * (1 + b) ** penalty.power + negative * (1 - b) ** penalty.power
     return Solution(unknowns, np.broadcast_to(0.0, len(problem.matrix)), float(objective), 0.0, collapsed=True)
 
 
@@ -83,7 +88,7 @@ class _Newton:
 
     def minimize_hinge(self) -> tuple[float, float]:
         bound, earlier = 0.0, None
-        for self.width in _WIDTHS:
+        for self.width in _SMOOTHING_WIDTHS:
             latest = self.unknowns
             if earlier is not None:
                 # The smoothed solution is piecewise linear in the width, so the last two predict the next.
@@ -106,29 +111,29 @@ class _Newton:
             gradient = self._gradient()
             direction = -_solve_symmetric(self._hessian(), gradient)
             decrement = float(-gradient @ direction)
-            if decrement <= _SETTLED * scale * self.width:
+            if decrement <= _DECREMENT_TOLERANCE * scale * self.width:
                 break
             change = self.problem.scores(direction[:-2])
             length = self._step_length(direction, change, decrement)
             self.unknowns = self.unknowns + length * direction
             self.scores += length * change
-            if length * decrement <= _SETTLED * scale * self.width:
+            if length * decrement <= _DECREMENT_TOLERANCE * scale * self.width:
                 break
         return decrement
 
     def _terms(self, rows: slice, scores: Floats, thresholds: Floats) -> Iterator[tuple[Floats, Floats]]:
-        """For each plane, the rows' costs c, signed by z, and their shortfalls 1 - z (w.x - b)."""
-        z = self.problem.favours[rows] * 2.0 - 1.0
-        for (favouring, opposing), b in zip(self.penalty.by_plane, thresholds, strict=True):
-            signed_cost = z * ((favouring + opposing) / 2) + (favouring - opposing) / 2
+        """For each plane, the rows' costs c, signed by z, and their slacks 1 - z (w.x - b)."""
+        z = self.problem.is_positive[rows] * 2.0 - 1.0
+        for (positive, negative), b in zip(self.penalty.by_plane, thresholds, strict=True):
+            signed_cost = z * ((positive + negative) / 2) + (positive - negative) / 2
             yield signed_cost * self.problem.weight[rows], 1 - z * (scores - b)
 
-    def _pulls(self, rows: slice, scores: Floats, thresholds: Floats) -> list[Floats]:
-        """For each plane, z times the loss's slope in the shortfall: the dual's z alpha."""
+    def _duals(self, rows: slice, scores: Floats, thresholds: Floats) -> list[Floats]:
+        """For each plane, z times the loss's slope in the slack: the dual's z alpha."""
         terms = self._terms(rows, scores, thresholds)
         if self.penalty.power == 2:
-            return [2 * cost * np.maximum(shortfall, 0) for cost, shortfall in terms]
-        return [cost * np.clip(shortfall / self.width, 0, 1) for cost, shortfall in terms]
+            return [2 * cost * np.maximum(slack, 0) for cost, slack in terms]
+        return [cost * np.clip(slack / self.width, 0, 1) for cost, slack in terms]
 
     @property
     def _term_blocks(self) -> list[slice]:
@@ -136,26 +141,26 @@ class _Newton:
 
     def _gradient(self) -> Floats:
         gradient = np.concatenate([self.unknowns[:-2], [0.0, 0.0]])
-        pull = np.empty(len(self.scores))
+        dual = np.empty(len(self.scores))
         for rows in self._term_blocks:
-            upper, lower = self._pulls(rows, self.scores[rows], self.unknowns[-2:])
-            pull[rows] = upper + lower
+            upper, lower = self._duals(rows, self.scores[rows], self.unknowns[-2:])
+            dual[rows] = upper + lower
             gradient[-2:] += upper.sum(), lower.sum()
-        gradient[:-2] -= self.problem.weighted_sum(pull)
+        gradient[:-2] -= self.problem.weighted_sum(dual)
         return gradient
 
     def _hessian(self) -> Floats:
         d, squared = self.problem.width, self.penalty.power == 2
         curved = np.empty((2, len(self.scores)), dtype=bool)
         for rows in self._term_blocks:
-            for plane, (_, shortfall) in enumerate(self._terms(rows, self.scores[rows], self.unknowns[-2:])):
-                curved[plane, rows] = shortfall > 0 if squared else (shortfall >= 0) & (shortfall <= self.width)
+            for plane, (_, slack) in enumerate(self._terms(rows, self.scores[rows], self.unknowns[-2:])):
+                curved[plane, rows] = slack > 0 if squared else (slack >= 0) & (slack <= self.width)
         hessian = np.diag(np.concatenate([np.ones(d), [0.0, 0.0]]))
         for plane, costs in enumerate(self.penalty.by_plane):
             own = np.ix_(*[[*range(d), d + plane]] * 2)
-            for favours, cost in zip((True, False), costs, strict=True):
+            for is_positive, cost in zip((True, False), costs, strict=True):
                 curvature = 2 * cost if squared else cost / self.width
-                hessian[own] += curvature * self.problem.side_gram(favours, curved[plane])
+                hessian[own] += curvature * self.problem.class_gram(is_positive, curved[plane])
             # A plane with no row on its margin has no curvature. The line search then sets how far it moves.
             hessian[d + plane, d + plane] = hessian[d + plane, d + plane] or 1.0
         return hessian
@@ -167,8 +172,8 @@ class _Newton:
             at = self.unknowns + length * direction
             total = at[:-2] @ direction[:-2]
             for rows in self._term_blocks:
-                pulls = self._pulls(rows, self.scores[rows] + length * change[rows], at[-2:])
-                total -= sum(pull @ (change[rows] - shift) for pull, shift in zip(pulls, direction[-2:], strict=True))
+                duals = self._duals(rows, self.scores[rows] + length * change[rows], at[-2:])
+                total -= sum(dual @ (change[rows] - shift) for dual, shift in zip(duals, direction[-2:], strict=True))
             return float(total)
 
         low, high, at_high = 0.0, 1.0, slope(1.0)
@@ -183,17 +188,17 @@ class _Newton:
     def _objective(self) -> float:
         total = self.unknowns[:-2] @ self.unknowns[:-2] / 2
         for rows in self._term_blocks:
-            for cost, shortfall in self._terms(rows, self.scores[rows], self.unknowns[-2:]):
-                total += np.abs(cost) @ np.maximum(shortfall, 0) ** self.penalty.power
+            for cost, slack in self._terms(rows, self.scores[rows], self.unknowns[-2:]):
+                total += np.abs(cost) @ np.maximum(slack, 0) ** self.penalty.power
         return float(total)
 
     def _hinge_dual(self) -> float:
         """sum alpha - |sum z alpha x|^2 / 2, once each plane's heavier side is scaled to make sum z alpha = 0."""
         total, combined = 0.0, np.zeros(len(self.scores))
-        for pull in self._pulls(slice(None), self.scores, self.unknowns[-2:]):
-            masses = np.bincount(self.problem.favours, np.abs(pull), minlength=2)
+        for dual in self._duals(slice(None), self.scores, self.unknowns[-2:]):
+            masses = np.bincount(self.problem.is_positive, np.abs(dual), minlength=2)
             if masses.all():
-                combined += pull * (masses.min() / masses)[self.problem.favours.view(np.uint8)]
+                combined += dual * (masses.min() / masses)[self.problem.is_positive.view(np.uint8)]
                 total += 2 * masses.min()
         w = self.problem.weighted_sum(combined)
         return float(total - w @ w / 2)
