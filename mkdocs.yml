@@ -69,6 +69,7 @@ nav:
       - Explanations: explanations.md
       - Scoring in SQL: sql.md
   - Wallets:
+      - From a purchase log: rollup.md
       - Wallets and their assumptions: wallets.md
       - Latent targets: latent-targets.md
   - Large data:

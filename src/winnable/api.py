@@ -46,6 +46,7 @@ from winnable.uplift.tree.estimator import UpliftTree
 from winnable.wallet.attainable import AttainableSpend
 from winnable.wallet.latent import LatentTargetModel
 from winnable.wallet.model import WalletModel
+from winnable.wallet.rollup import rollup
 from winnable.wallet.views import View
 
 __all__ = [
@@ -92,6 +93,7 @@ __all__ = [
     "policy_value",
     "qini_curve",
     "read_table",
+    "rollup",
     "simulate_campaign",
     "survival_curves",
     "survival_outcome",

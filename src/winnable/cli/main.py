@@ -14,6 +14,7 @@ from winnable.cli.export import export
 from winnable.cli.fit import fit
 from winnable.cli.options import with_option_groups
 from winnable.cli.plan import plan
+from winnable.cli.rollup import rollup
 from winnable.cli.score import score
 from winnable.cli.signals import stop_signals
 from winnable.cli.target import target
@@ -21,7 +22,7 @@ from winnable.cli.wallet import wallet
 from winnable.errors import InputError
 
 MISTAKE = 2
-COMMANDS: tuple[Callable[..., None], ...] = (demo, plan, fit, score, evaluate, wallet, target, export)
+COMMANDS: tuple[Callable[..., None], ...] = (demo, plan, fit, score, evaluate, rollup, wallet, target, export)
 
 # Typer exports no name for the parent of all usage errors, whose module differs between its releases.
 _UsageError: Any = typer.BadParameter.__base__
