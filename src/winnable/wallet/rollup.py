@@ -366,7 +366,7 @@ class Rollup:
         return pd.concat([frame, pd.DataFrame(wide, columns=self.columns[4:])], axis="columns")
 
     def _row(self, query: str) -> Any:
-        return self._db.execute(query).fetchone()
+        return next(iter(self._db.execute(query).fetchall()), None)
 
 
 def _resolve(log: TableSource, settings: RollupSettings) -> tuple[RollupSettings, str | None]:
