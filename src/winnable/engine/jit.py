@@ -3,12 +3,14 @@
 import hashlib
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from llvmlite import ir
 from numba import njit, types
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 from winnable._version import __version__
@@ -25,11 +27,31 @@ def kernel(function: Function) -> Function:
     # Numba names a cache file after the function. It would load one that holds another file's old kernels, and it
     # fails on one that mentions a class since renamed.
     function.__qualname__ += f"_{_edition(Path(inspect.getfile(function)))}"
-    try:
-        return cast(Function, njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:
-        # Numba found no folder that it may write to, as with a read-only install and no home.
-        return cast(Function, njit(**_OPTIONS)(function))
+    dispatcher = njit(**_OPTIONS)(function)
+    # Numba raises this if it finds no folder that it may write to, as with a read-only install and no home.
+    with suppress(RuntimeError):
+        # This is what cache=True does, with Numba's own class. There is no public way to choose another.
+        dispatcher._cache = _KernelCache(function)
+    return cast(Function, dispatcher)
+
+
+class _KernelCache(FunctionCache):
+    """A cache whose faults cost only the time to compile. A power cut or a full disk leaves files empty or cut off."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:
+            # Unpickling damaged bytes can raise almost anything. An empty index lets the new code be saved.
+            try:
+                self.flush()
+            except OSError:
+                self.disable()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, compiled)
 
 
 @cache
