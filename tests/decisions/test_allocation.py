@@ -1,5 +1,6 @@
 import itertools
 import math
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -60,7 +61,7 @@ def test_reaches_the_linear_bound(kind, cap, budget):
 def test_setting_decided_rows_aside_under_a_cap_changes_nothing(kind, cap, budget, monkeypatch):
     uplift, value, cost = problem(kind, np.random.default_rng(2), 20_000)
     fast = allocate(uplift, value=value, cost=cost, budget=budget, max_contacts=cap)
-    monkeypatch.setattr("winnable.decisions.allocation_solver._FEW_ROWS", 20_000)
+    monkeypatch.setattr("winnable.decisions.knapsack._FEW_ROWS", 20_000)
     slow = allocate(uplift, value=value, cost=cost, budget=budget, max_contacts=cap)
     assert fast.contacts <= cap
     assert fast.total_cost <= budget
@@ -102,14 +103,22 @@ def test_what_is_left_after_a_large_item_is_used():
     assert allocate(np.r_[6_000, 5_900, np.ones(1_000)], value=1, cost=cost, budget=1_000).profit == 5_400 + 400
 
 
-@pytest.mark.parametrize("cost", [0.1, 0.07, 1 / 3, 0.25])
-def test_rounding_never_overspends(cost):
-    for count in (0, 3, 7, 30, 1_000):
-        budget = round(count * cost, 10)
-        result = allocate(np.ones(2_000), value=1, cost=cost, budget=budget)
-        paid = np.full(result.contacts, cost)
-        assert max(paid.sum(), math.fsum(paid), result.total_cost) <= budget
-        assert result.contacts >= count - (cost != 0.25)
+@pytest.mark.parametrize("kind", [float, np.float32])
+@pytest.mark.parametrize("cost", ["0.1", "0.07", "0.25", "19.99", "0.0035"])
+def test_money_adds_up_as_decimals_do(cost, kind):
+    for count in (0, 3, 7, 30, 1_000, 100_003):
+        budget, uplift = count * Decimal(cost), np.ones(count + 50)
+        result = allocate(uplift, value=100, cost=np.full(len(uplift), kind(cost)), budget=float(budget))
+        assert (result.contacts, result.total_cost) == (count, float(budget))
+        if count:
+            short = float(budget - Decimal("0.0001"))
+            assert allocate(uplift, value=100, cost=kind(cost), budget=short).contacts == count - 1
+
+
+def test_unequal_costs_that_add_up_to_the_budget_all_fit():
+    for seed in range(30):
+        cents = np.random.default_rng(seed).integers(1, 999, 300)
+        assert allocate(np.ones(300), value=10, cost=cents / 100, budget=cents.sum() / 100).contacts == 300
 
 
 def test_a_coupon_is_wasted_on_those_who_buy_anyway():

@@ -11,7 +11,7 @@ import pandas as pd
 from winnable.arrays import Array, Floats, Integers, Label
 from winnable.data.columns import plain_label
 from winnable.data.frames import as_frame, check_aligned, has_column_names
-from winnable.decisions.allocation_solver import Knapsack
+from winnable.decisions.knapsack import Knapsack
 from winnable.decisions.prices import Prices, pandas_by_row, read_by_arm, read_numbers
 from winnable.errors import InputError, counted, quoted
 from winnable.limits import MAX_ARMS
@@ -42,7 +42,9 @@ class Allocation:
 
     @property
     def total_cost(self) -> float:
-        return float(self.cost.sum())
+        """As people count it: three costs of 0.1 make 0.3. The digits that are dropped hold only binary rounding."""
+        total = float(f"{self.cost.sum():.14g}")
+        return self.budget if self.budget and math.isclose(total, self.budget, rel_tol=1e-13) else total
 
     @property
     def contacts(self) -> int:
@@ -102,18 +104,27 @@ def allocate(
 
     Parameters
     ----------
-    uplift : (n,) or (n, k)
-    value : number or (n,)
+    uplift : array of shape (n,) or (n, k)
+        Each row's predicted uplift, with a column for each treatment.
+    value : number or array of shape (n,)
         The worth of one unit of the outcome. It is negative for a harm.
-    cost : number, (k,), (n, k), or a mapping by treatment
-    budget, max_contacts : optional
-        The most that may be spent, and the most rows that may be treated.
+    cost : number, array of shape (k,) or (n, k), or mapping by treatment
+        What is paid for each row that is treated.
+    budget : number, optional
+        The most that may be spent. Costs add up as decimals do, so 1,000 costs of 0.1 fit a budget of 100.
+    max_contacts : int, optional
+        The most rows that may be treated.
     conversion_cost : as `cost`, optional
         Paid only when a treated row converts, as a coupon is. The budget counts its expected amount.
     treated_outcome : as `uplift`, optional
         The predicted outcome under each treatment, which `conversion_cost` needs.
     treatments : labels, optional
         Such as a model's `treatments_`. By default the names of the uplift's columns, or their positions.
+
+    Returns
+    -------
+    Allocation
+        Each row's treatment, cost and expected net gain, and the profit at other budgets.
     """
     numbers = _as_columns(read_numbers(uplift, "uplift"))
     labels = _treatment_labels(uplift, numbers.shape[1], treatments)
