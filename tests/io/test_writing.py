@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from winnable.errors import InputError
-from winnable.io import check_output, open_table, write_table, xlsx_output
+from winnable.io import check_output, open_table, write_table, writing
 
 TYPED = 'id,long,n,x,money,note\n00123,12345678901234567890,1,1.50,"$1,200.00", as  typed \n00124,2,,-2,$3,"a ""b"""\n'
 
@@ -111,7 +111,7 @@ def test_added_labels_and_blanks(tmp_path):
 
 
 def test_refusals_come_before_the_work(saved, tmp_path, monkeypatch):
-    monkeypatch.setattr(xlsx_output, "_MOST_ROWS", 1)
+    monkeypatch.setattr(writing, "_MOST_ROWS", 1)
     with open_table(saved("Uplift,b\n1,2\n3,4\n")) as table:
         check_output("out.CSV", table, ["action"])
         for path, added, message in [("out.json", [], "End it with"), ("out.xlsx", [], "at most 1 rows")]:

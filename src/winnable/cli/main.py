@@ -1,7 +1,10 @@
 """The `winnable` command. Each command has a file, and imports the numerical stack only when it runs."""
 
+import signal
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Annotated, Any
 
 import typer
@@ -16,12 +19,13 @@ from winnable.cli.options import with_option_groups
 from winnable.cli.plan import plan
 from winnable.cli.rollup import rollup
 from winnable.cli.score import score
-from winnable.cli.signals import stop_signals
 from winnable.cli.target import target
 from winnable.cli.wallet import wallet
 from winnable.errors import InputError
 
 MISTAKE = 2
+# Ctrl-C, a request to terminate, a closed terminal and, on Windows, Ctrl-Break.
+_STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
 COMMANDS: tuple[Callable[..., None], ...] = (demo, plan, fit, score, evaluate, rollup, wallet, target, export)
 
 # Typer exports no name for the parent of all usage errors, whose module differs between its releases.
@@ -31,7 +35,7 @@ _UsageError: Any = typer.BadParameter.__base__
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    with stop_signals() as received:
+    with _stop_signals() as received:
         try:
             status = _run(arguments)
         except BaseException:
@@ -39,9 +43,32 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if not received:
                 raise
     if received:
-        terminal.note("Stopped. No file was left half written.")
+        with suppress(OSError):  # After a hang-up there is no terminal to tell.
+            terminal.note("Stopped. No file was left half written.")
         return 128 + received[0]
     return status
+
+
+@contextmanager
+def _stop_signals() -> Iterator[list[int]]:
+    """Make a signal to stop unwind the stack, so that unfinished files are removed. The list gains its number."""
+    received: list[int] = []
+
+    def stop(number: int, _frame: object) -> None:
+        received.append(number)
+        # A closing terminal and its shell each send a hang-up, and the second must not cut the cleaning short.
+        if len(received) == 1 or number in (signal.SIGINT, signal.SIGTERM):
+            raise KeyboardInterrupt
+
+    numbers = _STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []
+    # nohup keeps a job running by having it ignore the hang-up.
+    heeded = [number for number in numbers if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, stop) for number in heeded}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def _run(arguments: list[str]) -> int:
