@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from distributed import Client, LocalCluster
 from scipy.special import expit
+from winnable.cluster.growing import ROUND_BYTES
+from winnable.cluster.parts import counting_traffic
 
 import winnable as wn
 from benchmarks.harness import extra_bytes, print_table, rmse, timed
-from winnable.cluster.growing import ROUND_BYTES
-from winnable.cluster.parts import counting_traffic
 
 FEATURES = [f"x{index}" for index in range(12)]
 PARTITIONS = 2

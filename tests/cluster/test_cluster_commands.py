@@ -9,7 +9,9 @@ from partitions import customers
 
 import winnable as wn
 from winnable.cli import scheduler
-from winnable.cluster import connection, estimators, wallets
+from winnable.cluster import backend
+from winnable.uplift.partitioned import estimators
+from winnable.wallet import partitioned as wallets
 
 ROLES = ["--treatment", "group", "--control", "No offer", "--outcome", "bought"]
 
@@ -89,7 +91,7 @@ def test_what_a_cluster_cannot_do_is_refused(campaign, on_cluster, tmp_path, opt
 
 
 def test_a_closed_port_and_a_missing_extra_are_clear_errors(campaign, tmp_path, monkeypatch):
-    monkeypatch.setattr(connection, "_SECONDS_TO_CONNECT", 0.3)
+    monkeypatch.setattr(backend, "_SECONDS_TO_CONNECT", 0.3)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         fit = ["fit", campaign, *ROLES, "--out", tmp_path, "--scheduler", f"127.0.0.1:{closed.getsockname()[1]}"]

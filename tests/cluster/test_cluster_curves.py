@@ -4,7 +4,7 @@ from partitions import in_partitions, sorted_by
 from tables import mixed_experiment, step_experiment
 
 import winnable as wn
-from winnable.cluster import curves
+from winnable.evaluation import partitioned as curves
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,9 @@ from partitions import in_partitions, sorted_by
 from tables import mixed_experiment, step_experiment
 
 import winnable as wn
-from winnable.cluster import auto, estimators, growing
+from winnable.engine import levelwise
 from winnable.uplift.auto import estimator as auto_estimator
+from winnable.uplift.partitioned import auto, estimators
 
 
 def step_table(rows, **settings):
@@ -68,7 +69,7 @@ def test_neither_the_partitions_nor_the_size_of_a_round_change_the_forest(monkey
     table, _ = step_table(8_000)
     model = wn.UpliftForest(4, max_features=2, random_state=0)
     expected = model.fit(in_partitions(table, 2), "y", treatment="arm").predict(table)
-    monkeypatch.setattr(growing, "ROUND_BYTES", 200_000)
+    monkeypatch.setattr(levelwise, "ROUND_BYTES", 200_000)
     np.testing.assert_allclose(
         model.fit(in_partitions(table, 9), "y", treatment="arm").predict(table), expected, atol=1e-9
     )

@@ -7,7 +7,7 @@ from winnable.cli import terminal
 from winnable.cli.experiment_options import ExperimentOptions
 from winnable.cli.options import DEFAULT_SEED, Data, Jobs, OutFolder, Reading, Scheduler, Seed, option
 from winnable.cli.price_options import PriceOptions
-from winnable.cli.scheduler import cluster_at
+from winnable.cli.scheduler import backend_at
 from winnable.errors import InputError
 from winnable.workflows.models import MODELS
 
@@ -35,19 +35,20 @@ def fit(
     from winnable.workflows.results import check_folder
 
     check_folder(out)
-    with cluster_at(scheduler) as cluster, reading.open(data, tell_notes=False) as table:
+    with backend_at(scheduler) as backend, reading.open(data, tell_notes=False) as table:
         roles = experiment.roles(table, features=features, ignore=ignore)
         roles = replace(roles, prices=prices.price_list(table.columns))
         job = (table, roles, model, seed, jobs)
-        analysis = Analysis(_on_cluster(cluster, *job) if cluster else fit_table(*job))
+        analysis = Analysis(_on_cluster(backend, *job) if scheduler else fit_table(*job))
     terminal.deliver(repr(analysis), analysis.save(out))
 
 
-def _on_cluster(cluster: Any, table: Any, roles: Any, *settings: Any) -> Any:
+def _on_cluster(backend: Any, table: Any, roles: Any, *settings: Any) -> Any:
+    from winnable.workflows import partitioned
     from winnable.workflows.record import keep_record
     from winnable.workflows.selecting import for_target_list
 
     roles = for_target_list(table, roles)
     if roles.where or roles.prices:
         raise InputError("--where, a target list, values and costs cannot be used with --scheduler. Leave that out.")
-    return keep_record(cluster.fit_table(table, roles, *settings))
+    return keep_record(partitioned.fit_table(backend, table, roles, *settings))

@@ -3,22 +3,25 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING
 
 from winnable.errors import InputError
 
+if TYPE_CHECKING:
+    from winnable.backend import Backend
+
 
 @contextmanager
-def cluster_at(address: str | None) -> Iterator[Any]:
-    """`winnable.cluster.commands`, connected, or None without an address."""
+def backend_at(address: str | None) -> Iterator["Backend"]:
+    """The cluster at this address, connected, or the local backend without one."""
+    from winnable.backend import LOCAL
+
     if address is None:
-        yield None
+        yield LOCAL
         return
     if not (find_spec("dask") and find_spec("distributed")):
         raise InputError("--scheduler needs Dask. Install it with: pip install 'winnable[dask]'")
-    from winnable.cluster.connection import connected
+    from winnable.cluster.backend import connected
 
-    with connected(address):
-        from winnable.cluster import commands
-
-        yield commands
+    with connected(address) as backend:
+        yield backend

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from winnable.cli import terminal
 from winnable.cli.options import Data, ModelFile, OutFile, Reading, Scheduler, Trust, Verbatim, flag
-from winnable.cli.scheduler import cluster_at
+from winnable.cli.scheduler import backend_at
 from winnable.errors import counted, quoted, warn
 
 
@@ -21,13 +21,11 @@ def score(
 ) -> None:
     """Add a model's uplift or wallets to a table, keeping its rows, order and columns."""
     from winnable import load
-    from winnable.workflows.batches import run_here
     from winnable.workflows.scoring import score_table
 
     fitted = load(model, trusted=trust or ())
-    with cluster_at(scheduler) as cluster, reading.open(data) as table:
-        run = cluster.run_on_workers if cluster else run_here
-        written, added = score_table(fitted, table, out, verbatim, run, explain)
+    with backend_at(scheduler) as backend, reading.open(data) as table:
+        written, added = score_table(fitted, table, out, verbatim, backend.stream, explain)
     for note in written.notes:
         warn(note)
     terminal.deliver(f"Added {quoted(added)} to {counted(written.n_rows)}.", [written.path])

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from winnable.cli import terminal
 from winnable.cli.options import DEFAULT_SEED, Data, OutFolder, Reading, Scheduler, Seed, Verbatim
-from winnable.cli.scheduler import cluster_at
+from winnable.cli.scheduler import backend_at
 from winnable.cli.wallet_options import Columns, Settings, attainable_model, wallet_model
 from winnable.errors import warn
 
@@ -32,17 +32,19 @@ def wallet(
     """Estimate what each customer spends in all, and so how much is left to win."""
     from winnable.io import check_output
     from winnable.wallet.model import INDEX_COLUMNS, MONEY_COLUMNS
+    from winnable.workflows import partitioned
     from winnable.workflows.results import check_folder
     from winnable.workflows.wallets import study_wallets
 
     check_folder(out)
-    with cluster_at(scheduler) as cluster, reading.open(data) as table:
+    with backend_at(scheduler) as backend, reading.open(data) as table:
         model = wallet_model(table, columns, settings, seed)
         check_output(out / WALLETS, table, INDEX_COLUMNS if model.plan().anchors.kind == "none" else MONEY_COLUMNS)
         attainable = attainable_model(model, settings.attainable)
         id_column = columns.id and table.resolve(columns.id, "--id")
-        study = (cluster.study_wallets if cluster else study_wallets)(table, model, attainable, id_column)
-        paths = write_results(study, table, out, verbatim, cluster and cluster.run_on_workers)
+        job = (table, model, attainable, id_column)
+        study = partitioned.study_wallets(backend, *job) if scheduler else study_wallets(*job)
+        paths = write_results(study, table, out, verbatim, backend.stream)
     _tell(study, paths)
 
 

@@ -1,1 +1,1 @@
-"""Fitting, predicting and evaluating on Dask. Rows stay on the workers, and their sums are added up."""
+"""The Dask implementation of `winnable.backend`. It moves rows and runs tasks, and has no statistics of its own."""

@@ -1,9 +1,9 @@
 """Any table or vector becomes pandas here, so that the rest of the boundary knows one kind."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from copy import copy
 from difflib import get_close_matches
-from importlib import import_module
 from typing import Any
 
 import narwhals.stable.v1 as nw
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from winnable.backend import LOCAL, Backend
 from winnable.errors import InputError, counted, quoted
 from winnable.limits import MAX_COLUMNS
 
@@ -26,9 +27,26 @@ def is_dask(*values: Any) -> bool:
     return any(hasattr(type(value), "__dask_graph__") for value in values)
 
 
-def cluster(name: str) -> Any:
-    """A module of `winnable.cluster`. It needs Dask, so it is loaded only for Dask input."""
-    return import_module(f"winnable.cluster.{name}")
+def backend_of(*tables: Any) -> Backend:
+    """Dask's backend for Dask collections, and otherwise the local one."""
+    if not is_dask(*tables):
+        return LOCAL
+    from winnable.cluster.backend import DaskBackend  # Dask is an extra
+
+    return DaskBackend()
+
+
+def predict_lazily(model: Any, table: Any, predict: Callable[[Any, pd.DataFrame], Any]) -> Any:
+    """predict(model, partition) for each partition of a Dask frame, as a lazy frame with the table's index."""
+    if not hasattr(table, "columns"):
+        refuse_dask(table)
+    # A copy, so that a later refit cannot change the result. Dask already runs a task on every core.
+    model = copy(model)
+    if hasattr(model, "n_jobs"):
+        model.n_jobs = 1
+    return backend_of(table).map_rows(
+        lambda rows: pd.DataFrame(predict(model, rows), index=rows.index).rename(columns=str), table
+    )
 
 
 def refuse_dask(*values: Any) -> None:

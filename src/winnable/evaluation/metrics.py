@@ -4,8 +4,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from winnable.data.frames import cluster, is_dask
+from winnable.data.frames import is_dask
 from winnable.errors import warn
+from winnable.evaluation import partitioned
 from winnable.evaluation.calibration import Calibration, Heterogeneity, calibration_of, deciles_of, heterogeneity_of
 from winnable.evaluation.curve import Curve
 from winnable.evaluation.cutoff import Cutoff, cutoff_of
@@ -53,7 +54,7 @@ def uplift_curve(
         first, estimates are doubly robust.
     """
     if is_dask(y, score, treatment):
-        return cluster("curves").uplift_curve(y, score, treatment, fold, check_level(level), options)
+        return partitioned.uplift_curve(y, score, treatment, fold, check_level(level), options)
     contrast, scores, folds = check_scored(y, score, treatment, fold, options)
     return curve_of(contrast, scores, fold=folds, level=check_level(level))
 
@@ -61,7 +62,7 @@ def uplift_curve(
 def auuc_score(y: Any, score: Any, *, treatment: Any, fold: Any = None, **options: Unpack[Options]) -> float:
     """The area between `uplift_curve` and random targeting. With a column a treatment, the mean of their areas."""
     if is_dask(y, score, treatment):
-        return cluster("curves").auuc_score(y, score, treatment, fold, options)
+        return partitioned.auuc_score(y, score, treatment, fold, options)
     trial = check_trial(y, treatment, options, score=score, fold=fold)
     folds, areas = trial.fold(fold), []
     for code in trial.arm_codes() if np.ndim(score) == 2 and np.shape(score)[1] > 1 else [trial.arm_code()]:
@@ -173,7 +174,7 @@ def compare_scores(
 def average_effect(y: Any, *, treatment: Any, level: float = 0.95, **options: Unpack[Options]) -> Estimate:
     """Treated minus control: the plain difference in means, unless there is a propensity or a baseline."""
     if is_dask(y, treatment):
-        return cluster("curves").average_effect(y, treatment, check_level(level), options)
+        return partitioned.average_effect(y, treatment, check_level(level), options)
     return effect_of(check_trial(y, treatment, options).contrast(), level=check_level(level))
 
 

@@ -13,10 +13,11 @@ from sklearn.utils.validation import check_is_fitted
 from winnable.arrays import Array, Floats, Label
 from winnable.data.arms import Arms
 from winnable.data.experiment import Experiment, check_experiment, names_columns
-from winnable.data.frames import cluster, is_dask
+from winnable.data.frames import is_dask, predict_lazily
 from winnable.data.outcomes import Outcome
 from winnable.data.schema import Features, Schema, warn_of_novelties
 from winnable.errors import InputError
+from winnable.evaluation import partitioned
 from winnable.evaluation.design.assignment import count_without_overlap, settle_assignment
 from winnable.formula import Formula
 from winnable.io import model_file
@@ -95,7 +96,9 @@ class UpliftEstimator(BaseEstimator, ABC):
         roles = {"treatment": treatment, "sample_weight": sample_weight, "propensity": propensity, "unit": unit}
         seed = resolve_seed(self.random_state)
         if is_dask(X):
-            cluster("estimators").fit(self, X, {"y": y, **roles}, seed)
+            from winnable.uplift.partitioned import estimators
+
+            estimators.fit(self, X, {"y": y, **roles}, seed)
         else:
             experiment, n_jobs = self._check_experiment(X, y, roles), getattr(self, "n_jobs", None)
             self.fit_experiment(settle_assignment(experiment, self.assignment, self.vouch, seed, n_jobs), seed)
@@ -134,7 +137,7 @@ class UpliftEstimator(BaseEstimator, ABC):
         For a Dask table it is a lazy series or, with several treatments, a frame.
         """
         if is_dask(X):
-            return cluster("predicting").predict(self, X)
+            return self._named_lazily(predict_lazily(self, X, lambda model, rows: model.predict(rows)))
         return self._as_returned(self.predict_features(self._encode(X)))
 
     def predict_features(self, features: Features) -> Floats:
@@ -165,7 +168,7 @@ class UpliftEstimator(BaseEstimator, ABC):
             )
         if roles["propensity"] is None and "propensity" in self.role_columns_:
             raise InputError("The model was fitted with propensities, so score needs them too. Pass propensity=.")
-        return (cluster("curves").mean_auuc if is_dask(X) else mean_auuc)(self, X, y, roles)
+        return (partitioned.mean_auuc if is_dask(X) else mean_auuc)(self, X, y, roles)
 
     def formula(self) -> Formula:
         """What `predict` computes, as plain arithmetic with an output a treatment, for explanations and SQL."""
@@ -220,6 +223,12 @@ class UpliftEstimator(BaseEstimator, ABC):
 
     def _as_returned(self, by_treatment: Floats) -> Floats:
         return by_treatment[:, 0] if len(self.arms_.treatments) == 1 else by_treatment
+
+    def _named_lazily(self, by_treatment: Any) -> Any:
+        """A Dask series `uplift` or, with several treatments, a frame with a column `uplift_<label>` for each."""
+        names = uplift_columns(self)
+        named = by_treatment.rename(columns=dict(zip(by_treatment.columns, names, strict=True)))
+        return named[names[0]] if len(names) == 1 else named
 
     def _check_fitted_state(self) -> None:
         parts = ((self.schema_, Schema), (self.arms_, Arms), (self.outcome_, Outcome), (self.role_columns_, dict))

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from winnable.arrays import Floats
-from winnable.data.frames import as_frame, cluster, is_dask
+from winnable.data.frames import as_frame, is_dask, predict_lazily
 from winnable.data.schema import warn_of_novelties
 from winnable.errors import InputError, quoted, warn
 from winnable.parameters import RandomState, check_choice, check_integer, check_level, check_number, resolve_seed
@@ -16,6 +16,7 @@ from winnable.storable import require, storable
 from winnable.threads import row_blocks
 from winnable.wallet.anova import Anova, anova
 from winnable.wallet.base import TableEstimator, fitting_frame, new_sample
+from winnable.wallet.cross_products import fit_latent, gaussian_frames
 from winnable.wallet.families import FAMILIES
 from winnable.wallet.fitting import LatentFit, fitter_for
 from winnable.wallet.least_squares import LeastSquares
@@ -102,8 +103,8 @@ class LatentTargetModel(TableEstimator):
         }
         splines, intercept = column_names(self.splines, "splines"), bool(self.fit_intercept)
         if is_dask(table):
-            frames = cluster("cross_products").gaussian_frames(table, y, needed, roles)
-            self.fit_ = cluster("cross_products").fit_latent(frames, roles, options, _responses, splines, intercept)
+            frames = gaussian_frames(table, y, needed, roles)
+            self.fit_ = fit_latent(frames, roles, options, _responses, splines, intercept)
         else:
             frame = fitting_frame(table, y, needed)
             sample = Sample.learn(frame, roles, _responses(frame, roles), splines, intercept=intercept)
@@ -154,9 +155,7 @@ class LatentTargetModel(TableEstimator):
 
     def _summarize(self, table: Any, summarize: Callable[[Posterior], list[Floats]], count: int = 1) -> Any:
         if is_dask(table):
-            found = cluster("predicting").lazily(
-                self, table, lambda model, rows: model._summarize(rows, summarize, count).T
-            )
+            found = predict_lazily(self, table, lambda model, rows: model._summarize(rows, summarize, count).T)
             return [found[name].rename("target") for name in found.columns]
         sample, parameters = self._sample(table), self.fit_.parameters
         summaries = np.empty((count, sample.n_rows))

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from winnable.arrays import Floats
-from winnable.data.frames import as_frame, cluster, is_dask
+from winnable.data.frames import as_frame, is_dask, predict_lazily
 from winnable.data.schema import warn_of_novelties
 from winnable.errors import InputError, WinnableWarning, counted, quoted, warn
 from winnable.parameters import RandomState, check_choice, check_level, check_number, check_share, resolve_seed
@@ -20,6 +20,7 @@ from winnable.wallet.base import TableEstimator, fitting_frame, new_sample
 from winnable.wallet.estimation import MoneyColumns, Plan, WalletFit, fit_wallets, log_spends
 from winnable.wallet.formula import Customers, LogWallets, wallet_interval, wallets
 from winnable.wallet.level import Anchor
+from winnable.wallet.partitioned import fit_table
 from winnable.wallet.selection import SELECTORS
 from winnable.wallet.skew import AUTO
 from winnable.wallet.starts import Options, checked_split
@@ -108,7 +109,7 @@ class WalletModel(TableEstimator):
             "the known wallets": column_names(self.known_wallet, "known_wallet"),
         }
         if is_dask(table):
-            return self.keep(cluster("wallets").fit_table(table, y, needed, plan))
+            return self.keep(fit_table(table, y, needed, plan))
         return self.keep(fit_wallets(fitting_frame(table, y, needed), plan))
 
     def keep(self, fit: WalletFit) -> Self:
@@ -183,7 +184,7 @@ class WalletModel(TableEstimator):
     def predict_table(self, table: Any, level: float = 0.95) -> pd.DataFrame:
         """The columns `output_columns_`, with the index of a pandas table. For a Dask table they are lazy."""
         if is_dask(table):
-            return cluster("predicting").lazily(self, table, lambda model, rows: model.predict_table(rows, level))
+            return predict_lazily(self, table, lambda model, rows: model.predict_table(rows, level))
         index = table.index if isinstance(table, pd.DataFrame) else None
         return pd.DataFrame(self.estimate(self._customers(table), level), index=index)
 

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from winnable.arrays import Floats, Label
 from winnable.data.experiment import Experiment
-from winnable.data.frames import cluster, is_dask
+from winnable.data.frames import is_dask, predict_lazily
 from winnable.engine.binning import Binned
 from winnable.engine.criteria import SplitParameters
 from winnable.engine.sampling import as_units
@@ -199,7 +199,9 @@ class UpliftForest(ClassUpliftTrees):
             The interval's ends, each shaped as `predict` is.
         """
         if is_dask(X):
-            return cluster("predicting").predict_interval(self, X, level)
+            lazy = predict_lazily(self, X, lambda model, rows: np.column_stack(model.predict_interval(rows, level)))
+            lower, upper = (self._named_lazily(lazy[list(end)]) for end in np.split(lazy.columns.to_numpy(), 2))
+            return lower, upper
         features, outputs, errors = self._encode(X), self._uplift_outputs(), self.errors_
         z = ndtri((1 + check_level(level)) / 2)
         if errors is None:

@@ -5,18 +5,18 @@ from typing import Any
 
 from sklearn.base import clone
 
-from winnable.cluster.auto import fit_auto
-from winnable.cluster.boosting import fit_boosting
-from winnable.cluster.experiments import Reading, Spread, check_spread
-from winnable.cluster.forest import fit_forest
-from winnable.cluster.nuisances import settle_assignment
-from winnable.cluster.tables import SAMPLE_ROWS, partitions_of
 from winnable.errors import InputError
+from winnable.partitions.experiments import Reading, Spread, check_spread
+from winnable.partitions.tables import SAMPLE_ROWS, partitions_of
 from winnable.threads import thread_count
 from winnable.uplift.auto.estimator import AutoUplift
 from winnable.uplift.base import UpliftEstimator
 from winnable.uplift.boosting import UpliftBoosting
 from winnable.uplift.forest.estimator import UpliftForest
+from winnable.uplift.partitioned.auto import fit_auto
+from winnable.uplift.partitioned.boosting import fit_boosting
+from winnable.uplift.partitioned.forest import fit_forest
+from winnable.uplift.partitioned.nuisances import settle_assignment
 
 _FITS: dict[type, Callable[[Any, Spread, int], UpliftEstimator]] = {
     AutoUplift: fit_auto,

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from winnable.arrays import Floats
-from winnable.cluster.parts import Remote
-from winnable.cluster.tables import Frames, partitions_of
+from winnable.backend import Remote
 from winnable.data.frames import require_columns
 from winnable.data.schema import Schema
 from winnable.errors import InputError, quoted
 from winnable.limits import MAX_CLUSTER_PATTERNS
+from winnable.partitions.tables import Frames, partitions_of
 from winnable.wallet.base import refuse_y
 from winnable.wallet.basis import SCALING_ROWS, Basis
 from winnable.wallet.fitting import Fitter, LatentFit, fit_cross_products
@@ -82,7 +82,7 @@ def sum_products(
     spaced = _evenly_spaced(frames, SCALING_ROWS)
     basis = spaced.ask(lambda frame: Basis.learn(schema.encode(frame), splines, logs, intercept))
     reader = Reader(roles, responses, basis, intercept * totals / np.maximum(counts, 1))
-    return reader, frames.parts.map(_products, reader).sum().kept()
+    return reader, frames.parts.map(_products, reader).sum()
 
 
 def _sum_responses(frame: pd.DataFrame, roles: Roles, responses: Responses) -> Floats:

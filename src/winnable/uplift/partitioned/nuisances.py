@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from winnable.arrays import Floats, Integers
-from winnable.cluster.experiments import Part, Spread
 from winnable.data.experiment import require_fittable
 from winnable.data.schema import Features
 from winnable.errors import InputError
@@ -19,6 +18,7 @@ from winnable.nuisance import outcomes as nuisance
 from winnable.nuisance.centering import halves_of
 from winnable.nuisance.regression.rows import FoldedRows
 from winnable.parameters import check_choice, child_seeds
+from winnable.partitions.experiments import Part, Spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +66,9 @@ def settle_assignment(spread: Spread, assignment: str, vouch: Sequence[str], see
         counts = spread.parts.map(_count_cells, cells).sum()
         spread.sample.ask(_check_counts, cells, counts)
     if assignment == "observational" and not spread.has_propensity:
-        model = spread.sample.then(CrossFit.learn, nuisance.fit_propensity, seed).kept()
+        model = spread.sample.then(CrossFit.learn, nuisance.fit_propensity, seed)
         parts, sample = spread.parts.map(_with_propensity, model), spread.sample.then(_with_propensity, model)
-        spread = replace(spread, parts=parts.kept(), sample=sample.kept(), has_propensity=True)
+        spread = replace(spread, parts=parts, sample=sample, has_propensity=True)
     stranded = spread.parts.map(checks.count_without_overlap).sum().get() if spread.has_propensity else 0
     checks.warn_of_missing_overlap(stranded)
     return spread, stranded

@@ -8,7 +8,7 @@ import numpy as np
 
 from winnable import progress
 from winnable.arrays import Array, Booleans, Floats, Integers
-from winnable.cluster.parts import Parts
+from winnable.backend import Parts
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.criteria import SplitParameters
 from winnable.engine.growing import Columns, GrownTree, add_children, choose_split

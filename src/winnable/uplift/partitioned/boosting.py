@@ -10,20 +10,20 @@ import numpy as np
 
 from winnable import progress
 from winnable.arrays import Array, Floats, Integers
-from winnable.cluster.experiments import Part, Spread
-from winnable.cluster.growing import Order, grow_trees
-from winnable.cluster.nuisances import CrossFit, learn_outcomes, shown_propensity
-from winnable.cluster.parts import Parts
+from winnable.backend import Parts
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.boosting import Boosting
 from winnable.engine.criteria import SQUARED_ERROR, SplitParameters
 from winnable.engine.histogram import COUNT, ENTRY, SUM, WEIGHT
+from winnable.engine.levelwise import Order, grow_trees
 from winnable.engine.sampling import sample_rows
 from winnable.engine.trees import TreeModel, Trees, ValuedTree
 from winnable.nuisance.centering import QuickBaseline
 from winnable.nuisance.residuals import Residuals
 from winnable.parameters import child_seeds
+from winnable.partitions.experiments import Part, Spread
 from winnable.uplift.boosting import ENOUGH_VALIDATION_ROWS, MAX_VALIDATION_RUNS, UpliftBoosting
+from winnable.uplift.partitioned.nuisances import CrossFit, learn_outcomes, shown_propensity
 
 _ROUNDS_BETWEEN_CHECKS = 10
 
@@ -129,12 +129,12 @@ def boost_effects(
     scales = [_Scale(tr / tt, tt / n, math.sqrt(rr / tt) or 1.0) for n, tt, tr, rr in sums]
     runs = [run for treatment, n_rows in enumerate(sums[:, 0]) for run in _runs_of(treatment, n_rows, held_out)]
     held_out_seed, trees_seed = child_seeds(seed, 2)
-    state, rng = effects.map(_State.start, runs, scales, held_out_seed).kept(), np.random.default_rng(trees_seed)
+    state, rng = effects.map(_State.start, runs, scales, held_out_seed), np.random.default_rng(trees_seed)
     trees: list[list[ValuedTree]] = [[] for _ in scales]
     with progress.task("Boosting", settings.max_rounds) as advance:
         for done in range(1, settings.max_rounds + 1):
             latest = _next_trees(state, runs, binner, settings, rng)
-            state, going = state.map(_State.after, latest).kept(), sorted({run.treatment for run in runs})
+            state, going = state.map(_State.after, latest), sorted({run.treatment for run in runs})
             for treatment in going:
                 trees[treatment].append(latest[_Run(treatment)].scaled(scales[treatment].step))
             advance(1)
@@ -183,7 +183,7 @@ def fit_boosting(booster: UpliftBoosting, spread: Spread, seed: int) -> UpliftBo
     outcome_seed, trees_seed = child_seeds(seed, 2)
     settings = spread.sample.ask(booster.plan, spread.n_rows)
     outcomes = spread.sample.ask(_Outcomes.learn, outcome_seed)
-    effects = spread.parts.map(outcomes.effects).kept()
+    effects = spread.parts.map(outcomes.effects)
     held_out = booster.validation_fraction if booster.early_stopping else 0.0
     models = boost_effects(effects, outcomes.binner, settings, held_out, trees_seed)
     booster = copy(booster)

@@ -8,18 +8,7 @@ import numpy as np
 import pandas as pd
 
 from winnable.arrays import Array, Floats, Integers
-from winnable.cluster.parts import Parts, Remote
-from winnable.cluster.tables import (
-    SAMPLE_ROWS,
-    SAMPLE_SEED,
-    ColumnSurvey,
-    Place,
-    find_places,
-    fingerprint,
-    sample_size,
-    sampled,
-    schema_of,
-)
+from winnable.backend import Parts, Remote
 from winnable.data.arms import Arms
 from winnable.data.columns import kind_of, label_text, refuse_blanks, to_complete_numbers, to_labels
 from winnable.data.experiment import Experiment, propensity_rows, require_fittable, resolve_columns
@@ -30,6 +19,17 @@ from winnable.data.schema import Features, Schema
 from winnable.engine.sampling import as_units
 from winnable.errors import InputError, counted
 from winnable.limits import MIN_ARM_ROWS
+from winnable.partitions.tables import (
+    SAMPLE_ROWS,
+    SAMPLE_SEED,
+    ColumnSurvey,
+    Place,
+    find_places,
+    fingerprint,
+    sample_size,
+    sampled,
+    schema_of,
+)
 
 _FEWEST_SAMPLED_IN_ARM = 50
 _MOST_OUTCOME_VALUES = 1_000
@@ -155,7 +155,7 @@ class _OutcomeSurvey(ColumnSurvey):
 
 def check_spread(given: Parts[dict[str, Any]], reading: Reading) -> Spread:
     """Each part of `given` has X, and the arguments of `fit` as that partition's values or as names."""
-    columns = given.map(_Columns.of).kept()
+    columns = given.map(_Columns.of)
     places, n_rows = find_places(columns.map(lambda part: fingerprint(part.all())))
     treatment, y, *features = columns.map(_Columns.survey).sum().get()
     labels, sizes = treatment.distinct("arm")
@@ -164,9 +164,9 @@ def check_spread(given: Parts[dict[str, Any]], reading: Reading) -> Spread:
         arms.require_rows(codes, MIN_ARM_ROWS, sizes)
     outcome = Outcome.learn(y.distinct("outcome")[0], reading.positive, takes_classes=reading.takes_classes)
     schema, weights = schema_of(features), columns.map(_Columns.weigh_arms, arms).sum().get()
-    parts = columns.map(_Columns.encode, places, schema, arms, outcome, weights / weights.sum()).kept()
+    parts = columns.map(_Columns.encode, places, schema, arms, outcome, weights / weights.sum())
     rate = sample_size(reading.sample_rows, len(schema)) / n_rows
-    sample = draw_sample(parts, rate).kept()
+    sample = draw_sample(parts, rate)
     facts = sample.ask(_check_sample, n_rows, reading.for_fitting)
     return Spread(parts, sample, schema, arms, outcome, n_rows, *facts)
 

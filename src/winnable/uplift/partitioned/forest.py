@@ -8,13 +8,13 @@ import numpy as np
 
 from winnable import progress
 from winnable.arrays import Array, Floats
-from winnable.cluster.experiments import Part, Spread, draw_sample
-from winnable.cluster.growing import Order, grow_trees
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.criteria import SplitParameters
 from winnable.engine.growing import GrownTree
+from winnable.engine.levelwise import Order, grow_trees
 from winnable.nuisance.centering import QuickBaseline
 from winnable.parameters import child_seeds
+from winnable.partitions.experiments import Part, Spread, draw_sample
 from winnable.uplift.forest.estimator import CALIBRATION_EVENTS, FOREST_BINS, UpliftForest
 from winnable.uplift.forest.growing import FilledTree, ForestJob, Sampling
 from winnable.uplift.tree.base import Scales, TreeInputs
@@ -60,7 +60,7 @@ def fit_forest(forest: UpliftForest, spread: Spread, seed: int) -> UpliftForest:
     plan = spread.sample.ask(_make_plan, forest, spread.n_rows, baseline_seed)
     # The very rows on which one machine would calibrate.
     judges = draw_sample(spread.parts, CALIBRATION_EVENTS * plan.rarity / spread.n_rows, trees_seed)
-    jobs, sampled = spread.parts.map(_Job.of, plan).kept(), judges.then(_Job.of, plan).kept()
+    jobs, sampled = spread.parts.map(_Job.of, plan), judges.then(_Job.of, plan)
     features = np.arange(len(plan.binner))
     orders = [Order(seeds, seeds[1] + 1, features) for seeds in plan.sampling.seeds(trees_seed)]
     root_sums, filled = jobs.map(_Job.root_sums).sum().get(), []

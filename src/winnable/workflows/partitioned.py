@@ -1,32 +1,26 @@
 """The jobs of `fit`, `wallet` and `score` on a cluster. Reports come from sums and a stated sample."""
 
-from collections import deque
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
-import distributed
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
 from winnable import progress
 from winnable.arrays import Floats
-from winnable.cluster import wallets
-from winnable.cluster.connection import deal
-from winnable.cluster.curves import effect_of_spread
-from winnable.cluster.estimators import fit_spread, reading_for
-from winnable.cluster.experiments import Part, Spread, check_spread
-from winnable.cluster.parts import Remote
-from winnable.cluster.tables import SAMPLE_ROWS, Frames, sample_size
+from winnable.backend import Backend
 from winnable.errors import InputError, warn
-from winnable.io import Rows, TableSource
+from winnable.evaluation.partitioned import effect_of_spread
+from winnable.io import TableSource
 from winnable.parameters import resolve_seed
+from winnable.partitions.experiments import Part, Spread, check_spread
+from winnable.partitions.tables import SAMPLE_ROWS, Frames, sample_size
+from winnable.uplift.partitioned.estimators import fit_spread, reading_for
+from winnable.wallet import partitioned as wallets
 from winnable.wallet.model import WalletModel
 from winnable.workflows import fitting, identifiers, study
 from winnable.workflows import wallets as wallet_study
-from winnable.workflows.batches import Batches, Work
 from winnable.workflows.evidence import Effect, holm
 from winnable.workflows.findings import Findings
 from winnable.workflows.models import make_model
@@ -36,7 +30,9 @@ from winnable.workflows.study import Study
 from winnable.workflows.wallets import WalletStudy
 
 
-def fit_table(table: TableSource, roles: Roles, model: str, seed: int, n_jobs: int | None) -> Findings:
+def fit_table(
+    backend: Backend, table: TableSource, roles: Roles, model: str, seed: int, n_jobs: int | None
+) -> Findings:
     if roles.unit or not roles.outcome or n_jobs is not None:
         option = "--unit" if roles.unit else "--jobs" if roles.outcome else "A censored outcome"
         raise InputError(f"{option} cannot be used with --scheduler. Leave one of them out.")
@@ -48,7 +44,9 @@ def fit_table(table: TableSource, roles: Roles, model: str, seed: int, n_jobs: i
         offered = roles.candidates(table.columns)
         arguments, numeric_ids = identifiers.with_possible_ids(table, offered, roles)
         frames = Frames.of(
-            deal((identifiers.ids_as_numbers(batch, numeric_ids) for batch in table.frames(**arguments)), table.n_rows)
+            backend.scatter(
+                (identifiers.ids_as_numbers(batch, numeric_ids) for batch in table.frames(**arguments)), table.n_rows
+            )
         )
         most_rows = sample_size(SAMPLE_ROWS, len(table.columns))
         leave_out_ids = partial(identifiers.leave_out_ids, is_sample=frames.n_rows > most_rows)
@@ -102,13 +100,15 @@ def _sum_arms(part: Part) -> Floats:
     return np.array([np.bincount(part.arm, values, part.n_arms) for values in (None, weight, weight * part.y)])
 
 
-def study_wallets(table: TableSource, model: WalletModel, attainable: object, id_column: str | None) -> WalletStudy:
+def study_wallets(
+    backend: Backend, table: TableSource, model: WalletModel, attainable: object, id_column: str | None
+) -> WalletStudy:
     if attainable is not None:
         raise InputError("--attainable cannot be used with --scheduler. Leave one of them out.")
     plan, fitted = model.plan(), clone(model)
     with keeping_notes() as notes:
         money = wallet_study.money_columns(model)
-        frames = Frames.of(deal(table.frames(plan.roles.predictors, numbers=money), table.n_rows))
+        frames = Frames.of(backend.scatter(table.frames(plan.roles.predictors, numbers=money), table.n_rows))
         fitted.keep(wallets.fit_wallets(frames, plan))
         most_rows = sample_size(wallets.SAMPLE_ROWS, len(plan.roles.predictors))
         found = frames.sample(most_rows).ask(wallet_study.describe_wallets, model, fitted)
@@ -128,18 +128,3 @@ def study_wallets(table: TableSource, model: WalletModel, attainable: object, id
 def _leaders(frame: pd.DataFrame, fitted: WalletModel) -> pd.DataFrame:
     estimates = wallet_study.estimate_table(fitted, fitted.encode(frame)[0])
     return wallet_study.leaders_of(estimates.set_axis(frame.index))
-
-
-def run_on_workers(work: Work, batches: Batches) -> Iterator[tuple[Rows, Any]]:
-    """Each batch's rows with the result for its frame, in order. Only a few batches are under way at once."""
-    client, sent_work = distributed.get_client(), Remote.of(work)
-    most = 2 * sum(client.nthreads().values())
-    under_way: deque[tuple[Rows, Callable[[], Any]]] = deque()
-    for rows, frame in batches:
-        (sent,) = client.scatter([frame], hash=False)
-        under_way.append((rows, Remote[pd.DataFrame](sent).start(lambda frame, work: work(frame), sent_work)))
-        if len(under_way) > most:
-            rows, wait = under_way.popleft()
-            yield rows, wait()
-    for rows, wait in under_way:
-        yield rows, wait()

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from winnable.arrays import Booleans, Floats, Integers
-from winnable.cluster.cross_products import Reader, gaussian_frames, sum_products
-from winnable.cluster.parts import Parts, Remote
-from winnable.cluster.tables import Frames, sample_size, stack_frames
+from winnable.backend import Parts, Remote, stack_frames
+from winnable.partitions.tables import Frames, sample_size
 from winnable.row_samples import sampled_rows
 from winnable.wallet import estimation
 from winnable.wallet.anova import Anova
+from winnable.wallet.cross_products import Reader, gaussian_frames, sum_products
 from winnable.wallet.estimation import Draft, Plan, Tally, WalletFit
 from winnable.wallet.formula import Customers, LogWallets, Split, wallets
 from winnable.wallet.level import Level
@@ -36,7 +36,7 @@ def fit_wallets(frames: Frames, plan: Plan) -> WalletFit:
     reader, products = sum_products(frames, plan.roles, estimation.log_spends, plan.splines, plan.log)
     read = partial(_customers, reader=reader, plan=plan)
     most_rows = sample_size(SAMPLE_ROWS, len(reader.basis.schema))
-    sample, some = frames.sample(most_rows), _some_of(frames, read, plan).then(read).kept()
+    sample, some = frames.sample(most_rows), _some_of(frames, read, plan).then(read)
     known = _sample_where(frames, read, Customers.is_known, most_rows)
     draft = sample.ask(
         lambda frame, sums, *customers: estimation.draft_wallets(frame, reader.fitter(sums), plan, *customers),
@@ -76,8 +76,8 @@ def _sample_where(
     frames: Frames, read: _Read, test: Callable[[Customers], Booleans], most_rows: int
 ) -> Remote[Customers]:
     """All the customers who pass a test or, if they are many, a random sample of them."""
-    passed = frames.parts.map(lambda frame: frame[test(read(frame))]).kept()
-    return Frames(passed, max(passed.map(len).sum().get(), 1)).sample(most_rows).then(read).kept()
+    passed = frames.parts.map(lambda frame: frame[test(read(frame))])
+    return Frames(passed, max(passed.map(len).sum().get(), 1)).sample(most_rows).then(read)
 
 
 def _find_level(

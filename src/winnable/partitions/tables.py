@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from winnable.arrays import Integers
-from winnable.cluster.parts import Parts, Remote
+from winnable.backend import Parts, Remote, stack_frames
 from winnable.data.columns import Kind, kind_of, label_text, refuse_blanks, to_labels
 from winnable.data.experiment import names_columns
-from winnable.data.frames import is_dask
+from winnable.data.frames import backend_of, is_dask
 from winnable.data.schema import Feature, Schema
 from winnable.engine.sampling import sample_rows
 from winnable.errors import ClusterError, InputError, quoted
@@ -46,12 +46,10 @@ def partitions_of(given: Mapping[str, Any]) -> Parts[dict[str, Any]]:
                 f"On Dask, {role} must be a Dask series or frame, or the name of a column, but its type is "
                 f"{type(value).__name__}. Add it to the table."
             )
-    # Optimized one by one, columns of the same table could be divided differently.
-    pieces = {role: Parts[Any](value.to_delayed(optimize_graph=len(lazy) == 1)) for role, value in lazy.items()}
-    if len({len(parts) for parts in pieces.values()}) > 1:
-        sizes = ", ".join(f"{role} has {len(parts):,}" for role, parts in pieces.items())
+    if len({value.npartitions for value in lazy.values()}) > 1:
+        sizes = ", ".join(f"{role} has {value.npartitions:,}" for role, value in lazy.items())
         raise InputError(f"The inputs differ in partitions: {sizes}. Take them from one Dask data frame.")
-    first, *others = pieces.values()
+    first, *others = backend_of(*lazy.values()).partitions(list(lazy.values()))
     roles = list(lazy)
     return first.map(lambda *values: plain | dict(zip(roles, values, strict=True)), *others)
 
@@ -156,7 +154,7 @@ def find_places(fingerprints: Parts[tuple[int, bytes]]) -> tuple[Parts[Place], i
         raise InputError("The table has no rows, or none with a weight above 0. Check the filter that made it.")
     if n_rows > MAX_CLUSTER_ROWS:
         raise InputError(f"The table has {n_rows:,} rows, over the limit of {MAX_CLUSTER_ROWS:,}. Use a sample.")
-    return Parts.of(places), n_rows
+    return fingerprints.beside(places), n_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,16 +166,15 @@ class Frames:
 
     @classmethod
     def of(cls, frames: Parts[pd.DataFrame]) -> "Frames":
-        frames = frames.kept()
         places, n_rows = find_places(frames.map(lambda frame: fingerprint([frame])))
-        return cls(frames.map(_numbered, places).kept(), n_rows)
+        return cls(frames.map(_numbered, places), n_rows)
 
     def schema(self, names: Sequence[str]) -> Schema:
         return schema_of(self.parts.map(lambda frame: [ColumnSurvey.of(frame[name]) for name in names]).sum().get())
 
     def select(self, choose: Callable[[pd.DataFrame], pd.DataFrame]) -> Remote[pd.DataFrame]:
         """A bounded choice of each partition's rows, together on one worker."""
-        return self.parts.map(choose).combine(stack_frames).kept()
+        return self.parts.map(choose).combine(stack_frames)
 
     def sample(self, most_rows: int) -> Remote[pd.DataFrame]:
         rate = most_rows / self.n_rows
@@ -187,11 +184,3 @@ class Frames:
 def _numbered(frame: pd.DataFrame, place: Place) -> pd.DataFrame:
     place.confirm([frame])
     return frame.set_axis(pd.RangeIndex(place.start, place.start + place.n_rows))
-
-
-def stack_frames(frames: list[pd.DataFrame]) -> pd.DataFrame:
-    """A categorical stays one, whichever levels each frame has."""
-    frames = [frame for frame in frames if len(frame)] or frames[:1]
-    joined = pd.concat(frames)
-    categorical = [name for name, dtype in frames[0].dtypes.items() if isinstance(dtype, pd.CategoricalDtype)]
-    return joined.astype(dict.fromkeys(categorical, "category"))

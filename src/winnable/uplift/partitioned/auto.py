@@ -7,17 +7,17 @@ from typing import cast
 import numpy as np
 
 from winnable.arrays import Floats, Integers
-from winnable.cluster.boosting import Effects, boost_effects
-from winnable.cluster.experiments import Part, Spread, together
 from winnable.data.subsampling import thin_arms
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.losses import variance_at
 from winnable.formula import Sum, write_formula
 from winnable.nuisance.residuals import Residuals
 from winnable.parameters import child_seeds
+from winnable.partitions.experiments import Part, Spread, together
 from winnable.uplift.auto.comparison import precision_of
 from winnable.uplift.auto.estimator import MOST_ROWS_TO_CHOOSE, AutoUplift, sample_share
 from winnable.uplift.auto.regressions import effect_boosting
+from winnable.uplift.partitioned.boosting import Effects, boost_effects
 
 _HELD_OUT = 0.2
 
@@ -31,7 +31,7 @@ def fit_auto(auto: AutoUplift, spread: Spread, seed: int) -> AutoUplift:
     sample = together(spread.parts.map(_thin, sizes, most_rows, sample_seed))
     auto, uplifts, binner, sampled_rows = sample.ask(_choose, auto, blend_seed)
     typical_variance = spread.sample.ask(lambda part: float(_expect(part.take(slice(None, None, 10)), auto)[1].mean()))
-    effects = spread.parts.map(_unexplained, auto, binner, typical_variance).kept()
+    effects = spread.parts.map(_unexplained, auto, binner, typical_variance)
     settings = effect_boosting(2 * spread.n_rows // len(spread.arms))
     corrections = boost_effects(effects, binner, settings, _HELD_OUT, refining_seed)
     auto.uplift_ = write_formula([own + Sum.of(trees) for own, trees in zip(uplifts, corrections, strict=True)])

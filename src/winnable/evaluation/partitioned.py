@@ -8,9 +8,7 @@ import numpy as np
 import pandas as pd
 
 from winnable.arrays import Floats
-from winnable.cluster.experiments import Part, Reading, Spread, check_spread
-from winnable.cluster.parts import Remote
-from winnable.cluster.tables import partitions_of
+from winnable.backend import Remote
 from winnable.data.columns import to_complete_numbers
 from winnable.engine.binning import find_edges
 from winnable.errors import InputError, quoted
@@ -20,7 +18,8 @@ from winnable.evaluation.curve import Curve
 from winnable.evaluation.estimate import Estimate
 from winnable.evaluation.inputs import Options, Trial, warn_if_score_predicts_arm
 from winnable.parameters import refuse_unknown_options
-from winnable.uplift.base import UpliftEstimator
+from winnable.partitions.experiments import Part, Reading, Spread, check_spread
+from winnable.partitions.tables import partitions_of
 
 SCORE_BLOCKS = 10_000
 
@@ -46,7 +45,7 @@ def effect_of_spread(spread: Spread, code: int, level: float = 0.95) -> Estimate
     return _sum_blocks(spread, code, None).then(effect_from_sums, level).get()
 
 
-def mean_auuc(model: UpliftEstimator, table: Any, y: Any, roles: dict[str, Any]) -> float:
+def mean_auuc(model: Any, table: Any, y: Any, roles: dict[str, Any]) -> float:
     if model.assignment == "observational" and roles["propensity"] is None:
         raise InputError("On Dask, score does not estimate propensities. Pass propensity=, or score a sample.")
     values = {

@@ -1,0 +1,156 @@
+"""Values that live on a cluster's workers, and pure functions of them. No other file submits a task.
+
+A task's result depends on its arguments alone, and sums are taken in the order of the partitions. So Dask may run
+any task again, anywhere, after a worker is lost, and the answer is the same to the last bit.
+"""
+
+import sys
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+import distributed
+import numpy as np
+from dask.sizeof import sizeof
+
+from winnable.backend import FAN_IN, Item, Parts, Remote, Result, Value_co, in_groups
+from winnable.errors import ClusterError, WinnableWarning
+
+_SECONDS_WITHOUT_WORKERS = 60
+LOSSES = (distributed.KilledWorker, distributed.CancelledError, distributed.comm.CommClosedError)
+
+
+class _Box:
+    """Keeps Dask from searching a value for tasks, and tells it the size, so that work goes to the rows."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __sizeof__(self) -> int:
+        return _count_bytes(self.value)
+
+
+@dataclass(frozen=True, eq=False)
+class DaskValue(Remote[Value_co]):
+    future: distributed.Future
+
+    @classmethod
+    def send(cls, client: distributed.Client, value: Item) -> "DaskValue[Item]":
+        """A value that is sent once, for many tasks."""
+        return DaskValue(*_submit(client, lambda same: same, [[_Box(value)]]))
+
+    def then(self, work: Callable[..., Result], *arguments: Any) -> "DaskValue[Result]":
+        return DaskValue(*_submit(self.future.client, work, [[self.future, *map(_as_argument, arguments)]]))
+
+    def get(self) -> Value_co:
+        return _result_of(self.future).value
+
+    def ask(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        return self.start(work, *arguments)()
+
+    def start(self, work: Callable[..., Result], *arguments: Any) -> Callable[[], Result]:
+        """Like `ask`, but it returns at once, with a function that waits for the result."""
+        started = self.then(_with_warnings, work, *arguments)
+
+        def wait() -> Result:
+            result, caught = started.get()
+            for warning in caught:
+                warnings.warn(warning, stacklevel=3)
+            return result
+
+        return wait
+
+
+@dataclass(frozen=True, eq=False)
+class DaskParts(Parts[Value_co]):
+    client: distributed.Client
+    items: Sequence[distributed.Future | _Box]
+
+    @property
+    def is_whole(self) -> bool:
+        return False
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def map(self, work: Callable[..., Result], *arguments: Any) -> Parts[Result]:
+        columns = [
+            each.items if isinstance(each, DaskParts) else [_as_argument(each)] * len(self) for each in arguments
+        ]
+        return DaskParts(self.client, _submit(self.client, work, list(zip(self.items, *columns, strict=True))))
+
+    def beside(self, values: Sequence[Item]) -> Parts[Item]:
+        return DaskParts(self.client, [_Box(value) for value in values])
+
+    def merged(self, groups: Sequence[Sequence[Any]], merge: Callable[[list[Any]], Result]) -> "DaskParts[Result]":
+        # Merging frees memory, so it goes ahead of the tasks that would make more to merge.
+        return DaskParts(self.client, _submit(self.client, lambda *values: merge(list(values)), groups, priority=1))
+
+    def combine(self, merge: Callable[[list[Any]], Any], *then: Any) -> Remote[Any]:
+        parts: DaskParts[Any] = self
+        while len(parts) > FAN_IN:
+            parts = self.merged(in_groups(parts.items), merge)
+        count, (finish, *arguments) = len(parts), then or (lambda merged: merged,)
+
+        def merge_and_finish(*values: Any) -> Any:
+            return finish(merge(list(values[:count])), *values[count:])
+
+        return DaskValue(*_submit(self.client, merge_and_finish, [[*parts.items, *map(_as_argument, arguments)]], 1))
+
+
+def _as_argument(argument: Any) -> Any:
+    return argument.future if isinstance(argument, DaskValue) else _Box(argument)
+
+
+def _submit(
+    client: distributed.Client, work: Callable[..., Any], calls: Sequence[Sequence[Any]], priority: int = 0
+) -> list[distributed.Future]:
+    """A task for each call's arguments. Its name is what the dashboard shows."""
+    name = getattr(work, "__name__", "work").strip("_<>")
+    keys = [f"{name}-{uuid4().hex}" for _ in calls]
+    return client.map(_run, [_Box(work)] * len(calls), [list(call) for call in calls], key=keys, priority=priority)
+
+
+def _run(work: _Box, arguments: list[Any]) -> _Box:
+    return _Box(work.value(*(each.value if isinstance(each, _Box) else each for each in arguments)))
+
+
+def _with_warnings(value: Any, work: Callable[..., Result], *arguments: Any) -> tuple[Result, list[Warning]]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", WinnableWarning)
+        result = work(value, *arguments)
+    return result, [each.message for each in caught if isinstance(each.message, WinnableWarning)]
+
+
+def _count_bytes(value: Any) -> int:
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    if isinstance(value, dict | tuple | list):
+        return sum(map(_count_bytes, value.values() if isinstance(value, dict) else value))
+    if hasattr(value, "__dataclass_fields__"):
+        return _count_bytes(vars(value))
+    return int(sizeof(value)) if hasattr(value, "dtypes") else sys.getsizeof(value)
+
+
+def _result_of(future: distributed.Future) -> Any:
+    """Wait, though not for ever: with no worker left, Dask would."""
+    last_seen = time.monotonic()
+    try:
+        while True:
+            try:
+                return future.result(timeout=1)
+            except TimeoutError:
+                if future.done():
+                    return future.result()
+            if future.client.nthreads():
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > _SECONDS_WITHOUT_WORKERS:
+                raise ClusterError(f"The cluster has had no worker for {_SECONDS_WITHOUT_WORKERS} s. Start some.")
+    except LOSSES as error:
+        raise ClusterError(
+            f"The cluster lost a worker or its scheduler, and the work could not be done again ({error!r}). "
+            "Nothing was changed. If workers ran out of memory, give them more, and then try again."
+        ) from error

@@ -1,0 +1,1 @@
+"""Fits from sums over partitions."""
