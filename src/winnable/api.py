@@ -43,11 +43,11 @@ from winnable.uplift.meta.two_model import TwoModel
 from winnable.uplift.meta.x_learner import XLearner
 from winnable.uplift.svm.estimator import UpliftSVM
 from winnable.uplift.tree.estimator import UpliftTree
-from winnable.wallet.attainable import AttainableSpend
-from winnable.wallet.latent import LatentTargetModel
-from winnable.wallet.model import WalletModel
+from winnable.wallet.attainable.model import AttainableSpend
+from winnable.wallet.latent.model import LatentTargetModel
+from winnable.wallet.latent.views import View
+from winnable.wallet.money.model import WalletModel
 from winnable.wallet.rollup import rollup
-from winnable.wallet.views import View
 
 __all__ = [
     "Allocation",

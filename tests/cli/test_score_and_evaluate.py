@@ -6,7 +6,7 @@ from commands import refusal, succeed
 from tables import ab_table
 
 import winnable as wn
-from winnable.workflows.wallet_demo import demo_model, simulate_customers
+from winnable.workflows.wallet.demo import demo_model, simulate_customers
 
 
 @pytest.fixture(scope="module")

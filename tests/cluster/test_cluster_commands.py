@@ -11,7 +11,7 @@ import winnable as wn
 from winnable.cli import scheduler
 from winnable.cluster import backend
 from winnable.uplift.partitioned import estimators
-from winnable.wallet import partitioned as wallets
+from winnable.wallet.money import partitioned as wallets
 
 ROLES = ["--treatment", "group", "--control", "No offer", "--outcome", "bought"]
 

@@ -6,7 +6,7 @@ import pytest
 from partitions import customers, in_partitions
 
 import winnable as wn
-from winnable.wallet import partitioned as wallets
+from winnable.wallet.money import partitioned as wallets
 
 pytestmark = pytest.mark.filterwarnings("ignore::winnable.WinnableWarning")
 

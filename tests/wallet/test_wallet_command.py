@@ -8,7 +8,7 @@ from commands import refusal, succeed
 
 import winnable
 from winnable.cli.wallet import wallet_demo
-from winnable.workflows.wallet_demo import DIRECT, demo_model, score_demo, simulate_customers
+from winnable.workflows.wallet.demo import DIRECT, demo_model, score_demo, simulate_customers
 
 FILES = ["model.winnable", "report.html", "summary.json", "wallets.csv"]
 ONE_VIEW = ["--direct", ",".join(DIRECT), "--spend", "hardware"]

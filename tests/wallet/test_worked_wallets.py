@@ -8,12 +8,12 @@ import pytest
 from wallet_tables import log_error
 
 from winnable import LatentTargetModel, View, WalletModel
-from winnable.wallet.anova import ViewAnova
-from winnable.wallet.families import GAUSSIAN
-from winnable.wallet.frontier import SHORTFALLS
-from winnable.wallet.level import best_ordering
-from winnable.wallet.posterior import posterior_of, read_block
-from winnable.wallet.structure import Parameters
+from winnable.wallet.attainable.frontier import SHORTFALLS
+from winnable.wallet.latent.anova import ViewAnova
+from winnable.wallet.latent.families import GAUSSIAN
+from winnable.wallet.latent.posterior import posterior_of, read_block
+from winnable.wallet.latent.structure import Parameters
+from winnable.wallet.money.level import best_ordering
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ from winnable.export.query import Query
 from winnable.export.wallets import write_latent_target, write_wallets
 from winnable.parameters import check_choice
 from winnable.uplift.base import UpliftEstimator, uplift_columns
-from winnable.wallet.latent import LatentTargetModel
-from winnable.wallet.model import WalletModel
-from winnable.wallet.views import column_names
+from winnable.wallet.latent.model import LatentTargetModel
+from winnable.wallet.latent.views import column_names
+from winnable.wallet.money.model import WalletModel
 
 
 def to_sql(model: Any, table: str | Sequence[str], dialect: str = "duckdb", *, absent: Sequence[str] = ()) -> str:

@@ -12,10 +12,10 @@ from winnable.errors import InputError, quoted
 from winnable.export.arithmetic import TermWriter, safe_exp
 from winnable.export.query import Query
 from winnable.export.reading import read_number
-from winnable.wallet.basis import Basis, Bend
-from winnable.wallet.formula import Split
-from winnable.wallet.latent import LatentTargetModel
-from winnable.wallet.model import WalletModel
+from winnable.wallet.latent.basis import Basis, SplineTerm
+from winnable.wallet.latent.model import LatentTargetModel
+from winnable.wallet.money.gaussian import Split
+from winnable.wallet.money.model import WalletModel
 
 _COVERAGE = 0.95
 
@@ -91,11 +91,13 @@ def _write_equation(query: Query, basis: Basis, coef: Floats) -> str:
     writer = TermWriter(query, basis.schema, basis.design, basis.logs)
     terms = [number(coef[0]), *writer.weighted(coef[1:first_bend])]
     bends = zip(basis.bends, coef[first_bend:], strict=True)
-    terms += [f"{number(coefficient)} * {_write_bend(writer, bend)}" for bend, coefficient in bends if coefficient]
+    terms += [
+        f"{number(coefficient)} * {_write_spline_term(writer, bend)}" for bend, coefficient in bends if coefficient
+    ]
     return query.let(query.dialect.add(terms))
 
 
-def _write_bend(writer: TermWriter, bend: Bend) -> str:
+def _write_spline_term(writer: TermWriter, bend: SplineTerm) -> str:
     query = writer.query
     number, x = query.dialect.number, query.let(writer.value(writer.design.terms[bend.term]))
 

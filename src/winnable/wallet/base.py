@@ -13,8 +13,8 @@ from winnable.arrays import Floats
 from winnable.data.frames import as_frame, require_columns
 from winnable.errors import InputError
 from winnable.io import model_file
-from winnable.wallet.fitting import LatentFit
-from winnable.wallet.sample import Sample
+from winnable.wallet.latent.fitting import LatentFit
+from winnable.wallet.latent.sample import Sample
 
 
 class TableEstimator(BaseEstimator):

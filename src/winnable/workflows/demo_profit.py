@@ -7,7 +7,7 @@ from winnable.arrays import Floats, Integers
 from winnable.data.simulate import simulate_campaign
 from winnable.parameters import child_seeds
 from winnable.uplift.auto.estimator import AutoUplift
-from winnable.workflows.wallet_demo import SPEND, simulate_customers
+from winnable.workflows.wallet.demo import SPEND, simulate_customers
 
 MARGIN, COST, BUDGET = 0.05, 100, 100_000
 

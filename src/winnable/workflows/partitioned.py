@@ -17,17 +17,17 @@ from winnable.parameters import resolve_seed
 from winnable.partitions.experiments import Part, Spread, check_spread
 from winnable.partitions.tables import SAMPLE_ROWS, Frames, sample_size
 from winnable.uplift.partitioned.estimators import fit_spread, reading_for
-from winnable.wallet import partitioned as wallets
-from winnable.wallet.model import WalletModel
+from winnable.wallet.money import partitioned as wallets
+from winnable.wallet.money.model import WalletModel
 from winnable.workflows import fitting, identifiers, study
-from winnable.workflows import wallets as wallet_study
 from winnable.workflows.evidence import Effect, holm
 from winnable.workflows.findings import Findings
 from winnable.workflows.models import make_model
 from winnable.workflows.notes import keeping_notes
 from winnable.workflows.roles import Roles
 from winnable.workflows.study import Study
-from winnable.workflows.wallets import WalletStudy
+from winnable.workflows.wallet import study as wallet_study
+from winnable.workflows.wallet.study import WalletStudy
 
 
 def fit_table(

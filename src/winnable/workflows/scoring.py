@@ -10,7 +10,7 @@ from winnable.explain.contributions import Explainer
 from winnable.io import TableSource, Written, check_output
 from winnable.uplift.base import UpliftEstimator, uplift_columns
 from winnable.workflows.batches import Added, Runner, run_here, write_with_columns
-from winnable.workflows.wallet_scoring import Scorer, output_columns, score_wallets
+from winnable.workflows.wallet.scoring import Scorer, output_columns, score_wallets
 
 
 def score_table(

@@ -1,0 +1,1 @@
+"""Attainable spend."""

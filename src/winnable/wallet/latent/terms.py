@@ -1,0 +1,127 @@
+"""Which terms each equation uses: redundant ones are dropped, ties are refused, and BIC may select among the rest."""
+
+from collections.abc import Callable
+
+import numpy as np
+from sklearn.linear_model import lars_path_gram
+
+from winnable.arrays import Booleans, Floats, Integers
+from winnable.errors import InputError, counted, quoted
+from winnable.wallet.latent import gram
+from winnable.wallet.latent.basis import Basis
+from winnable.wallet.latent.views import Roles
+
+
+def usable_terms(basis: Basis, roles: Roles, sums: Floats) -> tuple[Booleans, list[str]]:
+    """A mask of (equations, terms) without the constant, and a note on each equation that lost terms."""
+    asked = np.array([basis.columns_of(roles.predictors_of(equation)) for equation in range(len(sums))])
+    for view in range(1, len(sums)):
+        _refuse_too_few_rows(basis, roles.responses[view - 1], asked[0] | asked[view], int(sums[view, 0, 0]))
+    usable = np.zeros_like(asked)
+    notes = []
+    for equation, wanted in enumerate(asked):
+        kept = gram.independent(sums[equation], with_constant(basis, wanted))
+        usable[equation, kept[kept > 0]] = True
+        if len(dropped := np.flatnonzero(wanted & ~usable[equation])):
+            whose = f"indirect predictors of {roles.responses[equation - 1]!r}" if equation else "direct predictors"
+            reasons = [_redundancy(basis, sums[equation], kept, column) for column in dropped[:6]]
+            more = "; and more" if len(dropped) > len(reasons) else ""
+            notes.append(
+                f"Dropped {counted(len(dropped), 'redundant term')} from the {whose}: {'; '.join(reasons)}{more}."
+            )
+    for view in range(1, len(sums)):
+        _refuse_ties(basis, roles.responses[view - 1], sums[view], usable[0], usable[view])
+    return usable, notes
+
+
+def with_own_slopes(basis: Basis, reference: int, sums: Floats, usable: Booleans) -> Booleans:
+    """Each other view also gets the direct terms that both it and the reference view can measure."""
+    widened = usable.copy()
+    measured = gram.independent(sums[reference], with_constant(basis, usable[0]))
+    for view in range(1, len(sums)):
+        if view != reference:
+            widened[view, gram.independent(sums[view], measured)] = True
+    return widened
+
+
+def with_constant(basis: Basis, terms: Booleans) -> Integers:
+    """The positions of `terms`, after the constant if the model has one."""
+    positions = np.flatnonzero(terms)
+    return np.union1d([0], positions) if basis.has_intercept else positions
+
+
+def _redundancy(basis: Basis, sums: Floats, kept: Integers, column: int) -> str:
+    others = basis.features_of(gram.spanning(sums, kept, column))
+    return f"{basis.names[column]!r} is " + (f"collinear with {quoted(others)}" if others else "constant")
+
+
+def _refuse_too_few_rows(basis: Basis, response: str, terms: Booleans, n_rows: int) -> None:
+    needed = len(with_constant(basis, terms)) + 2
+    if n_rows < needed:
+        widest = f" The widest predictors are {basis.widest(np.flatnonzero(terms))}." if terms.any() else ""
+        raise InputError(
+            f"Column {response!r} is usable in {counted(n_rows)}, and its equation needs at least {needed:,}.{widest} "
+            "Use more rows or fewer predictors."
+        )
+
+
+def _refuse_ties(basis: Basis, response: str, sums: Floats, direct: Booleans, indirect: Booleans) -> None:
+    first = gram.independent(sums, with_constant(basis, direct))
+    joint = gram.independent(sums, np.concatenate([first, np.flatnonzero(indirect)]))
+    if len(tied := np.setdiff1d(np.flatnonzero(indirect), joint)):
+        parts = np.concatenate([tied[:1], gram.spanning(sums, joint, tied[0])])
+        raise InputError(
+            f"On the rows with {response!r}, the indirect predictor {quoted(basis.features_of(parts[indirect[parts]]))}"
+            f" is collinear with the direct predictor {quoted(basis.features_of(parts[direct[parts]]))} (through "
+            f"{basis.names[tied[0]]!r}). The data cannot tell which of them acts, so the target would be arbitrary. "
+            "Leave one of them out."
+        )
+
+
+def select_terms(method: str, basis: Basis, sums: Floats, usable: Booleans) -> Booleans:
+    """Choose for each view by BIC. A direct predictor stays if any view keeps it."""
+    chosen = np.zeros_like(usable)
+    for view in range(1, len(sums)):
+        kept = SELECTORS[method](basis, sums[view], usable[0] | usable[view], len(basis) + view)
+        chosen[[0, view]] |= usable[[0, view]] & kept
+    return chosen
+
+
+def _bic(basis: Basis, sums: Floats, terms: Booleans, response: int) -> float:
+    n_rows = sums[0, 0]
+    _, rss = gram.regress(sums, with_constant(basis, terms), response)
+    return float(n_rows * np.log(max(rss, 1e-14 * sums[response, response], 1e-300)) + terms.sum() * np.log(n_rows))
+
+
+def _stepwise(basis: Basis, sums: Floats, candidates: Booleans, response: int) -> Booleans:
+    """From the full model, drop or restore the predictor that lowers BIC most, until none does."""
+    predictors = [candidates & (basis.owner == owner) for owner in np.unique(basis.owner[candidates])]
+    current = candidates
+    while True:
+        moves = [current, *(current ^ predictor for predictor in predictors)]
+        best = int(np.argmin([_bic(basis, sums, terms, response) for terms in moves]))
+        if best == 0:
+            return current
+        current = moves[best]
+
+
+def _lasso(basis: Basis, sums: Floats, candidates: Booleans, response: int) -> Booleans:
+    """Among the sets of predictors on the lasso path, the one whose least-squares refit has the lowest BIC."""
+    columns = np.flatnonzero(candidates)
+    if not len(columns):
+        return candidates
+    centred = sums - np.outer(sums[0], sums[0]) / sums[0, 0] if basis.has_intercept else sums
+    size = np.sqrt(np.maximum(np.diagonal(centred), 1e-300))
+    correlation = centred / np.outer(size, size)
+    *_, path = lars_path_gram(
+        correlation[columns, response],
+        correlation[np.ix_(columns, columns)],
+        n_samples=1,
+        method="lasso",
+        max_iter=4 * len(columns),
+    )
+    sets = np.unique([candidates & np.isin(basis.owner, basis.owner[columns[coef != 0]]) for coef in path.T], axis=0)
+    return sets[np.argmin([_bic(basis, sums, terms, response) for terms in sets])]
+
+
+SELECTORS: dict[str, Callable[[Basis, Floats, Booleans, int], Booleans]] = {"stepwise": _stepwise, "lasso": _lasso}

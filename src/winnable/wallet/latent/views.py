@@ -1,0 +1,103 @@
+"""Which column plays which part in a latent target model."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from winnable.errors import InputError, quoted
+from winnable.limits import MAX_VIEWS
+from winnable.parameters import check_choice, check_number
+from winnable.storable import storable
+from winnable.wallet.latent.families import FAMILIES
+
+
+def column_names(names: Any, setting: str) -> tuple[str, ...]:
+    """One name, several or None, as a tuple without repeats."""
+    if names is None or isinstance(names, str):
+        return () if names is None else (names,)
+    if not isinstance(names, Iterable):
+        raise InputError(f"{setting} is {names!r}. Give a list of column names.")
+    return tuple(dict.fromkeys(map(str, names)))
+
+
+@storable("View")
+@dataclass(frozen=True)
+class View:
+    """A response that depends on the target and on its own indirect predictors.
+
+    Parameters
+    ----------
+    response : str
+        The column. A blank means that the row lacks this view.
+    indirect : list of str
+        Columns that move the response without moving the target.
+    family : {"gaussian", "binary"}
+    loading : float, optional
+        Fixes the coefficient on the target, which is otherwise fitted. Where nothing else sets the scale of a
+        Gaussian target, the first view's is fixed at 1.
+    """
+
+    response: str
+    indirect: Sequence[str] = ()
+    family: str = "gaussian"
+    loading: float | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "response", str(self.response))
+        object.__setattr__(self, "indirect", list(column_names(self.indirect, "indirect")))
+        check_choice(f"The family of view {self.response!r}", self.family, FAMILIES)
+        if self.loading is not None and check_number(f"The loading of view {self.response!r}", self.loading) == 0:
+            raise InputError(f"The loading of view {self.response!r} is 0, so it says nothing. Leave the view out.")
+
+
+@storable("Roles")
+@dataclass(frozen=True)
+class Roles:
+    """The checked parts. Equation 0 is the target's, and equation k is that of view k."""
+
+    direct: tuple[str, ...]
+    views: tuple[View, ...]
+    target: str = "gaussian"
+    known: str | None = None
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.views) <= MAX_VIEWS:
+            raise InputError(f"The model has {len(self.views)} views. Give from 1 to {MAX_VIEWS}.")
+        check_choice("target", self.target, [name for name in FAMILIES if name == "gaussian" or FAMILIES[name].support])
+        if both := [name for name in self.direct if name in self.indirect]:
+            raise InputError(
+                f"{quoted(both)} is both a direct and an indirect predictor, so the data cannot tell how much of its "
+                "effect belongs to the target. Keep it in [[direct|--direct]] if it changes what a customer spends "
+                "in all, or in [[indirect|--indirect]] if it changes only our share."
+            )
+        observed = [*self.responses, *([self.known] if self.known else [])]
+        if repeated := [name for name, count in Counter([*observed, *self.predictors]).items() if count > 1]:
+            raise InputError(
+                f"{quoted(repeated)} is named twice among the views, the known targets and the predictors. "
+                "Give each column one part."
+            )
+
+    @property
+    def indirect(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for view in self.views for name in view.indirect))
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        return self.direct + self.indirect
+
+    @property
+    def responses(self) -> tuple[str, ...]:
+        return tuple(view.response for view in self.views)
+
+    @property
+    def families(self) -> tuple[str, ...]:
+        return (self.target, *(view.family for view in self.views))
+
+    @property
+    def reference(self) -> int:
+        """The equation of the view that sets the target's scale: the first with a fixed loading, or else the first."""
+        return next((at for at, view in enumerate(self.views, start=1) if view.loading is not None), 1)
+
+    def predictors_of(self, equation: int) -> Sequence[str]:
+        return self.views[equation - 1].indirect if equation else self.direct

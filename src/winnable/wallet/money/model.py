@@ -1,0 +1,272 @@
+"""Wallets in money."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from winnable.arrays import Floats
+from winnable.data.frames import as_frame, is_dask, predict_lazily
+from winnable.data.schema import warn_of_novelties
+from winnable.errors import InputError, WinnableWarning, counted, quoted, warn
+from winnable.parameters import RandomState, check_choice, check_level, check_number, check_share, resolve_seed
+from winnable.storable import require, storable
+from winnable.wallet.base import TableEstimator, fitting_frame, new_sample
+from winnable.wallet.latent.anova import Anova
+from winnable.wallet.latent.basis import AUTO
+from winnable.wallet.latent.structure import Options, checked_split
+from winnable.wallet.latent.terms import SELECTORS
+from winnable.wallet.latent.views import Roles, View, column_names
+from winnable.wallet.money.anchors import Anchors
+from winnable.wallet.money.fitting import MoneyColumns, Plan, WalletFit, fit_wallets, log_spends
+from winnable.wallet.money.gaussian import Customers, LogWallets, wallet_interval, wallets
+from winnable.wallet.money.level import Anchor
+from winnable.wallet.money.partitioned import fit_table
+from winnable.wallet.money.summary import WalletSummary
+
+MONEY_COLUMNS = ("wallet", "wallet_lower", "wallet_upper", "share", "headroom")
+INDEX_COLUMNS = ("wallet_index", "wallet_index_lower", "wallet_index_upper", "wallet_percentile")
+_FAR = 10
+
+
+@storable("WalletModel")
+class WalletModel(TableEstimator):
+    """Estimate what each customer spends in all, from what they spend with us.
+
+    The log wallet depends on the direct predictors, and each log spend on the log wallet and that view's indirect
+    predictors. Spend cannot tell the wallets' level, so that comes from an anchor: the first given of
+    `average_share`, `known_wallet` and `upper_bound`. With none, the model gives an index and no money.
+
+    Parameters
+    ----------
+    direct : list of str
+        Columns that drive the wallet, such as size or income.
+    spend : dict
+        For each column of spend, the columns that drive our share of it, such as tenure. A name, or a list of
+        names, stands for views without any.
+    total_spend : str, optional
+        The spend that share and floor refer to. By default it is the only view, or the views' sum.
+    upper_bound : str, optional
+        A column that a wallet should not exceed, such as revenue. It sets or checks the level, and caps nothing.
+    average_share : float, optional
+        Total spend over total wallet, between 0 and 1.
+    known_wallet : str, optional
+        A column that holds the wallet where it is known, and is blank elsewhere.
+    variance_split : float
+        The wallet's share of the unexplained variance of log spend, where the views cannot identify it.
+    shared_noise : float
+        With several views, the part of what they have in common that is our share and not the wallet.
+    log : "auto" or list of str
+        Predictors that enter as logs. "auto" takes those that are skewed amounts and explain spend better so.
+    splines : list of str
+        Numeric predictors, direct or indirect, whose effect may bend.
+    select : {None, "stepwise", "lasso"}
+        Choose predictors by BIC.
+    random_state : int, optional
+    """
+
+    fit_: WalletFit
+
+    def __init__(
+        self,
+        direct: Sequence[str] = (),
+        spend: Mapping[str, Sequence[str]] | Sequence[str] = (),
+        total_spend: str | None = None,
+        upper_bound: str | None = None,
+        average_share: float | None = None,
+        *,
+        known_wallet: str | None = None,
+        variance_split: float = 0.5,
+        shared_noise: float = 0.0,
+        log: Sequence[str] = AUTO,
+        splines: Sequence[str] = (),
+        select: str | None = None,
+        random_state: RandomState = 0,
+    ) -> None:
+        self.direct = direct
+        self.spend = spend
+        self.total_spend = total_spend
+        self.upper_bound = upper_bound
+        self.average_share = average_share
+        self.known_wallet = known_wallet
+        self.variance_split = variance_split
+        self.shared_noise = shared_noise
+        self.log = log
+        self.splines = splines
+        self.select = select
+        self.random_state = random_state
+
+    def fit(self, table: Any, y: None = None) -> Self:
+        """Learn from a pandas, polars, Arrow or Dask table with a row a customer."""
+        plan = self.plan()
+        needed = {
+            "the predictors": plan.roles.predictors,
+            "the spend": (*plan.roles.responses, *plan.columns.spend),
+            "the upper bound": column_names(self.upper_bound, "upper_bound"),
+            "the known wallets": column_names(self.known_wallet, "known_wallet"),
+        }
+        if is_dask(table):
+            return self.keep(fit_table(table, y, needed, plan))
+        return self.keep(fit_wallets(fitting_frame(table, y, needed), plan))
+
+    def keep(self, fit: WalletFit) -> Self:
+        """Make a finished fit the model, and tell its notes."""
+        self.fit_ = fit
+        for note in self.fit_.notes:
+            warn(note)
+        return self
+
+    def plan(self) -> Plan:
+        """The settings, checked."""
+        spend = self.spend if isinstance(self.spend, Mapping) else dict.fromkeys(column_names(self.spend, "spend"), ())
+        if not spend:
+            raise InputError("No spend column is named. Give [[spend={'column': [indirect, ...]}|--spend COLUMN]].")
+        views = tuple(View(name, indirect) for name, indirect in spend.items())
+        roles = Roles(column_names(self.direct, "direct"), views)
+        for setting in ("total_spend", "upper_bound", "known_wallet"):
+            if not isinstance(getattr(self, setting), str | None):
+                raise InputError(f"{setting} must be the name of a column. Put its values in the table, and name it.")
+        total = roles.responses if self.total_spend is None else (self.total_spend,)
+        if both := [name for name in roles.predictors if name in (*total, self.known_wallet)]:
+            raise InputError(f"{quoted(both)} is both a predictor and spend or wallet. Leave it out of the predictors.")
+        check_choice("[[select|--select]]", self.select, [None, *SELECTORS])
+        options = Options(
+            variance_split=checked_split(self.variance_split),
+            select=self.select,
+            seed=resolve_seed(self.random_state),
+        )
+        shared_noise = check_number("[[shared_noise|--shared-noise]]", self.shared_noise, 0, 1, closed="left")
+        if shared_noise and len(views) == 1:
+            raise InputError(
+                "[[shared_noise|--shared-noise]] needs two views. With one, set [[variance_split|--variance-split]]."
+            )
+        share = self.average_share
+        if share is not None:
+            share = check_share("[[average_share|--average-share]] (15% is 0.15)", share)
+        anchors = Anchors(share, self.known_wallet, self.upper_bound)
+        columns = MoneyColumns(total, self.known_wallet, self.upper_bound)
+        splines, log = column_names(self.splines, "splines"), column_names(self.log, "log")
+        return Plan(roles, columns, anchors, splines, log, shared_noise, options)
+
+    def predict(self, table: Any) -> Floats:
+        """Each customer's expected wallet, never below their spend, from whichever views the table has.
+
+        Without an anchor it is an index, on which the average fitted customer is 1.
+        """
+        if is_dask(table):
+            return self.predict_table(table)[self.output_columns_[0]]
+        customers = self._customers(table)
+        return self._wallets(self.fit_.split.log_wallets(customers.sample), customers)
+
+    def _wallets(self, logs: LogWallets, customers: Customers) -> Floats:
+        found = wallets(logs, self.fit_.level, customers)
+        if far := int(np.count_nonzero(found > _FAR * self.fit_.percentiles[-1])):
+            warn(
+                f"The estimate for {counted(far)} is over {_FAR} times the largest seen in fitting, so it is an "
+                "extrapolation. Check those rows' values and units."
+            )
+        return found
+
+    def predict_interval(self, table: Any, level: float = 0.95) -> tuple[Floats, Floats]:
+        """(lower, upper) for each customer's own wallet, if the assumptions in `summary()` are true.
+
+        Real customers keep them only roughly. `summary().sensitivity` has the share still covered under others.
+        """
+        if is_dask(table):
+            found = self.predict_table(table, level)
+            return found[self.output_columns_[1]], found[self.output_columns_[2]]
+        columns = list(self.estimate(self._customers(table), level).values())
+        return columns[1], columns[2]
+
+    def predict_table(self, table: Any, level: float = 0.95) -> pd.DataFrame:
+        """The columns `output_columns_`, with the index of a pandas table. For a Dask table they are lazy."""
+        if is_dask(table):
+            return predict_lazily(self, table, lambda model, rows: model.predict_table(rows, level))
+        index = table.index if isinstance(table, pd.DataFrame) else None
+        return pd.DataFrame(self.estimate(self._customers(table), level), index=index)
+
+    def _customers(self, table: Any) -> Customers:
+        customers, novelties = self.encode(table)
+        warn_of_novelties(novelties)
+        if self.anchor_ == "none":
+            warn(
+                "The model has no anchor, so this is an index (the average customer is 1) and not money. For money, "
+                "give [[average_share, known_wallet or upper_bound|--average-share, --known-wallet or --upper-bound]]."
+            )
+        return customers
+
+    def encode(self, table: Any) -> tuple[Customers, dict[str, int]]:
+        """Checked rows for `estimate`, and a count of their values that fitting never saw. It warns of nothing."""
+        check_is_fitted(self)
+        frame, latent = as_frame(table, self.input_columns_), self.fit_.latent
+        sample, novelties = new_sample(latent, frame, log_spends(frame, latent.roles))
+        return self.fit_.columns.customers(frame, sample), novelties
+
+    def estimate(self, customers: Customers, level: float = 0.95) -> dict[str, Floats]:
+        """The columns `output_columns_`, for rows from `encode`."""
+        fit, coverage = self.fit_, check_level(level)
+        logs = fit.split.log_wallets(customers.sample)
+        wallet = self._wallets(logs, customers)
+        interval = wallet_interval(logs, fit.level, customers, coverage, fit.latent.widening)
+        if self.anchor_ == "none":
+            others = [np.interp(wallet, fit.percentiles, np.arange(101.0))]
+        else:
+            others = [customers.spend / wallet, wallet - np.nan_to_num(customers.spend)]
+        return dict(zip(self.output_columns_, [wallet, *interval, *others], strict=True))
+
+    def summary(self) -> WalletSummary:
+        """Totals, views, drivers, and each assumption with how far the answer moves with it."""
+        check_is_fitted(self)
+        fit, parameters = self.fit_, self.fit_.split.parameters
+        views = pd.DataFrame([asdict(counts) for counts in fit.counts]).set_index("column").rename_axis("view")
+        views["loading"], views["noise_variance"] = parameters.loading[1:], parameters.variance[1:]
+        precision = parameters.loading[1:] ** 2 / parameters.variance[1:]
+        views["weight"] = (1 - fit.split.shared_noise) * precision / (precision.sum() + 1 / parameters.variance[0])
+        drivers = fit.latent.coefficients(target="wallet")
+        notes = tuple(str(WinnableWarning(note)) for note in fit.notes)
+        return WalletSummary(
+            fit.rows,
+            fit.latent.rows,
+            self.anchor_,
+            fit.totals,
+            views,
+            drivers,
+            fit.assumptions,
+            fit.anova,
+            fit.latent.converged,
+            notes,
+        )
+
+    def anova(self) -> Anova:
+        """Models A, B and C on the fitted rows, with a verdict on whether direct and indirect predictors interact."""
+        check_is_fitted(self)
+        for view in self.fit_.anova.views:
+            if view.obstacle:
+                warn(view.obstacle)
+        return self.fit_.anova
+
+    @property
+    def anchor_(self) -> Anchor:
+        return self.fit_.level.anchor
+
+    @property
+    def direct_coef_(self) -> pd.Series:
+        """The change in log wallet for one unit of each column, or against the commonest category."""
+        return self.fit_.latent.coef_of(0)
+
+    @property
+    def input_columns_(self) -> list[str]:
+        """Every column that prediction reads if the table has it. Only the direct predictors must be there."""
+        roles, columns = self.fit_.latent.roles, self.fit_.columns
+        names = [*roles.predictors, *roles.responses, *columns.spend, columns.known_wallet]
+        return [name for name in dict.fromkeys(names) if name is not None]
+
+    @property
+    def output_columns_(self) -> tuple[str, ...]:
+        return INDEX_COLUMNS if self.anchor_ == "none" else MONEY_COLUMNS
+
+    def _check_fitted_state(self) -> None:
+        require(isinstance(self.fit_, WalletFit), "it holds no fitted wallets")
