@@ -75,7 +75,7 @@ def test_notes_say_what_was_skipped(saved):
 
 
 def test_an_accent_far_into_a_file_decides_its_encoding(saved, monkeypatch):
-    monkeypatch.setattr("winnable.io.encoding._BLOCK_BYTES", 64)
+    monkeypatch.setattr("winnable.io.text._PIECE_BYTES", 64)
     assert read_table(saved("a,b\n" + "1,x\n" * 100 + "2,£5 café\n", encoding="cp1252"))["b"].iloc[-1] == "£5 café"
 
 
@@ -160,10 +160,14 @@ def test_missing_files_and_bad_options_are_refused(tmp_path, saved):
         assert f"--{setting.replace('_', '-')}" in caught.value.for_command_line
 
 
-def test_a_file_that_changes_between_passes_is_refused(saved):
+def test_every_pass_meets_the_same_rows_or_stops(saved, tmp_path):
     with open_table(saved("a,b\n1,2\n")) as table:
         assert table.n_rows == 1
-        saved("a,b\n1,2\n3,4\n")
+        saved("a,b\n5,6\n3,4\n")
+        assert as_lists(table.read()) == {"a": [1], "b": [2]}
+    pq.write_table(pa.table({"a": [1]}), tmp_path / "t.parquet")
+    with open_table(tmp_path / "t.parquet") as table:
+        pq.write_table(pa.table({"a": [1, 2]}), tmp_path / "t.parquet")
         with pytest.raises(InputError, match="changed"):
             table.read()
 
@@ -217,6 +221,8 @@ def test_the_real_data_reads_as_pandas_reads_it(shared):
         for name in theirs:
             if pd.api.types.is_numeric_dtype(theirs[name]):
                 np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-10)
+            elif pd.api.types.is_datetime64_dtype(ours[name]):
+                np.testing.assert_array_equal(ours[name], pd.to_datetime(theirs[name]))
             else:
                 assert ours[name].astype(object).fillna("").tolist() == theirs[name].fillna("").tolist()
 

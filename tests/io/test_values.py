@@ -10,8 +10,7 @@ import pytest
 from winnable.data.experiment import check_experiment
 from winnable.data.schema import Feature, Schema
 from winnable.errors import InputError
-from winnable.io import open_table, read_table, survey
-from winnable.io.sketch import DistinctSketch
+from winnable.io import census, open_table, read_table, survey
 
 AGES = [str(age) for age in range(20, 60)]
 
@@ -222,17 +221,17 @@ def test_columns_with_too_many_values_to_count(saved, small_batches, monkeypatch
         facts, frame = table.facts(), table.read(["id", "x", "key"])
         with pytest.raises(InputError, match="'none yet' on line 43"):
             table.read(["messy"])
-    assert (facts["id"].n_distinct, facts["x"].n_distinct, facts["x"].n_blank) == (120, 50, 14)
+    assert (facts["id"].n_distinct, facts["key"].n_distinct, facts["x"].n_blank) == (120, 112, 14)
     assert values(frame["id"]) == [str(10**18 + row) for row in range(120)]
     assert values(frame["x"]) == [None if row % 9 == 0 else row % 50 / 4 for row in range(120)]
     assert values(frame["key"]) == [None if row < 8 else f"k{row}" for row in range(120)]
 
 
-def test_the_count_of_many_distinct_values_is_within_one_percent():
-    sketch = DistinctSketch()
-    for start in range(0, 900_000, 100_000):
-        sketch.add(pa.array(np.arange(start, start + 200_000)))
-    assert sketch.count == pytest.approx(1_000_000, rel=0.01)
+def test_the_count_of_very_many_ids_is_within_two_percent(tmp_path, monkeypatch):
+    monkeypatch.setattr(census, "_MOST_HASHES", 100_000)
+    pq.write_table(pa.table({"id": np.arange(400_000) // 2}), tmp_path / "t.parquet")
+    with open_table(tmp_path / "t.parquet") as table:
+        assert table.facts()["id"].n_distinct == pytest.approx(200_000, rel=0.02)
 
 
 def test_parquet_types(tmp_path):

@@ -24,7 +24,7 @@ Messages name each field of `ReadOptions` by its option: --encoding, --decimal, 
 """
 
 from winnable.io.census import ColumnFacts
-from winnable.io.options import ReadOptions
+from winnable.io.part import ReadOptions
 from winnable.io.source import Rows, TableSource, join_frames, open_table, read_table
 from winnable.io.writing import Written, check_output, write_table
 

@@ -1,6 +1,9 @@
 """Small operations on Arrow columns of text, shared by the reader and the writer."""
 
+import re
 from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +19,10 @@ _MARKERS = pa.array(
         *("(blank)", "#n/a", "#na", "#null!", "-", "--", "---", "–", "—", ".", "..", "?"),
     ]
 )
+# #DIV/0!, #NAME? and the rest, in any language. A workbook gives such cells as blanks too.
+_SPREADSHEET_ERROR = r"#[¡¿]?\pL[\pL/0._]*[!?]|#n[/.]?[vdb]\.?|#getting_data|err:\d{3}"
 TRUTHS = {"true": True, "false": False, "yes": True, "no": False, "y": True, "n": False}
+_LARGEST_EXACT = 2**53
 _INVISIBLE = " \t\r\n\u00a0\u2009\u202f\u200b\u200e\u200f\u3000\ufeff"
 
 
@@ -37,7 +43,11 @@ def native_kind(kind: pa.DataType) -> Kind | None:
 
 
 def is_single_value(kind: pa.DataType) -> bool:
-    return native_kind(kind) != "category" or is_text(kind) or pa.types.is_time(kind)
+    return native_kind(kind) != "category" or is_text(kind) or pa.types.is_time(kind) or _is_uuid(kind)
+
+
+def _is_uuid(kind: pa.DataType) -> bool:
+    return getattr(kind, "extension_name", "") == "arrow.uuid"
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -52,6 +62,8 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Any column of single values as text, with null for NaN."""
     column = whole(column)
+    if _is_uuid(column.type):
+        return pa.array([value and str(value) for value in column.to_pylist()], pa.string())
     if pa.types.is_floating(column.type):
         column = column.cast(pa.float32()) if column.type == pa.float16() else column
         column = pc.if_else(pc.is_nan(column), None, column)
@@ -87,7 +99,8 @@ def matches(text: pa.Array, pattern: str) -> Booleans:
 
 
 def is_marker(text: pa.Array) -> Booleans:
-    return flags(pc.is_in(pc.utf8_lower(text), _MARKERS))
+    lower = pc.utf8_lower(text)
+    return flags(pc.is_in(lower, _MARKERS)) | matches(lower, _SPREADSHEET_ERROR)
 
 
 def per_distinct(text: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
@@ -104,3 +117,30 @@ def without_empty_rows(table: pa.Table) -> pa.Table:
         if not len(empty):
             return table
     return table.take(np.delete(np.arange(len(table)), empty))
+
+
+def column_of(cells: list[Any]) -> pa.Array:
+    """Python values of one type keep it. Mixed ones become text, and are then read as CSV would be."""
+    values = [None if cell == "" or cell != cell else cell for cell in cells]
+    types = set(map(type, values)) - {type(None)}
+    if types and types <= {int, float}:
+        exact = all(value is None or (value % 1 == 0 and abs(value) <= _LARGEST_EXACT) for value in values)
+        return pa.array(values, pa.float64()).cast(pa.int64() if exact else pa.float64())
+    if types == {date, datetime}:
+        return pa.array([datetime.combine(value, time()) if type(value) is date else value for value in values])
+    if len(types) < 2 and types <= {str, bool, date, datetime, time, timedelta}:
+        return pa.array(values, None if types else pa.string())
+    texts = [None if value is None else cell_text(value) for value in values]
+    if any(isinstance(value, str) and "," in value for value in values):
+        # Beside text with decimal commas, the number 1.234 must not pass for a thousand.
+        texts = [
+            re.sub(r"(\.\d{3})$", r"\g<1>0", text) if text and isinstance(value, float) else text
+            for value, text in zip(values, texts, strict=True)
+        ]
+    return pa.array(texts, pa.string())
+
+
+def cell_text(cell: Any) -> str:
+    if isinstance(cell, bool):
+        return str(cell).upper()
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)

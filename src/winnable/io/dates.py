@@ -15,12 +15,27 @@ LAST_SHORT_YEAR = 39
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = rf"(?:{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
 _FIELD = rf"\d{{1,4}}|{_MONTH}"
+# Hours from UTC. CST, IST, BST, AST and others each stand for several zones, and so are left out.
+_ZONES = (
+    {"": 0, "z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "mez": 1, "cest": 2, "mesz": 2, "eet": 2}
+    | {"eest": 3, "sast": 2, "msk": 3, "hkt": 8, "sgt": 8, "awst": 8, "jst": 9, "kst": 9, "aest": 10, "aedt": 11}
+    | {"nzst": 12, "nzdt": 13, "est": -5, "edt": -4, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7, "hst": -10}
+)
+# Other spellings are first brought to the usual ones.
+_RESPELLINGS = (
+    (r"\p{Zs}+", " "),
+    (r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일] ?(\d|$)", r"\1-\2-\3 \4"),
+    (rf"^(\d\d?)({_MONTH})(\d\d(?:\d\d)?)(?:[: ]|$)", r"\1 \2 \3 "),  # SAS and Stata
+    (rf"^[a-z]{{3}} ({_MONTH} \d\d?) (\d\d:.*) (\d{{4}})$", r"\1 \3 \2"),  # Unix and Java
+    (r" (\d\d?)\.(\d\d)\.(\d\d(?:[., ].*)?)$", r" \1:\2:\3"),  # Oracle
+    (" $", ""),
+)
 _DATE = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
     rf"(?P<first>{_FIELD})(?:st|nd|rd|th)?(?P<mark>[-/.]|\.? )(?:of )?(?P<second>{_FIELD})(?:st|nd|rd|th)?"
     r"(?:[-/.]|[.,]? |,)(?P<third>\d{1,4})"
     r"(?:(?:t|,? |,? at )(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<seconds>\d\d)(?P<fraction>[.,]\d{1,6})?\d*)?"
-    r" ?(?P<half>[ap])?(?:\.?m\.?)? ?(?:z|utc|gmt)?(?P<zone>[-+]\d\d(?::?\d\d)?)?)?$"
+    r" ?(?:(?P<half>[ap])(?:\.?m\.?)?\b\.?)? ?(?P<zone_name>z|[a-z]{2,4})?(?P<zone>[-+]\d\d(?::?\d\d)?)?)?$"
 )
 # Three fields make a date only in these shapes. The others are versions, phone numbers and the like.
 _SHAPES = (
@@ -39,11 +54,19 @@ class Datings:
 
     @classmethod
     def split(cls, text: pa.Array) -> "Datings":
-        found = pc.extract_regex(pc.replace_substring_regex(pc.utf8_lower(text), r"\p{Zs}+", " "), _DATE)
+        text = pc.utf8_lower(text)
+        for spelling, usual in _RESPELLINGS:
+            text = pc.replace_substring_regex(text, spelling, usual)
+        found = pc.extract_regex(text, _DATE)
         part = {field.name: values for field, values in zip(found.type, found.flatten(), strict=True)}
         date = pc.binary_join_element_wise(part["first"], part["second"], part["third"], part["mark"])
         shaped = matches(date, _SHAPES)
         return cls(part, shaped, shaped & matches(date, r"\d\d?\W+\d\d?\W+\d+"))
+
+    @property
+    def has_unknown_zone(self) -> Booleans:
+        is_known = pc.is_in(self.part["zone_name"], pa.array(list(_ZONES)))
+        return ~flags(is_known) & flags(pc.equal(self.part["zone"], ""))
 
     def values(self, order: str) -> pa.Array:
         """Moments in UTC, with null for anything else. `order` applies only where a value leaves it unsaid."""
@@ -71,7 +94,9 @@ class Datings:
         hour[on_clock] = hour[on_clock] % 12 + 12 * flags(pc.equal(part["half"], "p"))[on_clock]
         fields = (pa.array(hour).cast(pa.string()), part["minute"], part["seconds"])
         clock = pc.binary_join_element_wise(*map(_two_digits, fields), ":")
-        zone = pc.if_else(pc.equal(part["zone"], ""), "Z", part["zone"])
+        offsets = pa.array(f"{hours:+03d}:00" for hours in _ZONES.values())
+        named = offsets.take(pc.index_in(part["zone_name"], pa.array(list(_ZONES))))
+        zone = pc.if_else(pc.equal(part["zone"], ""), named, part["zone"])
         return pc.binary_join_element_wise(clock, pc.replace_substring(part["fraction"], ",", "."), zone, "")
 
 

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 
 from winnable.data.columns import Kind
-from winnable.io.forms import RULES_OUT, Form
-from winnable.io.options import DATE_ORDERS
-from winnable.io.survey import Seen, Survey
+from winnable.io.part import DATE_ORDERS
+from winnable.io.survey import RULES_OUT, Form, Seen, Survey
 
 # A column of codes has at most this many numbers among its words.
 _FEW_NUMBERS = 15
@@ -75,6 +74,11 @@ def require_kind(survey: Survey, kind: Kind, *, chosen: bool) -> None:
             more = f" ({survey[form].rows:,} rows are like it)" if survey[form].rows > 1 else ""
             remedy = _CORRECT if chosen else f"{_CORRECT} {_AS_CATEGORIES}"
             raise CellError(survey[form].example, f"which is not a {kind}{more}. {remedy}")
+    if kind == "date" and survey[Form.UNKNOWN_ZONE]:
+        raise CellError(
+            survey[Form.UNKNOWN_ZONE].example,
+            f"whose letters do not name one time zone. Write its offset instead, such as +05:30. {_AS_CATEGORIES}",
+        )
     if kind == "number" and len(survey.currencies) > 1:
         first, second, *_ = survey.currencies.values()
         raise CellError(second, f"but also {first!r}. Convert the amounts to one currency.")

@@ -14,11 +14,9 @@ from winnable.errors import InputError, counted, quoted
 from winnable.io import kinds, labels
 from winnable.io.cells import as_text, for_survey, is_single_value, is_text, native_kind, trimmed
 from winnable.io.census import Census
-from winnable.io.conventions import Conventions
 from winnable.io.dates import LAST_SHORT_YEAR, MOMENT, parse_dates
-from winnable.io.forms import Form
 from winnable.io.numbers import parse_numbers, parse_plain_numbers
-from winnable.io.survey import Survey
+from winnable.io.survey import Form, Survey
 
 Reader = Callable[[pa.Array], Any]
 Role = Literal["any", "label", "id", "number"] | Feature
@@ -30,8 +28,8 @@ _SPELLINGS_SHOWN = 4
 class Readers:
     """Chooses readers from surveys of whole columns, so that every batch is read alike."""
 
-    def __init__(self, census: Census, conventions: Conventions) -> None:
-        self._census, self._conventions = census, conventions
+    def __init__(self, census: Census) -> None:
+        self._census = census
         self.notes: list[str] = []
 
     def choose(self, wanted: list[tuple[str, Role]]) -> list[Reader]:
@@ -74,7 +72,7 @@ class Readers:
         return self._of_numbers(name, survey, chosen) if kind == "number" else self._of_dates(name, survey)
 
     def _of_numbers(self, name: str, survey: Survey, chosen: bool) -> Reader:
-        mark = self._conventions.decimal_mark(survey)
+        mark = self._census.decimal_mark(survey)
         if survey[Form.PERCENT]:
             self.notes.append(f"Percentages in {name!r} were read as fractions: 5% is 0.05.")
         parse = parse_plain_numbers if kinds.is_plain(survey, mark) else parse_numbers
@@ -82,7 +80,7 @@ class Readers:
         return lambda cells: _numbers(parse(as_text(cells), mark).cast(kind))
 
     def _of_dates(self, name: str, survey: Survey) -> Reader:
-        order = self._conventions.date_order(survey)
+        order = self._census.date_order(survey)
         if survey[Form.OPEN_DATE]:
             self.notes.append(f"Dates in {name!r}, such as {survey[Form.OPEN_DATE].example}, were read as {order}.")
         if survey[Form.SHORT_YEAR]:

@@ -1,7 +1,7 @@
 """An open table: its columns, facts about them, and its rows as typed values."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,12 +18,10 @@ from winnable.data.frames import require_columns
 from winnable.data.schema import Schema
 from winnable.errors import InputError, quoted
 from winnable.io.cells import whole
-from winnable.io.census import Census, ColumnFacts
-from winnable.io.conventions import Conventions
-from winnable.io.options import ReadOptions
+from winnable.io.census import Census, ColumnFacts, Result
+from winnable.io.part import ReadOptions
 from winnable.io.readers import Reader, Readers, Role
 from winnable.io.stack import Stack
-from winnable.progress import Advance, task
 
 # For each name that was asked for, the table's own name and the reader.
 _Plan = dict[str, tuple[str, Reader]]
@@ -41,7 +39,7 @@ class Rows:
     """A batch of rows exactly as typed, with every column, on its way to `write_table`."""
 
     cells: pa.Table
-    conventions: Conventions
+    conventions: Census
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -50,19 +48,18 @@ class Rows:
 class TableSource:
     """A table in one or more files. The package's docstring explains the arguments of `read`."""
 
-    def __init__(self, path: str | os.PathLike[str], options: ReadOptions) -> None:
+    def __init__(self, path: str | os.PathLike[str], options: ReadOptions, n_jobs: int | None = None) -> None:
         self._scratch = TemporaryDirectory(prefix="winnable-")
         try:
             stack = Stack(path, options, Path(self._scratch.name))
             self.name: str = stack.name
-            self.columns: list[str] = stack.schema.names
+            self.columns: list[str] = stack.columns
             categories = {self.resolve(name, "[[categories|--categories]]") for name in options.categories}
         except BaseException:
             self.close()
             raise
-        self._census = Census(stack, categories)
-        self._conventions = Conventions(self._census, options)
-        self._readers = Readers(self._census, self._conventions)
+        self._census = Census(stack, options, categories, n_jobs)
+        self._readers = Readers(self._census)
 
     def __enter__(self) -> Self:
         return self
@@ -103,22 +100,31 @@ class TableSource:
 
     def read(self, columns: Iterable[str] | None = None, **roles: Unpack[Roles]) -> pd.DataFrame:
         """The typed columns of every row."""
-        frames = self.frames(columns, **roles)
-        with task(f"Reading {self.name}", self.n_rows) as advance:
-            return join_frames(frames, self.n_rows, advance)
+        return _frame(self.map_columns(lambda column: column, columns, **roles), self.n_rows)
+
+    def map_columns(
+        self, work: Callable[[pd.Series], Result], columns: Iterable[str] | None = None, **roles: Unpack[Roles]
+    ) -> dict[str, Result]:
+        """The result of `work` for each column that `read` would give, with only a few in memory at once."""
+        plan = self._plan(columns, **roles)
+
+        def of_group(names: Sequence[str]) -> dict[str, Result]:
+            frame = join_frames((typed for _, typed in self._scan({name: plan[name] for name in names})), self.n_rows)
+            return {name: work(frame[name]) for name in names}
+
+        return self._census.by_groups("Reading", of_group, list(plan))
 
     def frames(self, columns: Iterable[str] | None = None, **roles: Unpack[Roles]) -> Iterator[pd.DataFrame]:
         """What `read` gives, in batches."""
-        plan = self._plan(columns, **roles)
-        return (_frame(_typed(table, plan), len(table)) for table in self._scan_for(plan))
+        return (_frame(typed, n_rows) for n_rows, typed in self._scan(self._plan(columns, **roles)))
 
     def batches(
         self, columns: Iterable[str] | None = None, **roles: Unpack[Roles]
     ) -> Iterator[tuple[Rows, pd.DataFrame]]:
         """What `frames` gives, each with its rows as typed. A fault in a column is raised before the first."""
         plan = self._plan(columns, **roles)
-        tables = self._census.scan(self.columns)
-        return ((Rows(table, self._conventions), _frame(_typed(table, plan), len(table))) for table in tables)
+        tables = self._census.stack.scan(self.columns)
+        return ((Rows(table, self._census), _frame(_typed(table, plan), len(table))) for table in tables)
 
     @cached_property
     def _spellings(self) -> dict[str, list[str]]:
@@ -150,8 +156,9 @@ class TableSource:
         readers = self._readers.choose([(own[name], role) for name, role in roles.items()])
         return {name: (own[name], read) for name, read in zip(roles, readers, strict=True)}
 
-    def _scan_for(self, plan: _Plan) -> Iterator[pa.Table]:
-        return self._census.scan(list(dict.fromkeys(column for column, _ in plan.values())))
+    def _scan(self, plan: _Plan) -> Iterator[tuple[int, dict[str, Any]]]:
+        tables = self._census.stack.scan(list(dict.fromkeys(column for column, _ in plan.values())))
+        return ((len(table), _typed(table, plan)) for table in tables)
 
 
 def _name_key(name: str) -> str:
@@ -166,23 +173,22 @@ def _frame(columns: dict[str, Any], n_rows: int) -> pd.DataFrame:
     return pd.DataFrame(columns, pd.RangeIndex(n_rows), copy=False)
 
 
-def join_frames(frames: Iterable[pd.DataFrame], n_rows: int, advance: Advance | None = None) -> pd.DataFrame:
+def join_frames(frames: Iterable[pd.DataFrame | dict[str, Any]], n_rows: int) -> pd.DataFrame:
     """Batches of `n_rows` rows in all as one frame, without holding their numbers twice."""
     filled: dict[Any, Any] = {}
     start = 0
     for frame in frames:
+        column: Any = ()
         for name, column in frame.items():
             if not isinstance(column.dtype, np.dtype):
-                filled.setdefault(name, []).append(column.array)
+                filled.setdefault(name, []).append(pd.array(column, copy=False))
                 continue
             if name not in filled:
                 filled[name] = np.empty(n_rows, column.dtype)
-            filled[name][start : start + len(frame)] = column.to_numpy()
-        start += len(frame)
-        if advance is not None:
-            advance(len(frame))
+            filled[name][start : start + len(column)] = column
+        start += len(column)
     pa.default_memory_pool().release_unused()
-    return _frame({name: _joined(pieces) for name, pieces in filled.items()}, start)
+    return _frame({name: _joined(pieces) for name, pieces in filled.items()}, n_rows)
 
 
 def _joined(pieces: Any) -> Any:
@@ -195,18 +201,59 @@ def _joined(pieces: Any) -> Any:
     return pd.concat(map(pd.Series, pieces), ignore_index=True)
 
 
-def open_table(path: str | os.PathLike[str], options: ReadOptions | None = None) -> TableSource:
+def open_table(
+    path: str | os.PathLike[str], options: ReadOptions | None = None, n_jobs: int | None = None
+) -> TableSource:
     """Open a file, a folder or a glob of files as one table. Use it in a `with` block."""
-    return TableSource(path, options or ReadOptions())
+    return TableSource(path, options or ReadOptions(), n_jobs)
 
 
-def read_table(path: str | os.PathLike[str], columns: Iterable[str] | None = None, **options: Any) -> pd.DataFrame:
-    """Read CSV, Parquet or a workbook as the command line does, into numbers, dates and categories.
+def read_table(
+    path: str | os.PathLike[str],
+    columns: Iterable[str] | None = None,
+    *,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    sheet: str | int | None = None,
+    delimiter: str | None = None,
+    header_row: int | None = None,
+    categories: Sequence[str] = (),
+) -> pd.DataFrame:
+    """Read a table as the command line does, into numbers, dates and categories.
 
-    `options` are `encoding`, `decimal`, `date_order`, `sheet`, `delimiter`, `header_row` and `categories`, and are
-    needed only when a message asks for one. The frame's `attrs["notes"]` says what was done.
+    The keywords are needed only when a message asks for one.
+
+    Parameters
+    ----------
+    path : str or path
+        A file of delimited text, JSON Lines, Parquet, a workbook, or a Stata, SPSS or SAS file, zipped or not. Also a
+        folder or a glob of such files, or a database's URL followed by ``#`` and a table or a query.
+    columns : list of str, optional
+        The columns to read. By default, all of them.
+    encoding : str, optional
+        The encoding of text that is not UTF-8, UTF-16 or Windows-1252, such as ``"cp1250"``.
+    decimal : {".", ","}, optional
+        The decimal mark.
+    date_order : {"dmy", "mdy", "ymd"}, optional
+        The order of day, month and year.
+    sheet : str or int, optional
+        A workbook's sheet, by name or by position from 1.
+    delimiter : str, optional
+        The character between cells.
+    header_row : int, optional
+        The line that has the column names, from 1.
+    categories : list of str, optional
+        Columns that hold labels, whatever they look like.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The typed columns. Its ``attrs["notes"]`` lists what was skipped, merged or read as blank.
     """
-    with open_table(path, ReadOptions(**options)) as table:
+    with open_table(
+        path, ReadOptions(encoding, decimal, date_order, sheet, delimiter, header_row, categories)
+    ) as table:
         frame = table.read([columns] if isinstance(columns, str) else columns)
         frame.attrs["notes"] = table.notes
     return frame

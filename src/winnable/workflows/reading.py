@@ -1,22 +1,27 @@
 """The columns of a study, from a table in memory or from files. A large file's features are packed as they are read."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from winnable import progress
+from winnable.arrays import Booleans, Integers
 from winnable.data.columns import kind_of
 from winnable.data.packing import Levels, Packed, PackedColumns
 from winnable.data.schema import Feature, Features, Schema
 from winnable.io import TableSource, join_frames
+from winnable.threads import row_blocks
 from winnable.workflows.identifiers import ids_as_numbers, leave_out_ids, with_possible_ids
 from winnable.workflows.roles import Roles
 
 MOST_RAW_ROWS = 1_000_000
 MOST_RAW_VALUES = 50_000_000
 _FEWEST_PACKED_ROWS = 250_000
+# Each block is sorted together with the levels so far, so it should be far longer than they are.
+_BLOCK_ROWS = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,16 +45,24 @@ class Reading:
         most_rows = min(MOST_RAW_ROWS, max(MOST_RAW_VALUES // max(len(offered), 1), _FEWEST_PACKED_ROWS))
         if table.n_rows <= most_rows:
             return cls.of_frame(ids_as_numbers(table.read(**arguments), numeric_ids), offered, roles)
-        to_pack = [name for name in offered if name not in roles.numbers]
-        sample, levels = _first_pass(table, table.frames(**arguments), to_pack, most_rows)
+        sampled = np.random.default_rng(0).random(table.n_rows, dtype=np.float32) < most_rows / table.n_rows
+        first = next(table.frames(**arguments))
+        to_pack = [name for name in offered if name not in roles.numbers and kind_of(first[name]) != "category"]
+        packed = table.map_columns(lambda column: _Coded.of(column, sampled), to_pack)
+        # Ids are found in a sample, because millions of them would take more memory than all the features.
+        others = [name for name in first if name not in packed]
+        sample = join_frames(_sample(table.frames(**_only(arguments, others)), sampled), int(sampled.sum()))
+        sample = pd.DataFrame(
+            {name: packed[name].sample if name in packed else sample[name] for name in first}, copy=False
+        )
         features, id_columns = leave_out_ids(ids_as_numbers(sample, numeric_ids), offered, roles, is_sample=True)
-        del sample
-        packed, in_use = {name: levels[name] for name in features if name in levels}, _in_use(features, roles)
-        arguments = {role: [name for name in names if name in in_use] for role, names in arguments.items()}
-        frames = table.frames(**arguments)
-        with progress.task(f"Reading {table.name}", table.n_rows) as advance:
-            frame = join_frames((_with_codes(batch, packed) for batch in frames), table.n_rows, advance)
-        return cls(frame, features, id_columns, packed, is_large=True)
+        in_use = _in_use(features, roles)
+        whole = table.map_columns(lambda column: column, **_only(arguments, set(in_use) - set(packed)))
+        frame = pd.DataFrame(
+            {name: packed[name].codes if name in packed else whole[name] for name in in_use}, copy=False
+        )
+        levels = {name: (packed[name].feature, packed[name].levels) for name in features if name in packed}
+        return cls(frame, features, id_columns, levels, is_large=True)
 
     def features_of(self, frame: pd.DataFrame) -> Features:
         """`frame` has some of the rows that were read."""
@@ -76,30 +89,32 @@ def _in_use(features: Sequence[str], roles: Roles) -> list[str]:
     return list(dict.fromkeys([*roles.design_columns, *features, *roles.numbers]))
 
 
-def _first_pass(
-    table: TableSource, frames: Iterator[pd.DataFrame], names: list[str], sample_rows: int
-) -> tuple[pd.DataFrame, dict[str, tuple[Feature, Levels]]]:
-    """A sample of the rows as they are, in which to look for ids, and the levels of every number and date."""
-    sampled = np.random.default_rng(0).random(table.n_rows, dtype=np.float32) < sample_rows / table.n_rows
-    learned: dict[str, tuple[Feature, Levels]] = {}
+@dataclass(frozen=True, eq=False)
+class _Coded:
+    """A column of numbers or dates as the codes of its levels, and a sample of its rows as they were."""
 
-    def samples(advance: progress.Advance) -> Iterator[pd.DataFrame]:
-        start = 0
-        for batch in frames:
-            for name in names:
-                if (kind := kind_of(batch[name])) != "category":
-                    feature, levels = learned.get(name, (Feature(name, kind), Levels.none()))
-                    learned[name] = feature, levels.including(feature.encode(batch[name]))
-            rows = batch[sampled[start : start + len(batch)]]
-            labels = rows.select_dtypes("category")
-            yield rows.assign(**{str(name): column.cat.remove_unused_categories() for name, column in labels.items()})
-            start += len(batch)
-            advance(len(batch))
+    feature: Feature
+    levels: Levels
+    codes: Integers
+    sample: pd.Series
 
-    with progress.task(f"Surveying {table.name}", table.n_rows) as advance:
-        return join_frames(samples(advance), int(sampled.sum())), learned
+    @classmethod
+    def of(cls, column: pd.Series, sampled: Booleans) -> "_Coded":
+        feature = Feature(str(column.name), kind_of(column))
+        values = feature.encode(column)
+        blocks = [values[rows] for rows in row_blocks(len(values), _BLOCK_ROWS)]
+        levels = reduce(Levels.including, blocks, Levels.none())
+        codes = np.concatenate([levels.encode(block) for block in blocks])
+        return cls(feature, levels, codes, pd.Series(column.array[sampled]))
 
 
-def _with_codes(batch: pd.DataFrame, packed: Mapping[str, tuple[Feature, Levels]]) -> pd.DataFrame:
-    codes = {name: levels.encode(feature.encode(batch[name])) for name, (feature, levels) in packed.items()}
-    return pd.DataFrame({name: codes.get(str(name), column) for name, column in batch.items()}, copy=False)
+def _only(arguments: Mapping[str, list[str]], wanted: Collection[str]) -> dict[str, Any]:
+    return {role: [name for name in names if name in wanted] for role, names in arguments.items()}
+
+
+def _sample(frames: Iterator[pd.DataFrame], sampled: Booleans) -> Iterator[pd.DataFrame]:
+    start = 0
+    for batch in frames:
+        rows = batch[sampled[start : (start := start + len(batch))]]
+        labels = rows.select_dtypes("category")
+        yield rows.assign(**{str(name): column.cat.remove_unused_categories() for name, column in labels.items()})
