@@ -15,6 +15,7 @@ from tables import ab_table
 import winnable as wn
 from winnable import progress
 from winnable.cli import terminal
+from winnable.workflows.results import check_folder
 
 
 def test_help_imports_nothing_heavy():
@@ -46,6 +47,21 @@ def test_a_bad_folder_is_refused_before_the_data_are_read(tmp_path):
     assert "is a file" in refusal("fit", "missing.csv", *AB, "--out", tmp_path / "file" / "run")
 
 
+@pytest.fixture
+def hang_up():
+    """Sets how a hang-up is handled, which is otherwise up to whatever started the tests."""
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield lambda handler: signal.signal(signal.SIGHUP, handler)
+    signal.signal(signal.SIGHUP, before)
+
+
+def test_under_nohup_a_hang_up_stops_nothing(tmp_path, monkeypatch, hang_up):
+    hang_up(signal.SIG_IGN)
+    monkeypatch.setattr(os, "fsync", lambda _descriptor: signal.raise_signal(signal.SIGHUP))
+    succeed("plan", "--base-rate", 0.05, "--effect", 0.01, "--out", tmp_path / "power.csv")
+    assert [path.name for path in tmp_path.iterdir()] == ["power.csv"]
+
+
 def _fill_the_disk():
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
@@ -56,10 +72,12 @@ def _fill_the_disk():
         (_fill_the_disk, 2, "No space left"),
         (lambda: signal.raise_signal(signal.SIGINT), 130, "Stopped"),
         (lambda: signal.raise_signal(signal.SIGTERM), 143, "Stopped"),
+        (lambda: signal.raise_signal(signal.SIGHUP), 129, "Stopped"),
     ],
 )
-def test_a_mishap_while_writing_leaves_earlier_output_whole(tmp_path, monkeypatch, mishap, status, message):
+def test_a_mishap_while_writing_leaves_earlier_output_whole(tmp_path, monkeypatch, hang_up, mishap, status, message):
     out, earlier = tmp_path / "run", dict.fromkeys(("model.winnable", "report.html", "summary.json"), "earlier")
+    earlier["summary.json"] = '{"arms": {}, "control": 0, "model": "UpliftTree"}'
     out.mkdir()
     for name, text in earlier.items():
         (out / name).write_text(text)
@@ -103,6 +121,8 @@ def test_the_demo_finds_its_uplift_and_its_advice_works(tmp_path):
     succeed(*target)
     assert (out / "list.csv").read_bytes() == listed
     assert summary_in(out / "run")["features"] == summary_in(out)["features"]
+    check_folder(out, "demo", ["campaign.csv"])
+    assert "holds the results of fit" in refusal("demo", "--out", out / "run")
 
 
 def test_a_repeatable_option_takes_several_values_at_once(tmp_path):

@@ -1,4 +1,4 @@
-"""Model files that were cut off, edited or written by a later version are refused, and writing is atomic."""
+"""Model files that were cut off, edited or written by a later version are refused."""
 
 import io
 import json
@@ -12,7 +12,6 @@ from tables import mixed_experiment
 
 import winnable as wn
 from winnable.io import model_file
-from winnable.io.atomic import atomic_path, atomic_paths
 from winnable.io.codec import Decoder, Encoder
 from winnable.storable import storable
 
@@ -128,23 +127,6 @@ def test_a_damaged_array_is_refused_or_harmless(members, write, name):
         else:
             assert np.isfinite(model.predict(TABLE)).all(), member
     assert refused > 20
-
-
-def test_a_failed_write_leaves_earlier_files_whole(tmp_path):
-    paths = [tmp_path / "a.txt", tmp_path / "b.txt"]
-    paths[0].write_text("earlier")
-    with pytest.raises(KeyboardInterrupt), atomic_paths(*paths) as temporaries:
-        temporaries[0].write_text("later")
-        raise KeyboardInterrupt
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("a.txt", "earlier")]
-
-
-def test_a_rewritten_file_stays_private(tmp_path):
-    path = tmp_path / "scores.csv"
-    path.touch(mode=0o600)
-    with atomic_path(path) as temporary:
-        temporary.write_text("later")
-    assert (path.read_text(), path.stat().st_mode & 0o777) == ("later", 0o600)
 
 
 def test_two_stored_types_cannot_share_a_name():

@@ -20,10 +20,10 @@ _ROLES: dict[str, Any] = {"treatment": "group", "control": "No offer", "outcome"
 def demo(*, out: OutFolder = Path("winnable-demo"), seed: Seed = DEFAULT_SEED) -> None:
     """Run the whole story on simulated customers: experiment, uplift, wallets, budget, list and profit."""
     from winnable.workflows.demo_profit import simulate_prospects
-    from winnable.workflows.results import check_folder
+    from winnable.workflows.results import MODEL, REPORT, SUMMARY, check_folder
 
-    check_folder(out)
-    check_folder(out / _WALLET_FOLDER)
+    wallet_files = [Path(_WALLET_FOLDER, name) for name in ("customers.csv", WALLETS, MODEL, REPORT, SUMMARY)]
+    check_folder(out, "demo", [_CAMPAIGN, _LIST, *wallet_files])
     model = _experiment(out, seed)
     prospects = simulate_prospects(seed)
     terminal.say(f"\n2. Wallets. How much do {len(prospects):,} other customers spend with rivals?\n")
@@ -36,7 +36,7 @@ def _experiment(out: Path, seed: int) -> Any:
     from winnable.data.simulate import simulate_campaign
     from winnable.report.analysis import analyze
     from winnable.workflows.demo_profit import COST
-    from winnable.workflows.results import write_folder
+    from winnable.workflows.results import SUMMARY, to_json, write_folder
 
     campaign = simulate_campaign(_ROWS, random_state=seed)
     terminal.say(
@@ -45,6 +45,7 @@ def _experiment(out: Path, seed: int) -> Any:
     )
     analysis = analyze(campaign, random_state=seed, ignore="customer_id", value=_TYPICAL_VALUE, cost=COST, **_ROLES)
     files = {_CAMPAIGN: campaign.to_csv(index=False, lineterminator="\n"), **analysis.files()}
+    files[SUMMARY] = to_json(analysis.summary() | {"demo": True})
     terminal.deliver(repr(analysis), write_folder(out, files))
     return analysis.model
 

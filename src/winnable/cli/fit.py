@@ -34,7 +34,7 @@ def fit(
     from winnable.workflows.fitting import fit_table
     from winnable.workflows.results import check_folder
 
-    check_folder(out)
+    check_folder(out, "fit")
     with backend_at(scheduler) as backend, reading.open(data, tell_notes=False) as table:
         roles = experiment.roles(table, features=features, ignore=ignore)
         roles = replace(roles, prices=prices.price_list(table.columns))

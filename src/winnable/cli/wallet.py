@@ -145,7 +145,7 @@ def wallet(
     from winnable.workflows.results import check_folder
     from winnable.workflows.wallet.study import study_wallets
 
-    check_folder(out)
+    check_folder(out, "wallet", [WALLETS])
     with backend_at(scheduler) as backend, reading.open(data) as table:
         model = wallet_model(table, columns, settings, seed)
         check_output(out / WALLETS, table, INDEX_COLUMNS if model.plan().anchors.kind == "none" else MONEY_COLUMNS)

@@ -20,11 +20,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xlsxwriter
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 from xlsxwriter.exceptions import FileCreateError
 
 from winnable.data.columns import spelling_key
 from winnable.errors import InputError, counted, quoted
-from winnable.io.atomic import atomic_path
+from winnable.io.atomic import atomic_path, check_replaceable
 from winnable.io.cells import as_text, flags, is_marker, is_single_value, is_text, matches, trimmed, whole
 from winnable.io.numbers import Numerals, plain_numbers
 from winnable.io.source import Rows, TableSource
@@ -64,10 +65,14 @@ class Written:
 
 
 def check_output(path: str | os.PathLike[str], source: TableSource | None = None, added: Iterable[str] = ()) -> None:
-    """Refuse, before the work starts, a bad extension, too many rows for a sheet, or a name that is taken."""
+    """Refuse, before the work starts, a file that cannot or must not be written, and a name that is taken."""
     extension = _extension(path)
-    if Path(path).is_dir():
-        raise InputError(f"Cannot write {path}: it is a folder. Name a file.")
+    check_replaceable(Path(path))
+    if extension == ".xlsx" and len(sheets := _used_sheets(Path(path))) > 1:
+        raise InputError(
+            f"{path} has the sheets {quoted(sheets)}, and writing it would leave only one. Give the result a file of "
+            "its own."
+        )
     if source is not None:
         _refuse_taken_names(source.columns, added)
         if extension == ".xlsx":
@@ -79,6 +84,7 @@ def write_table(path: str | os.PathLike[str], batches: Iterable[Batch], verbatim
 
     The rows come from `TableSource.batches`, or are a data frame.
     """
+    check_output(path)
     extension = _extension(path)
     try:
         with atomic_path(path) as temporary:
@@ -107,6 +113,21 @@ def _extension(path: str | os.PathLike[str]) -> str:
         if Path(path).name.lower().endswith(extension):
             return extension
     raise InputError(f"Cannot tell what format {Path(path).name!r} should have. End it with {quoted(_EXTENSIONS)}.")
+
+
+def _used_sheets(path: Path) -> list[str]:
+    """The sheets of an existing workbook that hold cells or a chart, hidden ones too."""
+    try:
+        with path.open("rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+        sheets = book.sheets_metadata
+        return [
+            sheet.name
+            for sheet in sheets
+            if len(sheets) == 1 or sheet.typ != SheetTypeEnum.WorkSheet or book.get_sheet_by_name(sheet.name).start
+        ]
+    except (FileNotFoundError, CalamineError):
+        return []
 
 
 def _refuse_taken_names(columns: Iterable[str], added: Iterable[str]) -> None:
