@@ -12,9 +12,9 @@ from winnable.data.columns import (
     refuse_blanks,
     refuse_mixed_spellings,
     sorted_labels,
-    spelling_key,
     to_labels,
 )
+from winnable.data.values import LabelLookup, spelling_key
 from winnable.errors import InputError, counted, quoted
 from winnable.limits import MAX_ARMS
 from winnable.storable import require, storable
@@ -74,13 +74,13 @@ class Arms:
             )
 
     def _recode(self, codes: Integers, labels: list[Label], column: pd.Series) -> Integers:
-        known = [find_label(label, self.labels) for label in labels]
-        if unknown := [label for label, match in zip(labels, known, strict=True) if match is None]:
+        known = list(map(LabelLookup(self.labels).find, labels))
+        if unknown := [label for label, code in zip(labels, known, strict=True) if code < 0]:
             raise InputError(
                 f"Column {column.name!r} has {quoted(unknown)}, but the arms are {quoted(self.labels)}. "
                 "Correct those rows, or leave them out."
             )
-        return np.array([self.labels.index(label) for label in known], dtype=np.uint8)[codes]
+        return np.array(known, dtype=np.uint8)[codes]
 
 
 def _read_arms(column: pd.Series) -> tuple[Integers, list[Label]]:

@@ -1,7 +1,7 @@
 """Any table or vector becomes pandas here, so that the rest of the boundary knows one kind."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import copy
 from difflib import get_close_matches
 from typing import Any
@@ -12,11 +12,46 @@ import pandas as pd
 from scipy import sparse
 
 from winnable.backend import LOCAL, Backend
+from winnable.data.columns import Cells
 from winnable.errors import InputError, counted, quoted
 from winnable.limits import MAX_COLUMNS
 
 
+class Records:
+    """A list of dicts, read a column at a time. A key that only some rows have is blank in the others."""
+
+    def __init__(self, rows: Sequence[Mapping[Any, Any]], wanted: Collection[str] | None = None) -> None:
+        if strays := [row for row in rows if not isinstance(row, Mapping)]:
+            raise InputError(f"Each row must be a dict of its columns, but one is {quoted(strays[:1])}.")
+        self._rows = rows
+        self.columns = {str(key): key for row in rows for key in row} if rows else dict.fromkeys(wanted or ())
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.columns
+
+    def __getitem__(self, name: str) -> Cells:
+        key = self.columns[name]
+        return Cells(name, [row.get(key) for row in self._rows])
+
+
+Table = pd.DataFrame | Records
+
+
+def is_records(table: Any) -> bool:
+    return isinstance(table, list | tuple) and (not table or isinstance(table[0], Mapping))
+
+
+def as_table(table: Any, wanted: Collection[str] | None = None) -> Table:
+    """What `as_frame` gives, for a caller that only reads columns. A list of dicts is then spared the cost of a frame."""
+    return Records(table, wanted) if is_records(table) else as_frame(table, wanted)
+
+
 def has_column_names(table: Any) -> bool:
+    if is_records(table):
+        return len(table) > 0
     if sparse.issparse(table):  # One sparse format is also a mapping.
         return False
     return isinstance(table, pd.DataFrame | Mapping) or nw.dependencies.is_into_dataframe(table)
@@ -69,7 +104,12 @@ def as_frame(table: Any, wanted: Collection[str] | None = None) -> pd.DataFrame:
         frame = table
     elif not has_column_names(table):
         frame = _array_frame(table)
+    elif is_records(table):
+        records = Records(table)
+        frame = pd.DataFrame({name: records[name].values for name in records.columns})
     elif isinstance(table, Mapping):
+        if table and not any(map(pd.api.types.is_list_like, table.values())):
+            raise InputError("The dict holds one row. Put it in a list, as in predict([row]).")
         frame = pd.DataFrame(table)
     else:
         native = nw.from_native(table, eager_only=True)

@@ -1,6 +1,6 @@
 """The stored description of a model's features, and the typed columns that it produces."""
 
-from collections import Counter
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,37 +10,57 @@ import numpy as np
 import pandas as pd
 
 from winnable.arrays import Array, Booleans
-from winnable.data.columns import Kind, kind_of, label_text, numbers_and_blanks, to_days, to_labels, to_numbers
-from winnable.data.frames import as_frame, has_column_names, require_columns
+from winnable.data.columns import (
+    Column,
+    Kind,
+    factorize,
+    is_in_percent,
+    kind_of,
+    measure_numbers,
+    to_days,
+    to_labels,
+    to_numbers,
+)
+from winnable.data.frames import as_table, has_column_names, require_columns
 from winnable.data.packing import Levels, PackedColumns
+from winnable.data.values import BLANK_CODE, UNSEEN_CODE, LabelLookup, NumberRule, label_text
 from winnable.errors import InputError, counted, warn
 from winnable.limits import MAX_CATEGORIES
 from winnable.storable import require, storable
 
-BLANK_CODE = -1
-UNSEEN_CODE = -2
+# Shares seldom pass 200%, so a column with larger numbers is not one of fractions.
+_LARGEST_FRACTION = 2.0
 
 
 @storable("Feature")
 @dataclass(frozen=True)
 class Feature:
-    """One column. `categories` holds text, commonest first, so the order of rows or levels never matters."""
+    """One column, and how its values are read.
+
+    `categories` holds text, commonest first, so the order of rows or levels never matters. For a number, `largest`
+    is the greatest size seen in fitting, where that is known, and `in_percent` says that it was written as 45%.
+    """
 
     name: str
     kind: Kind
     categories: tuple[str, ...] = ()
     has_blanks: bool = False
+    largest: float = 0.0
+    in_percent: bool = False
 
     def __post_init__(self) -> None:
         require(self.kind in get_args(Kind), "a feature is of an unknown kind")
         require(all(isinstance(text, str) for text in (self.name, *self.categories)), "a name is not text")
+        require(0 <= self.largest < math.inf, "a feature's size is no number")
 
     @classmethod
     def learn(cls, column: pd.Series) -> tuple["Feature", Array]:
         name, kind = str(column.name), kind_of(column)
-        if kind != "category":
-            values, has_blanks = numbers_and_blanks(column) if kind == "number" else (to_days(column), column.hasnans)
-            return cls(name, kind, has_blanks=has_blanks), values
+        if kind == "number":
+            numbers, largest, has_blanks = measure_numbers(column)
+            return cls(name, kind, (), has_blanks, largest, is_in_percent(column)), numbers
+        if kind == "date":
+            return cls(name, kind, has_blanks=column.hasnans), to_days(column)
         codes, labels = to_labels(column)
         blanks, *counts = np.bincount(codes + 1, minlength=len(labels) + 1).tolist()
         feature = cls.of_categories(name, labels, counts, has_blanks=blanks > 0)
@@ -56,26 +76,31 @@ class Feature:
         ranked = sorted(zip(counts, map(label_text, labels), strict=True), key=lambda pair: (-pair[0], pair[1]))
         return cls(name, "category", tuple(text for _, text in ranked), has_blanks)
 
-    def encode(self, column: pd.Series) -> Array:
+    def encode(self, column: Column) -> Array:
         """Floats with NaN for a number or a date (in days); int32 positions in `categories` otherwise."""
         if self.kind == "category":
-            return self._recode(*to_labels(column))
-        return to_days(column) if self.kind == "date" else to_numbers(column)
+            return self._recode(*factorize(column))
+        return to_days(column) if self.kind == "date" else to_numbers(column, self.number_rule)
 
     def is_blank(self, values: Array) -> Booleans:
         return np.asarray(values == BLANK_CODE if self.kind == "category" else np.isnan(values))
 
-    def _recode(self, codes: Array, labels: Sequence[Any]) -> Array:
-        positions = [self.positions.get(label_text(label), UNSEEN_CODE) for label in labels]
-        return np.array([*positions, BLANK_CODE], dtype=np.int32)[codes]
+    def _recode(self, codes: Array, values: Sequence[Any]) -> Array:
+        return np.array([*map(self.lookup.find, values), BLANK_CODE], dtype=np.int32)[codes]
 
     @cached_property
-    def positions(self) -> dict[str, int]:
-        """Spreadsheets and `read_csv` turn the code 007 into 7, so that spelling counts too, if it fits only one."""
-        own = {text: position for position, text in enumerate(self.categories)}
-        bare = {text: text.lstrip("0") or "0" for text in own if text.isdecimal()}
-        claims = Counter(bare.values())
-        return own | {short: own[text] for text, short in bare.items() if claims[short] == 1}
+    def lookup(self) -> LabelLookup:
+        return LabelLookup(self.categories, knows_blanks=self.has_blanks)
+
+    @cached_property
+    def number_rule(self) -> NumberRule:
+        # A percentage without its sign is 100 times too large. The limit lies between that and a merely high value.
+        limit = max(2 * self.largest, min(10 * self.largest, _LARGEST_FRACTION)) or _LARGEST_FRACTION
+        return NumberRule(
+            takes_percent=self.in_percent or self.largest <= _LARGEST_FRACTION,
+            takes_one_comma=self.largest >= 1_000,
+            limit=limit if self.in_percent else math.inf,
+        )
 
 
 @storable("Schema")
@@ -98,17 +123,19 @@ class Schema:
 
     def encode(self, table: Any) -> "Features":
         """New rows as typed columns. Columns are matched by name, and extra ones are ignored."""
-        frame = as_frame(table, self.names if self.named else None)
-        if has_column_names(table) and (self.named or set(self.names) <= set(frame.columns)):
-            require_columns(frame.columns, self.names, "the model's features")
-        elif frame.shape[1] == len(self):
-            frame = frame.set_axis(self.names, axis="columns")
+        frame = as_table(table, self.names if self.named else None)
+        names = self.names
+        if has_column_names(table) and (self.named or set(names) <= set(frame.columns)):
+            require_columns(frame.columns, names, "the model's features")
+        elif len(frame.columns) == len(self):
+            names = list(frame.columns)
         else:
             raise InputError(
-                f"X has {frame.shape[1]} features, but the model is expecting {len(self)} features as input. "
+                f"X has {len(frame.columns)} features, but the model is expecting {len(self)} features as input. "
                 "Without names, pass exactly the columns that it was fitted on, in the same order."
             )
-        return Features(self, tuple(feature.encode(frame[feature.name]) for feature in self.features), len(frame))
+        columns = [feature.encode(frame[name]) for feature, name in zip(self.features, names, strict=True)]
+        return Features(self, tuple(columns), len(frame))
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,11 +173,11 @@ class Features:
         """Rows with a value that fitting never saw, keyed by a phrase that says which column and what."""
         counts = {}
         for feature, values in zip(self.schema.features, self.columns, strict=True):
-            if feature.kind == "category":
-                counts[f"a new category in {feature.name!r}"] = int(np.sum(values == UNSEEN_CODE))
-            if not feature.has_blanks:
-                counts[f"a blank in {feature.name!r}"] = int(feature.is_blank(values).sum())
-        return {what: count for what, count in counts.items() if count}
+            if feature.kind == "category" and (count := np.count_nonzero(values == UNSEEN_CODE)):
+                counts[f"a new category in {feature.name!r}"] = int(count)
+            if not feature.has_blanks and (count := np.count_nonzero(feature.is_blank(values))):
+                counts[f"a blank in {feature.name!r}"] = int(count)
+        return counts
 
 
 def warn_of_novelties(counts: dict[str, int]) -> None:
