@@ -9,7 +9,7 @@ from winnable.cli.options import ModelFile, Trust, option, split_names
 def export(
     *,
     model: ModelFile,
-    sql: Annotated[str, option("DIALECT", "duckdb, postgres or spark.")],
+    sql: Annotated[str, option("DIALECT", "duckdb, postgres, spark, bigquery or snowflake.")],
     table: Annotated[str, option("NAME", "The table to score, such as crm.customers.")],
     absent: Annotated[list[str] | None, option("A,B", "For a wallet: columns of spend that the table lacks.")] = None,
     trust: Trust = None,

@@ -9,6 +9,7 @@ from typing import Any
 import narwhals.stable.v1 as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 
 from winnable.backend import LOCAL, Backend
@@ -45,7 +46,7 @@ def is_records(table: Any) -> bool:
 
 
 def as_table(table: Any, wanted: Collection[str] | None = None) -> Table:
-    """What `as_frame` gives, for a caller that only reads columns. A list of dicts is then spared the cost of a frame."""
+    """What `as_frame` gives, for a caller that only reads columns. Dicts are spared the cost of a frame."""
     return Records(table, wanted) if is_records(table) else as_frame(table, wanted)
 
 
@@ -54,7 +55,7 @@ def has_column_names(table: Any) -> bool:
         return len(table) > 0
     if sparse.issparse(table):  # One sparse format is also a mapping.
         return False
-    return isinstance(table, pd.DataFrame | Mapping) or nw.dependencies.is_into_dataframe(table)
+    return isinstance(table, pd.DataFrame | Mapping | pa.RecordBatch) or nw.dependencies.is_into_dataframe(table)
 
 
 def is_dask(*values: Any) -> bool:
@@ -112,7 +113,7 @@ def as_frame(table: Any, wanted: Collection[str] | None = None) -> pd.DataFrame:
             raise InputError("The dict holds one row. Put it in a list, as in predict([row]).")
         frame = pd.DataFrame(table)
     else:
-        native = nw.from_native(table, eager_only=True)
+        native = nw.from_native(pa.table(table) if isinstance(table, pa.RecordBatch) else table, eager_only=True)
         if wanted is not None and set(wanted) <= set(native.columns):
             native = native.select(list(wanted))
         frame = native.to_pandas()
@@ -124,7 +125,21 @@ def as_frame(table: Any, wanted: Collection[str] | None = None) -> pd.DataFrame:
         raise InputError(f"More than one column is called {quoted(repeated)}. Give each its own name.")
     if names != list(frame.columns):
         frame = frame.set_axis(names, axis="columns")
+    if awkward := [position for position, dtype in enumerate(frame.dtypes.tolist()) if _is_awkward(dtype)]:
+        frame = frame.copy(deep=False)
+        for position in awkward:
+            frame.isetitem(position, _in_pandas_types(frame.iloc[:, position]).array)
     return frame
+
+
+def _is_awkward(dtype: Any) -> bool:
+    """pandas holds columns of these Arrow types, but cannot say their kind or count their values."""
+    tests = (pa.types.is_dictionary, pa.types.is_string_view, pa.types.is_null)
+    return isinstance(dtype, pd.ArrowDtype) and any(test(dtype.pyarrow_dtype) for test in tests)
+
+
+def _in_pandas_types(column: pd.Series) -> pd.Series:
+    return pa.array(column).to_pandas().set_axis(column.index).rename(column.name)
 
 
 def _array_frame(table: Any) -> pd.DataFrame:
@@ -158,6 +173,8 @@ def as_series(values: Any, role: str) -> pd.Series:
             if values.ndim != 1:
                 raise InputError(f"The {role} must have one value a row, but it has shape {values.shape}.")
         values = pd.Series(values, copy=False)
+    if _is_awkward(values.dtype):
+        values = _in_pandas_types(values)
     if values.dtype == object:
         values = values.infer_objects()
     return values.rename(role if values.name in (None, "") else str(values.name))

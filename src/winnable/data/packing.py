@@ -31,6 +31,10 @@ class Levels:
     def none(cls) -> "Levels":
         return cls(np.empty(0, np.float32), np.empty(0, np.float32))
 
+    @property
+    def largest(self) -> float:
+        return float(max(-self.lowest.min(initial=0), self.highest.max(initial=0)))
+
     def including(self, values: Floats) -> "Levels":
         # Adding 0 turns -0 into 0.
         ordered = np.sort(np.concatenate([self.lowest, self.highest, values[~np.isnan(values)] + 0]))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, get_args
 
@@ -45,7 +45,7 @@ class Feature:
     kind: Kind
     categories: tuple[str, ...] = ()
     has_blanks: bool = False
-    largest: float = 0.0
+    largest: float = field(default=0.0, compare=False)
     in_percent: bool = False
 
     def __post_init__(self) -> None:

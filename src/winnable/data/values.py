@@ -60,9 +60,9 @@ SPARE_ZEROS = (
     Rewrite("^(-?[0-9]+)([.]0*|,00?)$", r"\1"),
     Rewrite("^(-?[0-9]+[.][0-9]*[1-9])0+$", r"\1"),
     Rewrite("^(-?)0+(0|[1-9][0-9]*)$", r"\1\2"),
-    Rewrite("^([0-9]{4}-[0-9]{2}-[0-9]{2})[ t]00:00:00$", r"\1"),
+    Rewrite("^([0-9]{4}-[0-9]{2}-[0-9]{2})[ t]00:00:00([.]0+)?$", r"\1"),
 )
-_IN_DIGITS = re.compile("-?[0-9]+([.][0-9]*|,00?)?|[0-9]{4}-[0-9]{2}-[0-9]{2}([ t]00:00:00)?")
+_IN_DIGITS = re.compile("-?[0-9]+([.][0-9]*|,00?)?|[0-9]{4}-[0-9]{2}-[0-9]{2}([ t]00:00:00([.]0+)?)?")
 
 
 def is_missing(value: Any) -> bool:
@@ -132,7 +132,8 @@ class LabelLookup:
 
     The exact text comes first, so a model that holds both `Gold` and `gold` keeps them apart. Where several labels
     share a spelling key, the first stands for them. With `knows_blanks`, NA and the like are blank unless they are
-    labels, since a frame reader may have made them blank before fitting. With `knows_truths`, True finds Yes.
+    labels, since a frame reader may have made them blank before fitting. The text nan is always treated so, being how
+    a blank float is printed. With `knows_truths`, True finds Yes.
     """
 
     def __init__(self, labels: Iterable[Label], *, knows_blanks: bool = False, knows_truths: bool = True) -> None:
@@ -158,7 +159,7 @@ class LabelLookup:
         for text, position in self.by_text.items():
             own.setdefault(spelling_key(text), position)
         others = _truth_synonyms(own) if self._knows_truths else {}
-        others |= dict.fromkeys(MISSING_MARKERS if self._knows_blanks else (), BLANK_CODE)
+        others |= dict.fromkeys(MISSING_MARKERS if self._knows_blanks else ["nan"], BLANK_CODE)
         return own | {key: code for key, code in others.items() if key not in own} | {"": BLANK_CODE}
 
     @cached_property
@@ -190,9 +191,6 @@ TRIMMING = Rewrite(f"^[{SPACES}{INVISIBLES}]+|[{SPACES}{INVISIBLES}]+$")
 PLAIN_NUMBER = "^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)(e[-+]?[0-9]+)?$"
 NEGATIVE = "[-(]"
 ONLY_DIGITS = Rewrite("[^0-9.]")
-ISO_DATE = (
-    "^[0-9]{4}[-/][0-9]{1,2}[-/][0-9]{1,2}([ t][0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.][0-9]+)?)?( ?(z|[-+][0-9:]+))?)?$"
-)
 _WORDS = dict.fromkeys(("", *MISSING_MARKERS), math.nan) | {word: float(truth) for word, truth in TRUTHS.items()}
 _CURRENCY = "[$£€¥₹]"
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
@@ -248,7 +246,7 @@ def read_day(value: Any) -> float | None:
         text = TRIMMING(value).lower()
         if not text or text in MISSING_MARKERS:
             return math.nan
-        value = _parse_date(text.upper())
+        value = _parse_date(text.upper().replace(" UTC", "Z"))
     elif is_missing(value):
         return math.nan
     elif isinstance(value, np.datetime64):

@@ -1,36 +1,90 @@
-"""A table's columns read in SQL as `Schema.encode` reads them, whatever types the table gives them."""
+"""The rule for a value in `data.values`, written as SQL that takes a column of any type."""
 
-from collections.abc import Mapping
+import sys
+from collections import defaultdict
+from collections.abc import Collection
+from functools import cache
 
 import numpy as np
 
 from winnable.arrays import Booleans, Integers
-from winnable.data.columns import label_text
-from winnable.data.schema import BLANK_CODE, UNSEEN_CODE, Feature
+from winnable.data import values
+from winnable.data.columns import LOST_PERCENT_SIGN
+from winnable.data.schema import Feature
+from winnable.data.values import UNSEEN_CODE, NumberRule, spelling_key, tidy
+from winnable.export.dialects import Dialect
 from winnable.export.query import Query
 
+_ANY_NUMBERS = NumberRule()
+_BLANKS = ["", *values.MISSING_MARKERS]
 _MICROSECONDS_A_DAY = 86_400e6
-_ENDS_IN_A_ZONE = r":[0-9.]+ ?(Z|UTC|[+-][0-9:]+)$"
+_ISO_DATE = "^[0-9]{4}[-/][0-9]{1,2}[-/][0-9]{1,2}([ t][0-9][-+0-9:. ]*(z|utc)?)?$"
+_ENDS_IN_A_ZONE = ":[0-9.]+ ?(Z|UTC|[+-][0-9:]+)$"
+# Whole floats below this fit a 64-bit integer.
+_LARGEST_WHOLE = 9e18
+# DuckDB turns a longer list after IN into a join, which is slow when a query has thousands.
 _SHORT_LIST = 3
-
-
-def read_number(query: Query, name: str) -> str:
-    """A double, with NULL for NaN and for empty text."""
-    return query.read(_number(query, query.column(name)))
 
 
 def read_value(query: Query, feature: Feature) -> str:
     """A number, or a date as days since 1970 in UTC."""
-    if feature.kind != "date":
-        return read_number(query, feature.name)
-    dialect, column = query.dialect, query.column(feature.name)
-    text = dialect.filled_text(column)
-    microseconds = (
-        f"CASE WHEN {dialect.kind_of(column)} = '{dialect.zoned_type}' OR {dialect.matches(text, _ENDS_IN_A_ZONE)} "
-        f"THEN {dialect.zoned_microseconds.format(column, text)} "
-        f"ELSE {dialect.plain_microseconds.format(column, text)} END"
+    if feature.kind == "date":
+        return _read_date(query, feature.name)
+    return read_number(query, feature.name, feature.number_rule)
+
+
+def read_number(query: Query, name: str, rule: NumberRule = _ANY_NUMBERS) -> str:
+    """A double, with NULL for a blank. What `rule` refuses stops the query."""
+    dialect, column = query.dialect, query.column(name)
+    is_number = dialect.has_type(column, "integer", "decimal", "single", "double")
+    text = query.let(f"CASE WHEN {is_number} THEN NULL ELSE {_trimmed(dialect, dialect.as_text(column))} END")
+    yes, no = ([word for word, meaning in values.TRUTHS.items() if meaning is truth] for truth in (True, False))
+    has_percent_sign = dialect.matches(text, "%")
+    digits = (
+        f"CASE WHEN {dialect.matches(text, values.NEGATIVE)} THEN '-' ELSE '' END "
+        f"|| {dialect.rewritten(text, values.ONLY_DIGITS)} || CASE WHEN {has_percent_sign} THEN 'e-2' ELSE '' END"
     )
-    return query.read(f"CAST({microseconds} AS {dialect.double}) / {dialect.number(_MICROSECONDS_A_DAY)}")
+    plain = (
+        f"CASE WHEN {dialect.matches(text, values.PLAIN_NUMBER)} THEN {text}\n"
+        f"      WHEN {dialect.is_among(text, yes)} THEN '1' WHEN {dialect.is_among(text, no)} THEN '0'\n"
+        f"      WHEN {dialect.is_among(text, _BLANKS)} THEN NULL\n"
+        f"      WHEN {dialect.matches(text, rule.formatted)} THEN {digits}\n"
+        f"      ELSE {_failure(dialect, f'Column {name!r} should hold numbers as in fitting, but has ', text)} END"
+    )
+    number = query.let(
+        f"CASE WHEN {text} IS NULL THEN {dialect.as_double(column)} ELSE CAST({plain} AS {dialect.double}) END"
+    )
+    is_sound, complaint = f"abs({number}) <= {dialect.number(min(rule.limit, sys.float_info.max))}", ""
+    if rule.limit < sys.float_info.max:
+        is_sound, complaint = f"{is_sound} OR {has_percent_sign}", f"{LOST_PERCENT_SIGN} "
+    failure = _failure(dialect, f"{complaint}Column {name!r} has ", f"CAST({number} AS {dialect.text})")
+    return query.let(
+        f"CASE WHEN {is_sound} THEN {number} "
+        f"ELSE CAST(CASE WHEN NOT ({dialect.is_nan.format(number)}) THEN {failure} END AS {dialect.double}) END"
+    )
+
+
+def _read_date(query: Query, name: str) -> str:
+    dialect = query.dialect
+    text = query.let(_trimmed(dialect, dialect.as_date_text(query.column(name))))
+    failure = _failure(dialect, f"Column {name!r} should hold dates, written as 2025-12-31, but has ", text)
+    iso = query.let(
+        f"CASE WHEN {dialect.matches(text, _ISO_DATE)} THEN upper(replace({text}, '/', '-'))\n"
+        f"      WHEN NOT ({dialect.is_among(text, _BLANKS)}) THEN {failure} END"
+    )
+    microseconds = (
+        f"CASE WHEN {dialect.matches(iso, _ENDS_IN_A_ZONE)} THEN {dialect.zoned_microseconds.format(iso)} "
+        f"ELSE {dialect.plain_microseconds.format(iso)} END"
+    )
+    return query.let(f"CAST({microseconds} AS {dialect.double}) / {dialect.number(_MICROSECONDS_A_DAY)}")
+
+
+def _trimmed(dialect: Dialect, text: str) -> str:
+    return f"lower({dialect.rewritten(dialect.uncollated.format(text), values.TRIMMING)})"
+
+
+def _failure(dialect: Dialect, message: str, text: str) -> str:
+    return dialect.failure.format(f"{dialect.string(message)} || {text}")
 
 
 class Category:
@@ -40,47 +94,97 @@ class Category:
     """
 
     def __init__(self, query: Query, feature: Feature, n_coded: int, *, knows_rare: bool) -> None:
-        n_known = len(feature.categories if knows_rare else feature.categories[:n_coded])
-        labels = {label: code for label, code in feature.positions.items() if code < n_known}
-        self._query = query
-        self.codes: Integers = np.arange(UNSEEN_CODE, min(n_coded + 1, n_known))
-        self.name = query.read(self._code_of(query.column(feature.name), labels, n_coded))
+        self._query, self._lookup, self._n_coded = query, feature.lookup, n_coded
+        self._rare_code = n_coded if knows_rare else UNSEEN_CODE
+        self.codes: Integers = np.arange(UNSEEN_CODE, min(n_coded + knows_rare, len(feature.categories)))
+        self.name = self._code_of(_label_text(query, query.column(feature.name)))
 
     def is_among(self, chosen: Booleans) -> str:
-        """`chosen` marks some of `codes`. A long list is a look-up, as DuckDB would turn it into a join."""
+        """`chosen` marks some of `codes`."""
         for codes, test in ((self.codes[chosen], "IN"), (self.codes[~chosen], "NOT IN")):
             if 0 < len(codes) <= _SHORT_LIST:
                 return f"{self.name} {test} ({', '.join(map(str, codes))})"
         return f"substr('{''.join(np.where(chosen, '1', '0'))}', {self.name} + {1 - UNSEEN_CODE}, 1) = '1'"
 
-    def _code_of(self, column: str, labels: Mapping[str, int], n_coded: int) -> str:
-        dialect = self._query.dialect
-        text, number, kind = dialect.as_text(column), _number(self._query, column), dialect.kind_of(column)
-        by_text = {dialect.string(label): code for label, code in labels.items()}
-        by_truth = {f"'{label.lower()}'": code for label, code in labels.items() if label in ("True", "False")}
-        by_number = {dialect.number(float(label)): code for label, code in labels.items() if _is_number(label)}
+    def _code(self, position: int) -> int:
+        return position if position < self._n_coded else self._rare_code
 
-        def look_up(value: str, codes: dict[str, int], is_blank: str) -> str:
-            rare = ", ".join(literal for literal, code in codes.items() if code >= n_coded)
-            if_rare = f"WHEN {value} IN ({rare}) THEN {n_coded} " if rare else ""
-            otherwise = f"CASE {if_rare}WHEN {is_blank} THEN {BLANK_CODE} ELSE {UNSEEN_CODE} END"
-            cases = " ".join(f"WHEN {literal} THEN {code}" for literal, code in codes.items() if code < n_coded)
-            return f"CASE {value} {cases} ELSE {otherwise} END" if cases else otherwise
+    def _code_of(self, text: str) -> str:
+        """The steps of `LabelLookup.find`, each passing on one value, as PostgreSQL allows only so many.
 
-        return (
-            f"CASE WHEN {kind} = 'boolean' THEN {look_up(text, by_truth, f'{column} IS NULL')}\n"
-            f"      WHEN {kind} IN ({dialect.fractional_types}) "
-            f"THEN {look_up(number, by_number, f'{number} IS NULL')}\n"
-            f"      ELSE {look_up(text, by_text, dialect.is_blank_text(text))} END"
+        A label that is found as it stands is passed on after a space, with which no spelling key starts.
+        """
+        query, dialect, lookup, code = self._query, self._query.dialect, self._lookup, self._code
+        own = {label: code(position) for label, position in lookup.by_text.items()}
+        # These are told from another label only by their spelling.
+        twins = {label for label in own if code(lookup.find_key(spelling_key(label))) != own[label]}
+        # The common labels are listed too, which spares most rows the slower steps.
+        exact = [label for label in own if lookup.by_text[label] < self._n_coded or {label, tidy(label)} & twins]
+        keys = {key: code(position) for key, position in (lookup.by_spelling | lookup.by_digits).items()}
+        known = [key for key in keys if keys[key] != UNSEEN_CODE]
+
+        tidied = dialect.rewritten(text, *values.TIDYING)
+        key = dialect.rewritten(_folded(dialect, tidied, known), values.LAST_FULL_STOP)
+        found = [(text, exact), (dialect.uncollated.format(tidied), sorted(twins))]
+        cases = "".join(
+            f"WHEN {dialect.is_among(one, labels)} THEN ' ' || {one}\n      " for one, labels in found if labels
         )
+        key = query.let(dialect.uncollated.format(f"CASE {cases}ELSE {key} END" if cases else key))
+        if lookup.by_digits:
+            bare = dialect.rewritten(key, *values.SPARE_ZEROS)
+            padded = [one for one in keys if keys.get(values.without_spare_zeros(one), UNSEEN_CODE) != keys[one]]
+            key = query.let(
+                dialect.uncollated.format(f"CASE WHEN {dialect.is_among(key, padded)} THEN {key} ELSE {bare} END")
+            )
+
+        by_code = defaultdict(list)
+        for one, one_code in [*((f" {label}", own[label]) for label in exact), *keys.items()]:
+            by_code[one_code].append(one)
+        by_code.pop(UNSEEN_CODE, None)
+        cases = "\n      ".join(f"WHEN {dialect.is_among(key, by_code[one])} THEN {one}" for one in by_code)
+        return query.let(f"CASE {cases} ELSE {UNSEEN_CODE} END")
 
 
-def _number(query: Query, column: str) -> str:
-    return f"NULLIF({query.dialect.as_number(column)}, CAST('NaN' AS {query.dialect.double}))"
+def _label_text(query: Query, column: str) -> str:
+    """What `label_text` gives, with empty text for a blank."""
+    dialect = query.dialect
+    text = dialect.uncollated.format(dialect.as_text(column))
+    number = query.let(f"CASE WHEN {dialect.has_type(column, 'single', 'double')} THEN {dialect.as_double(column)} END")
+    is_whole = f"{number} = floor({number}) AND abs({number}) < {dialect.number(_LARGEST_WHOLE)}"
+    plain = f"CAST({column} AS {dialect.text})"
+    cases = (
+        f"CASE WHEN {dialect.is_nan.format(number)} THEN '' "
+        f"WHEN {is_whole} THEN CAST(CAST({number} AS BIGINT) AS {dialect.text})\n"
+        f"      WHEN {number} IS NOT NULL THEN CAST({number} AS {dialect.text})\n"
+        f"      WHEN {dialect.has_type(column, 'decimal')} "
+        f"THEN {dialect.rewritten(dialect.uncollated.format(plain), *values.SPARE_ZEROS[:2])}\n"
+        f"      WHEN {dialect.has_type(column, 'boolean')} THEN translate({plain}, 'tf', 'TF')\n"
+        f"      ELSE {text} END"
+    )
+    return query.let(dialect.uncollated.format(f"COALESCE({cases}, '')"))
 
 
-def _is_number(label: str) -> bool:
-    try:
-        return bool(np.isfinite(float(label))) and label_text(float(label)) == label
-    except ValueError:
-        return False
+def _folded(dialect: Dialect, text: str, keys: Collection[str]) -> str:
+    """`fold_character` for the characters that can be part of a key. With any other, the text is new anyway."""
+    everything = " ".join([*keys, "0.,-:t"])
+    single, longer = {}, {}
+    alphabet = set(everything)
+    for folded, characters in _unfolded().items():
+        if alphabet.issuperset(folded) and folded in everything:
+            if len(folded) > 1:
+                longer[characters[0]] = folded
+            single.update(dict.fromkeys(characters, characters[0] if len(folded) > 1 else folded))
+    text = f"translate({text}, {dialect.string(''.join(single))}, {dialect.string(''.join(single.values()))})"
+    for character, folded in longer.items():
+        text = f"replace({text}, {dialect.string(character)}, {dialect.string(folded)})"
+    return text
+
+
+@cache
+def _unfolded() -> dict[str, list[str]]:
+    """The characters that fold to each text, besides itself."""
+    found = defaultdict(list)
+    for character in map(chr, range(values.FOLDED_BELOW)):
+        if (folded := values.fold_character(character)) != character:
+            found[folded].append(character)
+    return found

@@ -24,9 +24,15 @@ def to_sql(model: Any, table: str | Sequence[str], dialect: str = "duckdb", *, a
         The default model, a forest, a booster, a tree, a linear SVM, or a Gaussian wallet or latent target model.
     table : str or sequence of str
         A name such as "customers" or "crm.customers", or its parts. Each part is quoted, so it is never SQL.
-    dialect : {"duckdb", "postgres", "spark"}
+    dialect : {"duckdb", "postgres", "spark", "bigquery", "snowflake"}
+        The engine that will run the query.
     absent : sequence of str
         For a wallet or a latent target: columns of spend, views or known values that the table lacks.
+
+    Returns
+    -------
+    str
+        One SELECT, with no semicolon.
     """
     check_choice("[[dialect|--sql]]", dialect, DIALECTS)
     query, lacking = Query(DIALECTS[dialect], table), column_names(absent, "absent")

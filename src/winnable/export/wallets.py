@@ -117,12 +117,13 @@ def _total(query: Query, parts: Sequence[str]) -> str:
 
 
 def _in_money(query: Query, estimates: Sequence[str], spend: str, known: str | None) -> list[str]:
-    """GREATEST passes over a NULL in all three engines."""
     mean, median, factor = estimates
+    # In some engines GREATEST of a NULL is NULL.
+    floor = query.let(f"COALESCE({spend}, 0)")
     ends = [
-        f"GREATEST({mean}, {spend})",
-        f"GREATEST({median} / {factor}, {spend})",
-        f"GREATEST({median}, {spend}) * {factor}",
+        f"GREATEST({mean}, {floor})",
+        f"GREATEST({median} / {factor}, {floor})",
+        f"GREATEST({median}, {floor}) * {factor}",
     ]
     if known:
         ends = [

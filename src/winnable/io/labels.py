@@ -8,48 +8,40 @@ from collections.abc import Callable, Iterable
 import pandas as pd
 import pyarrow as pa
 
-from winnable.data.columns import spelling_key
 from winnable.data.schema import Feature
-from winnable.io.cells import TRUTHS, is_marker, trimmed
+from winnable.data.values import BITS, BLANK_CODE, label_text, spelling_key, tidy
+from winnable.io.cells import as_text
 
 # From a value as typed to its label, or to None for a blank.
 Spellings = dict[str, str | None]
 
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))(?:[.,]0{1,2})?")
-_NARROWED = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}  # full-width letters and digits
-_FULL_STOP = re.compile(r"(?<=[^\W\d]{2})\.$")
-_BITS = {**TRUTHS, "1": True, "0": False}
 
 
 def commonest_spellings(values: pa.Array, rows: list[int]) -> Spellings:
     """Spellings that differ only in case, spaces or a full stop become the commonest, or else the first."""
-    typed, tidy = values.to_pylist(), _tidied(values)
-    if all(_WHOLE.fullmatch(text) for text in tidy if text):
+    typed, texts = values.to_pylist(), _tidied(values)
+    if all(_WHOLE.fullmatch(text) for text in texts if text):
         # Programs write 1.0 for 1 when a column has blanks.
-        tidy = [_WHOLE.sub(r"\1", text) for text in tidy]
+        texts = [_WHOLE.sub(r"\1", text) for text in texts]
     counts: Counter[str] = Counter()
-    for text, count in zip(tidy, rows, strict=True):
+    for text, count in zip(texts, rows, strict=True):
         counts[text] += count
     key = _key_for(counts)
     survivors: dict[object, str] = {}
     for text in sorted(counts, key=lambda text: (-counts[text], text.isupper(), text)):
         survivors.setdefault(key(text), text)
-    return {value: survivors[key(text)] or None for value, text in zip(typed, tidy, strict=True) if value is not None}
+    return {value: survivors[key(text)] or None for value, text in zip(typed, texts, strict=True) if value is not None}
 
 
 def model_spellings(values: pa.Array, feature: Feature) -> Spellings:
-    """Each value as the model's category, where it is one in another spelling."""
-    key = _key_for(feature.categories)
-    exact = set(feature.categories)
-    known = {key(_whole(category)): category for category in reversed(feature.categories)}
+    """Each value's text, and the model's category where the value is one."""
     spellings: Spellings = {}
-    for value, text, marker in zip(values.to_pylist(), _tidied(values), is_marker(trimmed(values)), strict=True):
-        if value in exact or text in exact:
-            spellings[value] = value if value in exact else text
-        elif value is not None:
-            # A frame reader may have made NA a blank before the model saw it.
-            unknown = None if not text or (marker and feature.has_blanks) else text
-            spellings[value] = known.get(key(_whole(text)), unknown)
+    for text, value in zip(as_text(values).to_pylist(), values.to_pylist(), strict=True):
+        if text is not None:
+            code = feature.lookup.find(value)
+            unknown = None if code == BLANK_CODE else tidy(label_text(value))
+            spellings[text] = feature.categories[code] if code >= 0 else unknown
     return spellings
 
 
@@ -80,15 +72,11 @@ def category_reader(spellings: Spellings) -> Callable[[pa.Array], pd.Categorical
 
 
 def _tidied(values: pa.Array) -> list[str]:
-    return [" ".join(unicodedata.normalize("NFC", text).split()) for text in trimmed(values).to_pylist()]
-
-
-def _whole(text: str) -> str:
-    return found[1] if (found := _WHOLE.fullmatch(text)) else text
+    return [tidy(unicodedata.normalize("NFC", text or "")) for text in values.to_pylist()]
 
 
 def _key_for(labels: Iterable[str]) -> Callable[[str], object]:
     """Among labels that all mean yes or no, Y, Yes, TRUE and 1 are alike."""
-    if all(spelling_key(label) in _BITS for label in labels if label):
-        return lambda text: _BITS.get(spelling_key(text), spelling_key(text))
-    return lambda text: _FULL_STOP.sub("", spelling_key(unicodedata.normalize("NFC", text).translate(_NARROWED)))
+    if all(spelling_key(label) in BITS for label in labels if label):
+        return lambda text: BITS.get(spelling_key(text))
+    return spelling_key

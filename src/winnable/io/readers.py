@@ -12,7 +12,7 @@ from winnable.data.columns import Kind
 from winnable.data.schema import Feature
 from winnable.errors import InputError, counted, quoted
 from winnable.io import kinds, labels
-from winnable.io.cells import as_text, for_survey, is_single_value, is_text, native_kind, trimmed
+from winnable.io.cells import as_text, for_survey, is_single_value, is_text, native_kind, trimmed, whole
 from winnable.io.census import Census
 from winnable.io.dates import LAST_SHORT_YEAR, MOMENT, parse_dates
 from winnable.io.numbers import parse_numbers, parse_plain_numbers
@@ -31,6 +31,7 @@ class Readers:
     def __init__(self, census: Census) -> None:
         self._census = census
         self.notes: list[str] = []
+        self.in_percent: set[str] = set()
 
     def choose(self, wanted: list[tuple[str, Role]]) -> list[Reader]:
         for name, _ in wanted:
@@ -74,6 +75,7 @@ class Readers:
     def _of_numbers(self, name: str, survey: Survey, chosen: bool) -> Reader:
         mark = self._census.decimal_mark(survey)
         if survey[Form.PERCENT]:
+            self.in_percent.add(name)
             self.notes.append(f"Percentages in {name!r} were read as fractions: 5% is 0.05.")
         parse = parse_plain_numbers if kinds.is_plain(survey, mark) else parse_numbers
         kind = pa.bool_() if survey[Form.TRUTH] and not chosen else pa.float64()
@@ -90,16 +92,18 @@ class Readers:
 
     def _of_labels(self, name: str, feature: Feature | None) -> Reader:
         if (tally := self._census[name].tally) is None:
-            return _exact_labels if feature is None else lambda cells: _model_labels(as_text(cells), feature)
+            return _exact_labels if feature is None else lambda cells: _model_labels(cells, feature)
         values = as_text(tally["value"])
         if feature is None:
             spellings = labels.commonest_spellings(values, tally["rows"].to_pylist())
         else:
-            spellings = labels.model_spellings(values, feature)
+            spellings = labels.model_spellings(whole(tally["value"]), feature)
         if merged := labels.merged_spellings(spellings):
             pairs = ", ".join(f"{quoted([value])} as {quoted([label])}" for value, label in merged[:_SPELLINGS_SHOWN])
             more = len(merged) - _SPELLINGS_SHOWN
             self.notes.append(f"In {name!r}, read {pairs}{f', and {more:,} more likewise' if more > 0 else ''}.")
+        if feature is not None and not is_text(self._census.type_of(name)):
+            return lambda cells: _model_labels(cells, feature)
         read = labels.category_reader(spellings)
         return lambda cells: read(as_text(for_survey(cells)))
 
@@ -146,5 +150,7 @@ def _exact_labels(cells: pa.Array) -> pd.Categorical:
     return pd.Categorical(pc.if_else(pc.equal(text, ""), None, text).dictionary_encode().to_pandas())
 
 
-def _model_labels(text: pa.Array, feature: Feature) -> pd.Categorical:
-    return labels.category_reader(labels.model_spellings(text.unique(), feature))(text)
+def _model_labels(cells: pa.Array, feature: Feature) -> pd.Categorical:
+    text = as_text(cells)
+    distinct = (text if is_text(cells.type) else cells).unique()
+    return labels.category_reader(labels.model_spellings(distinct, feature))(text)

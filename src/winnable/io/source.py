@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.types import union_categoricals
 
-from winnable.data.columns import spelling_key
+from winnable.data.columns import PERCENT_COLUMNS, is_in_percent, spelling_key
 from winnable.data.frames import require_columns
 from winnable.data.schema import Schema
 from winnable.errors import InputError, quoted
@@ -100,7 +100,11 @@ class TableSource:
 
     def read(self, columns: Iterable[str] | None = None, **roles: Unpack[Roles]) -> pd.DataFrame:
         """The typed columns of every row."""
-        return _frame(self.map_columns(lambda column: column, columns, **roles), self.n_rows)
+        typed = self.map_columns(lambda column: column, columns, **roles)
+        frame = _frame(typed, self.n_rows)
+        if in_percent := [name for name, column in typed.items() if is_in_percent(column)]:
+            frame.attrs[PERCENT_COLUMNS] = in_percent
+        return frame
 
     def map_columns(
         self, work: Callable[[pd.Series], Result], columns: Iterable[str] | None = None, **roles: Unpack[Roles]
@@ -110,13 +114,15 @@ class TableSource:
 
         def of_group(names: Sequence[str]) -> dict[str, Result]:
             frame = join_frames((typed for _, typed in self._scan({name: plan[name] for name in names})), self.n_rows)
+            self._mark_percentages(frame, plan)
             return {name: work(frame[name]) for name in names}
 
         return self._census.by_groups("Reading", of_group, list(plan))
 
     def frames(self, columns: Iterable[str] | None = None, **roles: Unpack[Roles]) -> Iterator[pd.DataFrame]:
         """What `read` gives, in batches."""
-        return (_frame(typed, n_rows) for n_rows, typed in self._scan(self._plan(columns, **roles)))
+        plan = self._plan(columns, **roles)
+        return (self._mark_percentages(_frame(typed, n_rows), plan) for n_rows, typed in self._scan(plan))
 
     def batches(
         self, columns: Iterable[str] | None = None, **roles: Unpack[Roles]
@@ -124,7 +130,8 @@ class TableSource:
         """What `frames` gives, each with its rows as typed. A fault in a column is raised before the first."""
         plan = self._plan(columns, **roles)
         tables = self._census.stack.scan(self.columns)
-        return ((Rows(table, self._census), _frame(_typed(table, plan), len(table))) for table in tables)
+        frames = ((Rows(table, self._census), _frame(_typed(table, plan), len(table))) for table in tables)
+        return ((rows, self._mark_percentages(frame, plan)) for rows, frame in frames)
 
     @cached_property
     def _spellings(self) -> dict[str, list[str]]:
@@ -155,6 +162,12 @@ class TableSource:
         own = {name: self.resolve(name) for name in roles}
         readers = self._readers.choose([(own[name], role) for name, role in roles.items()])
         return {name: (own[name], read) for name, read in zip(roles, readers, strict=True)}
+
+    def _mark_percentages(self, frame: pd.DataFrame, plan: _Plan) -> pd.DataFrame:
+        """A model must know which fractions were written as 45%, to refuse a later 45."""
+        if in_percent := [name for name, (column, _) in plan.items() if column in self._readers.in_percent]:
+            frame.attrs[PERCENT_COLUMNS] = in_percent
+        return frame
 
     def _scan(self, plan: _Plan) -> Iterator[tuple[int, dict[str, Any]]]:
         tables = self._census.stack.scan(list(dict.fromkeys(column for column, _ in plan.values())))

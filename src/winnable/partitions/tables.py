@@ -12,7 +12,7 @@ import pandas as pd
 
 from winnable.arrays import Integers
 from winnable.backend import Parts, Remote, stack_frames
-from winnable.data.columns import Kind, kind_of, label_text, refuse_blanks, to_labels
+from winnable.data.columns import Kind, is_in_percent, kind_of, label_text, measure_numbers, refuse_blanks, to_labels
 from winnable.data.experiment import names_columns
 from winnable.data.frames import backend_of, is_dask
 from winnable.data.schema import Feature, Schema
@@ -63,6 +63,8 @@ class ColumnSurvey:
     blanks: int = 0
     counts: Counter[str] = field(default_factory=Counter)
     labels: dict[str, Any] = field(default_factory=dict)
+    largest: float = 0.0
+    in_percent: bool = False
 
     @classmethod
     def of(cls, column: pd.Series, *, as_labels: bool = False) -> "ColumnSurvey":
@@ -76,11 +78,14 @@ class ColumnSurvey:
             survey.labels = {label_text(label): label for label in labels}
             survey.counts = Counter(dict(zip(survey.labels, counts, strict=True)))
             survey._refuse_too_many()
+        elif kind == "number":
+            survey.largest, survey.in_percent = measure_numbers(column)[1], is_in_percent(column)
         return survey
 
     def __add__(self, other: "ColumnSurvey") -> "ColumnSurvey":
         kinds, blanks = self.kinds | other.kinds, self.blanks + other.blanks
         total = ColumnSurvey(self.name, kinds, blanks, self.counts + other.counts, other.labels | self.labels)
+        total.largest, total.in_percent = max(self.largest, other.largest), self.in_percent or other.in_percent
         total._refuse_too_many()
         return total
 
@@ -102,7 +107,7 @@ class ColumnSurvey:
 
     def feature(self) -> Feature:
         if self.kind != "category":
-            return Feature(self.name, self.kind, has_blanks=self.blanks > 0)
+            return Feature(self.name, self.kind, (), self.blanks > 0, self.largest, self.in_percent)
         return Feature.of_categories(self.name, *zip(*self.counts.items(), strict=True), has_blanks=self.blanks > 0)
 
     def distinct(self, role: str) -> tuple[pd.Series, Integers]:

@@ -1,7 +1,7 @@
 """The columns of a study, from a table in memory or from files. A large file's features are packed as they are read."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from winnable.arrays import Booleans, Integers
-from winnable.data.columns import kind_of
+from winnable.data.columns import is_in_percent, kind_of
 from winnable.data.packing import Levels, Packed, PackedColumns
 from winnable.data.schema import Feature, Features, Schema
 from winnable.io import TableSource, join_frames
@@ -76,7 +76,8 @@ class Reading:
         if column.name in self.packed:
             (feature, levels), codes = self.packed[str(column.name)], column.to_numpy()
             has_blanks = bool(codes.max() == len(levels.lowest))
-            return Feature(feature.name, feature.kind, has_blanks=has_blanks), Packed.of_numbers(codes, levels)
+            largest = levels.largest if feature.kind == "number" else 0.0
+            return replace(feature, has_blanks=has_blanks, largest=largest), Packed.of_numbers(codes, levels)
         feature, values = Feature.learn(column)
         if feature.kind == "category":
             return feature, Packed.of_categories(values)
@@ -100,7 +101,7 @@ class _Coded:
 
     @classmethod
     def of(cls, column: pd.Series, sampled: Booleans) -> "_Coded":
-        feature = Feature(str(column.name), kind_of(column))
+        feature = Feature(str(column.name), kind_of(column), in_percent=is_in_percent(column))
         values = feature.encode(column)
         blocks = [values[rows] for rows in row_blocks(len(values), _BLOCK_ROWS)]
         levels = reduce(Levels.including, blocks, Levels.none())
