@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import ClassVar, Literal
 
 from sqlglot import exp
@@ -77,7 +78,7 @@ class Dialect:
 
     def string(self, text: str) -> str:
         _refuse_nul(text)
-        return exp.Literal.string(text).sql(self.name)
+        return _string(self.name, text)
 
     def number(self, value: float) -> str:
         """With an exponent, since a plain 0.1 would be a decimal."""
@@ -380,6 +381,12 @@ class Snowflake(Dialect):
 
 
 _SMALLER = "For a smaller query, fit fewer trees or larger leaves, or use the booster or a single tree."
+
+
+@lru_cache(maxsize=1024)
+def _string(dialect: str, text: str) -> str:
+    """Kept, because sqlglot is slow and every feature repeats the rule's words and patterns."""
+    return exp.Literal.string(text).sql(dialect)
 
 
 def _columns(expressions: dict[str, str]) -> str:
