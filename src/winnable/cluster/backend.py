@@ -9,6 +9,8 @@ from typing import Any
 import dask
 import distributed
 import pandas as pd
+from dask.dataframe.dask_expr import new_collection
+from dask.dataframe.dask_expr.io import FromPandas
 
 from winnable import progress
 from winnable._version import __version__
@@ -28,7 +30,7 @@ class DaskBackend(Backend):
 
     def partitions(self, tables: Sequence[Any]) -> list[Parts[Any]]:
         # Optimized one by one, columns of the same table could be divided differently.
-        pieces = [table.to_delayed(optimize_graph=len(tables) == 1) for table in tables]
+        pieces = [_with_own_types(table).to_delayed(optimize_graph=len(tables) == 1) for table in tables]
         if (client := _current_client()) is None:
             return [LocalParts(values) for values in dask.compute(*pieces, optimize_graph=False)]
         futures = iter(client.compute([piece for own in pieces for piece in own], optimize_graph=False))
@@ -54,6 +56,7 @@ class DaskBackend(Backend):
 
     def map_rows(self, work: Callable[[pd.DataFrame], pd.DataFrame], table: Any) -> Any:
         """`work` is tried on no rows first, so that a mistake shows at once."""
+        table = _with_own_types(table)
         no_rows = pd.DataFrame({name: pd.Series(dtype=dtype) for name, dtype in table.dtypes.items()})
         meta = work(no_rows).set_axis(table.index._meta)
         return table.map_partitions(_apply, dask.delayed([work], traverse=False), meta=meta)
@@ -73,6 +76,16 @@ class DaskBackend(Backend):
                 yield item, wait()
         for item, wait in under_way:
             yield item, wait()
+
+
+def _with_own_types(table: Any) -> Any:
+    """`from_pandas` turns every column of objects into text: decimals, dates and booleans too. This undoes that."""
+    expression = table.expr
+    for source in table.expr.walk():
+        if isinstance(source, FromPandas):
+            as_given = source.substitute_parameters({"pyarrow_strings_enabled": False})
+            expression = expression.substitute(source, as_given)
+    return new_collection(expression)
 
 
 def _apply(rows: pd.DataFrame, work: list[Callable[[pd.DataFrame], Result]]) -> Result:
