@@ -4,14 +4,16 @@ A method is written once against `Parts`: it maps a pure function over the parti
 in memory is a single partition. Work starts when it is asked for, and a value is freed when nothing refers to it.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any, Protocol, TypeVar
+from functools import partial, reduce
+from typing import Any, Generic, Protocol, TypeVar
 
 import pandas as pd
 
-from winnable.threads import map_in_threads
+from winnable.errors import without_warnings
+from winnable.threads import map_in_threads, thread_count
 
 Value_co = TypeVar("Value_co", covariant=True)
 Item = TypeVar("Item")
@@ -42,6 +44,16 @@ class Parts(Protocol[Value_co]):
 
     def map(self, work: Callable[..., Result], *arguments: Any) -> "Parts[Result]":
         """work(part, *arguments) for each part. An argument may be remote, or have a part for each partition."""
+
+    def map_aloud(self, work: Callable[..., Result], *arguments: Any) -> "Parts[Result]":
+        """As `map`, for parts that are alike: it waits for the first, and repeats that one's warnings here."""
+
+    def first(self) -> Remote[Value_co]: ...
+
+    def exchange(
+        self, count: int, merge: Callable[[list[Any]], Result], pick: Callable[..., Any], *arguments: Any
+    ) -> "Parts[Result]":
+        """A shuffle into `count` new parts. Part i merges pick(part, i, *arguments) of every present part."""
 
     def beside(self, values: Sequence[Item]) -> "Parts[Item]":
         """Small values, one for each of these partitions, to pass to `map`."""
@@ -103,11 +115,27 @@ class LocalParts(Parts[Value_co]):
         return len(self.values)
 
     def map(self, work: Callable[..., Result], *arguments: Any) -> Parts[Result]:
-        def work_on(index: int) -> Result:
-            own = [each.values[index] if type(each) is LocalParts else each for each in arguments]
-            return LocalValue(self.values[index]).ask(work, *own)
+        if self.whole:
+            return LocalParts([self._work_on(work, arguments, 0)], whole=True)
+        return LocalParts(map_in_threads(partial(self._work_on, work, arguments), range(len(self)), None))
 
-        return LocalParts([work_on(0)] if self.whole else map_in_threads(work_on, range(len(self)), None), self.whole)
+    def map_aloud(self, work: Callable[..., Result], *arguments: Any) -> Parts[Result]:
+        first = self._work_on(work, arguments, 0)
+        with without_warnings():
+            others = map_in_threads(partial(self._work_on, work, arguments), range(1, len(self)), None)
+        return LocalParts([first, *others], self.whole)
+
+    def _work_on(self, work: Callable[..., Result], arguments: Sequence[Any], index: int) -> Result:
+        own = [each.values[index] if type(each) is LocalParts else each for each in arguments]
+        return LocalValue(self.values[index]).ask(work, *own)
+
+    def first(self) -> Remote[Value_co]:
+        return LocalValue(self.values[0])
+
+    def exchange(
+        self, count: int, merge: Callable[[list[Any]], Result], pick: Callable[..., Any], *arguments: Any
+    ) -> Parts[Result]:
+        return LocalParts([merge(self.map(pick, index, *arguments).get()) for index in range(count)])
 
     def beside(self, values: Sequence[Item]) -> Parts[Item]:
         return LocalParts(values, self.whole)
@@ -118,6 +146,32 @@ class LocalParts(Parts[Value_co]):
             values = [merge(group) for group in in_groups(values)]
         merged = LocalValue(merge(values))
         return merged.then(*then) if then else merged
+
+
+@dataclass(frozen=True, eq=False)
+class Partitioned(Generic[Value_co]):
+    """Rows in partitions, and a bounded random sample of them in one place. A table in memory is its own sample."""
+
+    parts: Parts[Value_co]
+    sample: Remote[Value_co]
+    n_rows: int
+
+    @classmethod
+    def whole(cls, value: Item, n_rows: int) -> "Partitioned[Item]":
+        return Partitioned(whole(value), LocalValue(value), n_rows)
+
+    def map(self, work: Callable[..., Result], *arguments: Any) -> "Partitioned[Result]":
+        """The same work on each partition and on the sample. An argument may be `Partitioned` too."""
+        parts = self.parts.map(work, *(each.parts if isinstance(each, Partitioned) else each for each in arguments))
+        if parts.is_whole:
+            return Partitioned(parts, parts.first(), self.n_rows)
+        sampled = (each.sample if isinstance(each, Partitioned) else each for each in arguments)
+        return Partitioned(parts, self.sample.then(work, *sampled), self.n_rows)
+
+    def threads(self, n_jobs: int | None) -> int | None:
+        """For work on one partition. Dask already runs a task on every core."""
+        thread_count(n_jobs)
+        return n_jobs if self.parts.is_whole else 1
 
 
 class LocalBackend(Backend):
@@ -140,6 +194,17 @@ LOCAL: Backend = LocalBackend()
 
 # Parts are merged this many at a time, which bounds what one worker receives for a sum.
 FAN_IN = 8
+
+
+# A partition sends as many sums whatever its size, so a small one wastes time. A large one needs a large worker.
+_FEWEST_ROWS_A_PARTITION, _MOST_ROWS_A_PARTITION = 500_000, 5_000_000
+_USUAL_PARTITIONS = 16
+
+
+def count_partitions(n_rows: int) -> int:
+    """For rows that we divide ourselves. It ignores the workers, so that no result depends on their number."""
+    usual = min(max(n_rows // _FEWEST_ROWS_A_PARTITION, 1), _USUAL_PARTITIONS)
+    return max(usual, math.ceil(n_rows / _MOST_ROWS_A_PARTITION))
 
 
 def whole(value: Item) -> Parts[Item]:

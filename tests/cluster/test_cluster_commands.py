@@ -10,7 +10,7 @@ from partitions import customers
 import winnable as wn
 from winnable.cli import scheduler
 from winnable.cluster import backend
-from winnable.uplift.partitioned import estimators
+from winnable.partitions import experiments
 from winnable.wallet.money import partitioned as wallets
 
 ROLES = ["--treatment", "group", "--control", "No offer", "--outcome", "bought"]
@@ -38,7 +38,7 @@ def summary(folder):
 def test_fit_reports_all_rows_and_names_its_sample_and_score_writes_the_same_file(
     campaign, on_cluster, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(estimators, "SAMPLE_ROWS", 2_000)
+    monkeypatch.setattr(experiments, "SAMPLE_ROWS", 2_000)
     fit = ["fit", campaign, *ROLES, "--model", "forest", "--minimize", "--out"]
     succeed(*fit, tmp_path / "alone")
     told = succeed(*fit, tmp_path / "spread", *on_cluster).err

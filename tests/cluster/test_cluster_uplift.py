@@ -7,8 +7,8 @@ from tables import mixed_experiment, step_experiment
 
 import winnable as wn
 from winnable.engine import levelwise
+from winnable.partitions import experiments
 from winnable.uplift.auto import estimator as auto_estimator
-from winnable.uplift.partitioned import auto, estimators
 
 
 def step_table(rows, **settings):
@@ -23,9 +23,8 @@ def error(model, table, truth):
 
 @pytest.fixture
 def small_samples(monkeypatch):
-    monkeypatch.setattr(estimators, "SAMPLE_ROWS", 5_000)
-    for module in (auto, auto_estimator):
-        monkeypatch.setattr(module, "MOST_ROWS_TO_CHOOSE", 3_000)
+    monkeypatch.setattr(experiments, "SAMPLE_ROWS", 5_000)
+    monkeypatch.setattr(auto_estimator, "MOST_ROWS_TO_CHOOSE", 3_000)
 
 
 def whole_forest(**settings):

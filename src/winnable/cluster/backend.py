@@ -1,6 +1,5 @@
 """The Dask backend, and a command's link to a scheduler."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,15 +13,12 @@ from dask.dataframe.dask_expr.io import FromPandas
 
 from winnable import progress
 from winnable._version import __version__
-from winnable.backend import Backend, Item, LocalParts, Parts, Result, stack_frames
+from winnable.backend import Backend, Item, LocalParts, Parts, Result, count_partitions, stack_frames
 from winnable.cluster.tasks import LOSSES, DaskParts, DaskValue
 from winnable.errors import ClusterError
 
 _SECONDS_TO_CONNECT = 4
 _SECONDS_FOR_A_WORKER = 20
-# A partition sends as many sums whatever its size, so a small one wastes time. A large one needs a large worker.
-_FEWEST_ROWS_A_PARTITION, _MOST_ROWS_A_PARTITION = 500_000, 5_000_000
-_USUAL_PARTITIONS = 16
 
 
 class DaskBackend(Backend):
@@ -37,11 +33,9 @@ class DaskBackend(Backend):
         return [DaskParts(client, [next(futures) for _ in own]) for own in pieces]
 
     def scatter(self, batches: Iterable[pd.DataFrame], n_rows: int) -> Parts[pd.DataFrame]:
-        """The partitions depend on the number of rows alone, so that results do not depend on the workers."""
         client = distributed.get_client()
         threads = [worker for worker, count in sorted(client.nthreads().items()) for _ in range(count)]
-        usual = min(max(n_rows // _FEWEST_ROWS_A_PARTITION, 1), _USUAL_PARTITIONS)
-        n_parts = max(usual, math.ceil(n_rows / _MOST_ROWS_A_PARTITION))
+        n_parts = count_partitions(n_rows)
         sent: dict[int, list[distributed.Future]] = {}
         start = 0
         with progress.task("Sending rows to the workers", n_rows) as advance:

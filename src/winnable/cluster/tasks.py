@@ -9,6 +9,7 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 from uuid import uuid4
 
@@ -57,8 +58,7 @@ class DaskValue(Remote[Value_co]):
 
         def wait() -> Result:
             result, caught = started.get()
-            for warning in caught:
-                warnings.warn(warning, stacklevel=3)
+            _repeat(caught)
             return result
 
         return wait
@@ -67,7 +67,7 @@ class DaskValue(Remote[Value_co]):
 @dataclass(frozen=True, eq=False)
 class DaskParts(Parts[Value_co]):
     client: distributed.Client
-    items: Sequence[distributed.Future | _Box]
+    items: Sequence[Any]  # futures, or the boxes that `beside` makes
 
     @property
     def is_whole(self) -> bool:
@@ -76,11 +76,24 @@ class DaskParts(Parts[Value_co]):
     def __len__(self) -> int:
         return len(self.items)
 
-    def map(self, work: Callable[..., Result], *arguments: Any) -> Parts[Result]:
+    def map(self, work: Callable[..., Result], *arguments: Any) -> "DaskParts[Result]":
         columns = [
             each.items if isinstance(each, DaskParts) else [_as_argument(each)] * len(self) for each in arguments
         ]
         return DaskParts(self.client, _submit(self.client, work, list(zip(self.items, *columns, strict=True))))
+
+    def map_aloud(self, work: Callable[..., Result], *arguments: Any) -> Parts[Result]:
+        noted = self.map(_with_warnings, work, *arguments)
+        _repeat(noted.first().ask(itemgetter(1)))
+        return noted.map(itemgetter(0))
+
+    def first(self) -> Remote[Value_co]:
+        return DaskValue(self.items[0])
+
+    def exchange(
+        self, count: int, merge: Callable[[list[Any]], Result], pick: Callable[..., Any], *arguments: Any
+    ) -> Parts[Result]:
+        return self.merged([self.map(pick, index, *arguments).items for index in range(count)], merge)
 
     def beside(self, values: Sequence[Item]) -> Parts[Item]:
         return DaskParts(self.client, [_Box(value) for value in values])
@@ -123,6 +136,11 @@ def _with_warnings(value: Any, work: Callable[..., Result], *arguments: Any) -> 
         warnings.simplefilter("always", WinnableWarning)
         result = work(value, *arguments)
     return result, [each.message for each in caught if isinstance(each.message, WinnableWarning)]
+
+
+def _repeat(caught: list[Warning]) -> None:
+    for warning in caught:
+        warnings.warn(warning, stacklevel=4)
 
 
 def _count_bytes(value: Any) -> int:

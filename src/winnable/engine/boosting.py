@@ -2,25 +2,29 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from winnable.arrays import Floats, Integers
+from winnable import progress
+from winnable.arrays import Array, Floats, Integers
+from winnable.backend import Parts, whole
 from winnable.data.schema import Features, Schema
 from winnable.engine.binning import Binned
 from winnable.engine.criteria import SQUARED_ERROR, SplitParameters
 from winnable.engine.growing import Grower
 from winnable.engine.histogram import COUNT, ENTRY, SUM, WEIGHT
 from winnable.engine.jit import kernel
-from winnable.engine.losses import LOSSES, Objective, inverse_link, newton_entries
+from winnable.engine.levelwise import TreeRequest, grow_levelwise
+from winnable.engine.losses import LOSSES, Objective, best_constant, inverse_link, newton_entries
 from winnable.engine.sampling import as_units, sample_rows
 from winnable.engine.trees import TreeModel, Trees, ValuedTree
 from winnable.parameters import child_seeds
 from winnable.storable import require, storable
 from winnable.threads import map_in_threads, stop_if_abandoned
 
+# Threads meet, and a cluster adds up its losses, only this often.
 _ROUNDS_BETWEEN_CHECKS = 10
 # On the logit and log scales, a Newton step from a nearly certain prediction can be absurdly long.
 _LONGEST_STEP = 4.0
@@ -38,12 +42,119 @@ class Boosting:
     patience: int = 20  # rounds without a better held-out loss before stopping
 
 
-class BoostingRun:
-    """One sequence of trees, grown on `train` rows and judged on `held_out` rows, both ascending uint32.
+@dataclass(frozen=True, eq=False)
+class BoostingRows:
+    """One partition of a run. Trees are grown on `train` and judged on `held_out`, both ascending uint32."""
+
+    binned: Binned
+    objective: Objective
+    train: Integers
+    held_out: Integers
+    row_keys: Integers  # each row's number among all partitions, by which it is drawn; empty if there is only one
+
+
+@dataclass(frozen=True, eq=False)
+class _Scored:
+    """A partition's rows with their scores so far, and their held-out loss after 0 trees, 1 tree, and so on."""
+
+    rows: BoostingRows
+    in_use: Integers
+    score: Floats
+    losses: list[float]
+
+    @classmethod
+    def start(cls, rows: BoostingRows, start: Floats | float) -> "_Scored":
+        score = np.full(rows.binned.n_rows, start, dtype=np.float64)
+        in_use = np.concatenate([rows.train, rows.held_out]) if len(rows.held_out) else rows.train
+        return cls(rows, in_use, score, [rows.objective.total_loss(score, rows.held_out)])
+
+    @property
+    def binned(self) -> Binned:
+        return self.rows.binned
+
+    def entries(self, draw: tuple[int, float]) -> Array:
+        seed, share = draw
+        rows = sample_rows(self.rows.train, self.rows.row_keys, seed, 0.0, share)
+        entries = np.empty(len(rows), dtype=ENTRY)
+        newton_entries(self.rows.objective, self.score, rows, entries)
+        return entries
+
+    def plus(self, tree: ValuedTree, in_place: bool) -> "_Scored":
+        """A cluster may run a task twice, so there its input must not change."""
+        own = self if in_place else replace(self, score=self.score.copy(), losses=self.losses.copy())
+        _add_values(own.score, own.in_use, tree.leaves(own.binned.X_binned, own.in_use), tree.value)
+        own.losses.append(own.rows.objective.total_loss(own.score, own.rows.held_out))
+        return own
+
+
+class PartitionedRun:
+    """One sequence of trees (Friedman 2001), each fitted by a Newton step (Chen and Guestrin 2016).
 
     With `start`, every row's score from another model, the trees learn only what that model missed.
     With `features`, they split on no others.
     """
+
+    def __init__(
+        self,
+        rows: Parts[BoostingRows],
+        settings: Boosting,
+        seed: int,
+        *,
+        start: Parts[Floats] | None = None,
+        features: Integers | None = None,
+    ) -> None:
+        self._settings, self._rng = settings, np.random.default_rng(seed)
+        self.binner, self._loss, self._scale = rows.first().ask(
+            lambda own: (own.binned.binner, own.objective.loss, own.objective.scale)
+        )
+        self._features = np.arange(len(self.binner)) if features is None else features
+        constant, row_hessian = best_constant(rows.map(lambda own: (own.objective, own.train)))
+        self.intercept = constant if start is None else 0.0
+        self._ridge = max(settings.ridge_rows, 1e-6) * row_hessian
+        self._parameters = SplitParameters(
+            SQUARED_ERROR,
+            max_depth=settings.max_depth,
+            min_rows_leaf=settings.min_rows_leaf,
+            smoothing=self._ridge,
+            exhaustive=False,
+        )
+        self._grower = Grower(rows.first().get().binned, self._parameters) if rows.is_whole else None
+        self._scored = rows.map(_Scored.start, constant if start is None else start)
+        self.trees: list[ValuedTree] = []
+
+    @property
+    def losses(self) -> Floats:
+        """Held out, after 0 trees, 1 tree, and so on."""
+        return self._scored.map(lambda own: np.array(own.losses)).sum().get()
+
+    def advance(self, rounds: int, advance: progress.Advance | None = None) -> None:
+        for _ in range(rounds):
+            stop_if_abandoned()
+            self.trees.append(self._next_tree())
+            self._scored = self._scored.map(_Scored.plus, self.trees[-1], self._scored.is_whole)
+            if advance:
+                advance(1)
+
+    def model(self, rounds: int) -> TreeModel:
+        """The first `rounds` trees."""
+        return average_runs([self], rounds)
+
+    def _next_tree(self) -> ValuedTree:
+        settings, seed = self._settings, int(self._rng.integers(2**31))
+        n_features = math.ceil(settings.feature_share * len(self._features))
+        features, draw = np.sort(self._rng.permutation(self._features)[:n_features]), (seed, settings.row_share)
+        if self._grower:
+            grown = self._grower.grow(self._scored.first().get().entries(draw), seed, features)
+        else:
+            (grown,) = grow_levelwise(self._scored, [TreeRequest(draw, seed, features)], self.binner, self._parameters)
+        step = grown.sums[:, :, SUM] / (grown.sums[:, :, WEIGHT] + self._ridge)
+        if self._loss != LOSSES["squared"]:
+            step = np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
+        return ValuedTree.of(grown, settings.learning_rate * self._scale * step, grown.sums[:, 0, COUNT].copy())
+
+
+class BoostingRun(PartitionedRun):
+    """A run on rows in memory."""
 
     def __init__(
         self,
@@ -57,52 +168,9 @@ class BoostingRun:
         start: Floats | None = None,
         features: Integers | None = None,
     ) -> None:
-        self.binned, self._objective, self._settings = binned, objective, settings
-        self._train, self.held_out = train, held_out
-        self._rows = np.concatenate([train, held_out])
-        self._rng = np.random.default_rng(seed)
-        self._features = np.arange(len(binned.binner)) if features is None else features
-        constant, row_curvature = objective.best_constant(train)
-        self.intercept = constant if start is None else 0.0
-        self._ridge = max(settings.ridge_rows, 1e-6) * row_curvature
-        parameters = SplitParameters(
-            SQUARED_ERROR,
-            max_depth=settings.max_depth,
-            min_rows_leaf=settings.min_rows_leaf,
-            smoothing=self._ridge,
-            exhaustive=False,
-        )
-        self._grower = Grower(binned, parameters)
-        self._score = np.full(binned.n_rows, constant) if start is None else np.array(start, dtype=np.float64)
-        self.trees: list[ValuedTree] = []
-        self.losses = [objective.total_loss(self._score, held_out)]  # after 0 trees, 1 tree, and so on
-
-    def advance(self, rounds: int) -> None:
-        for _ in range(rounds):
-            stop_if_abandoned()
-            tree = self._next_tree()
-            _add_values(self._score, self._rows, tree.leaves(self.binned.X_binned, self._rows), tree.value)
-            self.trees.append(tree)
-            self.losses.append(self._objective.total_loss(self._score, self.held_out))
-
-    def model(self, rounds: int) -> TreeModel:
-        """The first `rounds` trees."""
-        return average_runs([self], rounds)
-
-    def _next_tree(self) -> ValuedTree:
-        settings, seed = self._settings, int(self._rng.integers(2**31))
-        rows = sample_rows(self._train, as_units(None), seed, 0.0, settings.row_share)
-        entries = np.empty(len(rows), dtype=ENTRY)
-        newton_entries(self._objective, self._score, rows, entries)
-        n_features = math.ceil(settings.feature_share * len(self._features))
-        features = np.sort(self._rng.permutation(self._features)[:n_features])
-        grown = self._grower.grow(entries, seed, features)
-        step = grown.sums[:, :, SUM] / (grown.sums[:, :, WEIGHT] + self._ridge)
-        if self._objective.loss != LOSSES["squared"]:
-            step = np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
-        return ValuedTree.of(
-            grown, settings.learning_rate * self._objective.scale * step, grown.sums[:, 0, COUNT].copy()
-        )
+        rows = whole(BoostingRows(binned, objective, train, held_out, as_units(None)))
+        super().__init__(rows, settings, seed, start=None if start is None else whole(start), features=features)
+        self.held_out = held_out
 
 
 @kernel
@@ -111,21 +179,21 @@ def _add_values(score: Floats, rows: Integers, leaves: Integers, value: Floats) 
         score[rows[index]] += value[leaves[index], 0]
 
 
-def boost_together(runs: Sequence[BoostingRun], settings: Boosting, n_jobs: int | None = 1) -> int:
+def boost_together(runs: Sequence[PartitionedRun], settings: Boosting, n_jobs: int | None = 1) -> int:
     """Advance runs in step until their summed held-out loss stops falling. Returns the best number of rounds."""
     done = best = 0
     while done < settings.max_rounds and done - best < settings.patience:
         rounds = min(_ROUNDS_BETWEEN_CHECKS, settings.patience, settings.max_rounds - done)
-        map_in_threads(partial(BoostingRun.advance, rounds=rounds), runs, n_jobs)
+        map_in_threads(partial(PartitionedRun.advance, rounds=rounds), runs, n_jobs)
         done += rounds
         best = int(np.argmin(np.sum([run.losses for run in runs], axis=0)))
     return best
 
 
-def average_runs(runs: Sequence[BoostingRun], rounds: int) -> TreeModel:
+def average_runs(runs: Sequence[PartitionedRun], rounds: int) -> TreeModel:
     trees = [tree.scaled(1 / len(runs)) for run in runs for tree in run.trees[:rounds]]
     intercept = np.mean([run.intercept for run in runs], keepdims=True)
-    return TreeModel(runs[0].binned.binner, Trees.gather(trees, 1), intercept)
+    return TreeModel(runs[0].binner, Trees.gather(trees, 1), intercept)
 
 
 @storable("Booster")

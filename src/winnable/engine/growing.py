@@ -270,8 +270,8 @@ def _divide_rows(
 
 
 @inner_kernel
-def partition(X_binned: Array, entries: Array, feature: int, goes_right: Array, spare: Array) -> None:
-    """Put the entries that go left before those that go right, each in their order."""
+def partition(X_binned: Array, entries: Array, feature: int, goes_right: Array, spare: Array) -> int:
+    """Put the entries that go left before those that go right, each in their order, and count the first."""
     sides = np.empty(_RUN, dtype=np.uint8)
     n_left = n_right = np.uintp(0)
     for start in range(0, len(entries), _RUN):
@@ -292,3 +292,4 @@ def partition(X_binned: Array, entries: Array, feature: int, goes_right: Array, 
     right = entries[n_left:]
     for index in range(len(right)):
         right[index] = spare[index]
+    return int(np.intp(n_left))

@@ -1,8 +1,13 @@
-"""Growing many trees a level at a time, from histograms that the partitions fill and a worker adds up."""
+"""Growing trees on rows in partitions: a level at a time, from histograms that the partitions fill and a worker adds.
 
-from collections.abc import Sequence
+This is the data-parallel scheme of PLANET (Panda and others 2009). Splits are chosen by the code of `growing`.
+"""
+
+from collections import deque
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,162 +16,208 @@ from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.backend import Parts
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.criteria import SplitParameters
-from winnable.engine.growing import Columns, GrownTree, add_children, choose_split
+from winnable.engine.growing import Columns, GrownTree, add_children, choose_split, partition
 from winnable.engine.histogram import ENTRY, empty_histograms, fill_histogram
 from winnable.engine.jit import kernel
 from winnable.engine.splitting import Scratch, is_large_enough
-from winnable.engine.trees import find_leaves
 
-# The most histograms that one partition sends in a round.
-ROUND_BYTES = 32 * 1024**2
+# The most histograms that one partition sends in a round. A worker that adds them holds several times this.
+ROUND_BYTES = 8 * 1024**2
 
 
-class Rows(Protocol):
+class TreeRows(Protocol):
     """One partition, as a method sees it."""
 
     @property
     def binned(self) -> Binned: ...
 
-    def entries(self, key: Any) -> Array:
-        """The rows that choose the splits of the tree that `key` stands for."""
+    def entries(self, draw: Any, /) -> Array:
+        """The rows that choose the splits of the tree that `draw` stands for."""
 
 
-class Order(NamedTuple):
-    """A tree to grow."""
-
-    key: Any
+class TreeRequest(NamedTuple):
+    draw: Hashable
     seed: int
     features: Integers
 
 
-class _Node(NamedTuple):
-    """One that may still split. `tried` counts the features that could not split it at all."""
+class _OpenNode(NamedTuple):
+    """One that may still split. `tried` counts the features, in its own order, that could not split it at all."""
 
     number: int
-    depth: int = 0
+    depth: int
+    features: Integers
     tried: int = 0
 
 
 @dataclass(frozen=True, eq=False)
-class _Request:
+class _Question:
     """A tree so far, some of its leaves, and the features to count in each."""
 
-    key: Any
+    draw: Hashable
     shape: tuple[Integers, Integers, Array]
     nodes: Integers
     features: Integers
 
 
-class _Sapling:
-    def __init__(self, order: Order, parameters: SplitParameters) -> None:
-        self._order, self._parameters = order, parameters
+class _PartialTree:
+    def __init__(self, request: TreeRequest, parameters: SplitParameters) -> None:
+        self._request, self._max_depth = request, parameters.max_depth
+        self._rng = np.random.default_rng(request.seed)
+        self.per_node = min(parameters.max_features or len(request.features), len(request.features))
         self.tree = GrownTree.allocate(1, parameters.n_arms * parameters.n_classes)
-        self.waiting = [_Node(0)]
-        self.per_node = min(parameters.max_features or len(order.features), len(order.features))
+        self.open = [self._opened(0, 0)]
 
-    def request(self, most_nodes: int) -> _Request:
-        nodes, tree = self.waiting[:most_nodes], self.tree
-        features = np.array([self._features_of(node) for node in nodes], dtype=np.uint16)
-        indices = np.array([node.number for node in nodes])
-        return _Request(self._order.key, (tree.feature, tree.left, tree.goes_right), indices, features)
+    def _opened(self, number: int, depth: int) -> _OpenNode:
+        features = self._request.features
+        return _OpenNode(number, depth, self._rng.permutation(features) if self.per_node < len(features) else features)
 
-    def _features_of(self, node: _Node) -> Integers:
-        features = self._order.features
-        if self.per_node == len(features):
-            return features
-        shuffled = np.random.default_rng([self._order.seed, node.number]).permutation(features)
-        return shuffled.take(np.arange(node.tried, node.tried + self.per_node), mode="wrap")
+    def question(self, most_nodes: int) -> _Question:
+        nodes, tree, positions = self.open[:most_nodes], self.tree, np.arange(self.per_node)
+        features = [node.features.take(node.tried + positions, mode="wrap") for node in nodes]
+        return _Question(
+            self._request.draw,
+            (tree.feature, tree.left, tree.goes_right),
+            np.array([node.number for node in nodes], dtype=np.int64),
+            np.array(features, dtype=np.uint16).reshape(len(nodes), self.per_node),
+        )
 
-    def graft(self, stumps: GrownTree, may_split: Booleans) -> None:
+    def extend(self, stumps: GrownTree, may_split: Booleans) -> None:
         """For each node that was asked about, `stumps` has three: the node, and the children that it may have."""
-        asked, self.waiting = self.waiting[: len(may_split) // 3], self.waiting[len(may_split) // 3 :]
-        splits = np.asarray(stumps.goes_right[::3].any(axis=1)) & (self._parameters.max_depth > 0)
-        left = len(self.tree.left)
-        buds = GrownTree.allocate(2 * int(splits.sum()), stumps.sums.shape[1])
-        tree = self.tree = GrownTree(*map(np.concatenate, zip(self.tree, buds, strict=True)))
-        tree.left[left:] += left
-        for stump, node, is_split in zip(range(0, len(may_split), 3), asked, splits, strict=True):
-            for name in ("feature", "gain", "score", "sums"):
-                getattr(tree, name)[node.number] = getattr(stumps, name)[stump]
-            if is_split:
-                tree.left[node.number], tree.goes_right[node.number] = left, stumps.goes_right[stump]
-                tree.sums[left : left + 2] = stumps.sums[stump + 1 : stump + 3]
-                if node.depth + 1 < self._parameters.max_depth:
-                    self.waiting += [_Node(left + at, node.depth + 1) for at in (0, 1) if may_split[stump + 1 + at]]
-                left += 2
-            elif not stumps.gain[stump] and node.tried + self.per_node < len(self._order.features):
-                self.waiting.append(node._replace(tried=node.tried + self.per_node))
+        asked, self.open = self.open[: len(may_split) // 3], self.open[len(may_split) // 3 :]
+        is_split = np.asarray(stumps.goes_right[::3].any(axis=1)) & (self._max_depth > 0)
+        n_nodes, numbers = len(self.tree.left), np.array([node.number for node in asked])
+        parents = 3 * np.flatnonzero(is_split)
+        children = GrownTree.allocate(2 * len(parents), stumps.sums.shape[1])
+        children.left[:] += n_nodes
+        children.sums[::2], children.sums[1::2] = stumps.sums[parents + 1], stumps.sums[parents + 2]
+        tree = self.tree = GrownTree(*map(np.concatenate, zip(self.tree, children, strict=True)))
+        for name in ("feature", "gain", "score", "sums"):
+            getattr(tree, name)[numbers] = getattr(stumps, name)[::3]
+        tree.left[numbers[is_split]], tree.goes_right[numbers[is_split]] = (
+            children.left[::2],
+            stumps.goes_right[parents],
+        )
+        for index, node in enumerate(asked):
+            if is_split[index] and node.depth + 1 < self._max_depth:
+                sides = [side for side in (0, 1) if may_split[3 * index + 1 + side]]
+                self.open += [self._opened(int(tree.left[node.number]) + side, node.depth + 1) for side in sides]
+            elif not (is_split[index] or tree.gain[node.number]) and node.tried + self.per_node < len(node.features):
+                self.open.append(node._replace(tried=node.tried + self.per_node))
 
 
-def grow_trees(
-    parts: Parts[Any],
-    orders: Sequence[Order],
+def grow_levelwise(
+    parts: Parts[TreeRows],
+    requests: Sequence[TreeRequest],
     binner: Binner,
     parameters: SplitParameters,
+    at_once: int = 1,
     advance: progress.Advance | None = None,
 ) -> list[GrownTree]:
-    """`parts` hold `Rows`. Every order has as many features."""
+    """Every request has as many features. Trees that grow at once share round trips, and each holds its entries."""
     parameters = parameters.typed()
-    saplings = [_Sapling(order, parameters) for order in orders]
-    node_bytes = saplings[0].per_node * int(binner.n_bins.max()) * parameters.n_arms * parameters.n_classes * 32
-    while growing := [sapling for sapling in saplings if sapling.waiting]:
-        requests, room = [], max(ROUND_BYTES // node_bytes, 1)
-        for sapling in growing:
-            if room:
-                requests.append(sapling.request(room))
-                room -= len(requests[-1].nodes)
-        features = [request.features for request in requests]
-        answers = parts.map(_count, requests, parameters).sum().then(_split, features, binner, parameters).get()
-        for sapling, answer in zip(growing, answers, strict=False):
-            sapling.graft(*answer)
-            if advance and not sapling.waiting:
-                advance(1)
-    return [sapling.tree for sapling in saplings]
+    trees = [_PartialTree(request, parameters) for request in requests]
+    node_bytes = trees[0].per_node * int(binner.n_bins.max()) * parameters.n_arms * parameters.n_classes * 32
+    waiting, growing = deque(trees[at_once:]), trees[:at_once]
+    while growing:
+        questions, room = [], max(ROUND_BYTES // node_bytes, 1)
+        for tree in growing:
+            questions.append(tree.question(room))
+            room -= len(questions[-1].nodes)
+        features = [question.features for question in questions if len(question.nodes)]
+        columns = (binner.n_bins, binner.is_category)
+        answers = parts.map(_count, questions, parameters).sum(_split, features, *columns, parameters).get()
+        for tree, answer in zip(growing, answers, strict=False):
+            tree.extend(*answer)
+        n_finished = sum(not tree.open for tree in growing)
+        growing = [tree for tree in growing if tree.open]
+        growing += [waiting.popleft() for _ in range(min(n_finished, len(waiting)))]
+        if advance and n_finished:
+            advance(n_finished)
+    return [tree.tree for tree in trees]
 
 
-def _count(rows: Rows, requests: Sequence[_Request], parameters: SplitParameters) -> Floats:
+# By partition and draw: the entries of the trees being grown, sorted by node, and where each node's start and end.
+# It only saves work. Sorting is stable, so a worker that has lost it draws the rows again and gets the same sums.
+_sorted_entries: WeakKeyDictionary[TreeRows, dict[Hashable, tuple[Array, Integers]]] = WeakKeyDictionary()
+
+
+def _count(rows: TreeRows, questions: Sequence[_Question], parameters: SplitParameters) -> Floats:
     """A histogram for each node that is asked about."""
     X_binned, n_bins = rows.binned.X_binned, int(rows.binned.binner.n_bins.max())
-    n_nodes = sum(len(request.nodes) for request in requests)
-    histograms = empty_histograms(
-        n_nodes, requests[0].features.shape[1], n_bins, parameters.n_arms * parameters.n_classes
-    )
-    start = 0
-    for request in requests:
-        entries = rows.entries(request.key)
-        slots = np.full(len(request.shape[0]), len(request.nodes))
-        slots[request.nodes] = np.arange(len(request.nodes))
-        slot = slots[find_leaves(X_binned, entries["row"].copy(), *request.shape)]
-        own = histograms[start : start + len(request.nodes)]
-        _fill_nodes(own, X_binned, entries, np.empty_like(entries), slot, request.features.copy(), parameters.n_arms)
-        start += len(own)
+    n_nodes, n_cells = sum(len(question.nodes) for question in questions), parameters.n_arms * parameters.n_classes
+    histograms = empty_histograms(n_nodes, questions[0].features.shape[1], n_bins, n_cells)
+    draws = {question.draw for question in questions}
+    known = {draw: state for draw, state in _sorted_entries.pop(rows, {}).items() if draw in draws}
+    start, spare = 0, np.empty(0, dtype=ENTRY)
+    for question in questions:
+        if not len(question.nodes):
+            continue
+        spans = np.full((len(question.shape[0]), 2), -1, dtype=np.int64)
+        if question.draw in known and len(known[question.draw][1]) <= len(spans):
+            entries, earlier = known[question.draw]
+            spans[: len(earlier)] = earlier
+        else:
+            entries = rows.entries(question.draw)
+            spans[0] = 0, len(entries)
+        if len(spare) < len(entries):
+            spare = np.empty_like(entries)
+        own = histograms[start : start + len(question.nodes)]
+        # Arrays may arrive read-only, for which Numba would compile the kernel again.
+        asked = (array.copy() for array in (*question.shape, question.nodes, question.features))
+        _fill_nodes(own, X_binned, entries, spare, spans, parameters.n_arms, *asked)
+        known[question.draw], start = (entries, spans), start + len(own)
+    _sorted_entries[rows] = known
     return histograms
+
+
+def forget_entries(rows: TreeRows) -> None:
+    """Free what the last trees held, where the rows themselves live on."""
+    _sorted_entries.pop(rows, None)
 
 
 @kernel
 def _fill_nodes(
-    histograms: Floats, X_binned: Array, entries: Array, spare: Array, slot: Integers, features: Integers, n_arms: int
+    histograms: Floats,
+    X_binned: Array,
+    entries: Array,
+    spare: Array,
+    spans: Integers,
+    n_arms: int,
+    feature: Integers,
+    left: Integers,
+    goes_right: Array,
+    nodes: Integers,
+    features: Integers,
 ) -> None:
-    """Sort the entries by slot, and count each slot's. The last slot, which has no histogram, takes the rest."""
-    ends = np.zeros(len(histograms) + 2, dtype=np.int64)
-    for index in range(len(entries)):
-        ends[slot[index] + 1] += 1
-    for node in range(len(histograms)):
-        ends[node + 1] += ends[node]
-    for index in range(len(entries)):
-        spare[ends[slot[index]]] = entries[index]
-        ends[slot[index]] += 1
-    for node in range(len(histograms)):
-        rows = spare[ends[node - 1] if node else 0 : ends[node]]
-        fill_histogram(histograms[node], X_binned, rows, features[node], n_arms)
+    """Divide the entries of each ancestor of `nodes` that is not yet divided, and count each node's."""
+    is_needed = np.zeros(len(left), dtype=np.bool_)
+    for index in range(len(nodes)):
+        is_needed[nodes[index]] = True
+    for node in range(len(left) - 1, -1, -1):
+        child = np.intp(left[node])
+        if child != node:
+            is_needed[node] = is_needed[child] or is_needed[child + 1]
+    for node in range(len(left)):
+        child, start, end = np.intp(left[node]), spans[node, 0], spans[node, 1]
+        if child != node and is_needed[node] and spans[child, 0] < 0:
+            middle = start + partition(X_binned, entries[start:end], feature[node], goes_right[node], spare)
+            spans[child, 0], spans[child, 1], spans[child + 1, 0], spans[child + 1, 1] = start, middle, middle, end
+    for index in range(len(nodes)):
+        rows = entries[spans[nodes[index], 0] : spans[nodes[index], 1]]
+        fill_histogram(histograms[index], X_binned, rows, features[index], n_arms)
 
 
 def _split(
-    histograms: Floats, features: Sequence[Integers], binner: Binner, parameters: SplitParameters
+    histograms: Floats,
+    features: Sequence[Integers],
+    n_bins: Integers,
+    is_category: Booleans,
+    parameters: SplitParameters,
 ) -> list[tuple[GrownTree, Booleans]]:
-    """For each request, its nodes' best splits, and which of their children are large enough to split in turn."""
+    """For each question, its nodes' best splits, and which of their children are large enough to split in turn."""
     answers, start, scratch = [], 0, Scratch.allocate(histograms.shape[3])
-    no_rows = Columns(np.empty((0, 0), dtype=np.uint8), binner.n_bins.copy(), binner.is_category.copy(), features[0])
+    no_rows = Columns(np.empty((0, 0), dtype=np.uint8), n_bins.copy(), is_category.copy(), features[0])
     for drawn in features:
         own = np.require(histograms[start : start + len(drawn)], requirements="W")
         stumps, may_split = GrownTree.allocate(3 * len(own), own.shape[3]), np.zeros(3 * len(own), dtype=bool)

@@ -11,13 +11,18 @@ import numpy as np
 from scipy.special import expit
 
 from winnable.arrays import Array, Floats, Integers
+from winnable.backend import Parts, whole
 from winnable.engine.jit import inner_kernel, kernel
 
 _SQUARED, _LOGISTIC, _POISSON = range(3)
 LOSSES = {"squared": _SQUARED, "logistic": _LOGISTIC, "poisson": _POISSON}
 
+# exp(30) is beyond any rate or odds in data, and far from overflowing a sum.
 _LARGEST_LINK = 30.0
-_SMALLEST_CURVATURE = 1e-9
+# A Newton step divides by the hessian, which vanishes at a certain prediction.
+_SMALLEST_HESSIAN = 1e-9
+# Steps are at most 1 long, so this reaches a probability of 1e-9 with steps to spare for converging.
+_MOST_NEWTON_STEPS = 25
 
 
 class Objective(NamedTuple):
@@ -37,35 +42,52 @@ class Objective(NamedTuple):
         *,
         offset: Floats | None = None,
         multiplier: Floats | None = None,
+        scales: tuple[float, float] | None = None,
     ) -> "Objective":
+        """Partitions whose sums are to be added must share their `scales`, as `objective_scales` gives them."""
+
         def own(values: Floats | None) -> Floats:
             return np.empty(0) if values is None else np.array(values, dtype=np.float64)
 
-        weight = np.ones(len(y)) if weight is None else weight / weight.mean()
-        scale = float(np.std(y if offset is None else y - offset)) if loss == "squared" else 1.0
-        return cls(LOSSES[loss], own(y), own(weight), own(offset), own(multiplier), scale or 1.0)
+        mean_weight, scale = scales or objective_scales(loss, y if offset is None else y - offset, weight)
+        weight = np.ones(len(y)) if weight is None else weight / mean_weight
+        return cls(LOSSES[loss], own(y), own(weight), own(offset), own(multiplier), scale)
 
     @property
     def loss_name(self) -> str:
         return list(LOSSES)[self.loss]
 
     def best_constant(self, rows: Integers) -> tuple[float, float]:
-        """The constant f that fits `rows` best, and the average row's curvature there."""
-        constant = 0.0
-        if self.loss == _POISSON and not len(self.offset) and (mean := self.y[rows].mean()) > 0:
-            constant = math.log(mean)
-        for _ in range(25):
-            descent, curvature = _newton_sums(self, constant, rows)
-            step = descent / curvature if curvature > 0 else 0.0
-            if self.loss != _SQUARED:
-                step = min(max(step, -1.0), 1.0)
-            constant += step
-            if self.loss == _SQUARED or abs(step) < 1e-8:
-                break
-        return constant, max(curvature / len(rows), 1e-30)
+        """The constant f that fits `rows` best, and the average row's hessian there."""
+        return best_constant(whole((self, rows)))
 
     def total_loss(self, score: Floats, rows: Integers) -> float:
         return _total_loss(self, score, rows)
+
+
+def objective_scales(loss: str, y: Floats, weight: Floats | None) -> tuple[float, float]:
+    """The mean weight, and the size of a typical step."""
+    return 1.0 if weight is None else weight.mean(), (float(np.std(y)) if loss == "squared" else 1.0) or 1.0
+
+
+def best_constant(parts: Parts[tuple[Objective, Integers]]) -> tuple[float, float]:
+    """By Newton's method, for the given rows of each partition. Also returns the average row's hessian."""
+    loss, has_offset = parts.first().ask(lambda part: (part[0].loss, len(part[0].offset) > 0))
+    constant, n_rows = 0.0, parts.map(lambda part: len(part[1])).sum().get()
+    if loss == _POISSON and not has_offset:
+        total = parts.map(lambda part: part[0].y[part[1]].sum()).sum().get()
+        constant = math.log(total / n_rows) if total > 0 else 0.0
+    for _ in range(_MOST_NEWTON_STEPS):
+        negative_gradient, hessian = (
+            parts.map(lambda part, at: _newton_sums(part[0], at, part[1]), constant).sum().get()
+        )
+        step = negative_gradient / hessian if hessian > 0 else 0.0
+        if loss != _SQUARED:
+            step = min(max(step, -1.0), 1.0)
+        constant += step
+        if loss == _SQUARED or abs(step) < 1e-8:
+            break
+    return constant, max(hessian / n_rows, 1e-30)
 
 
 def inverse_link(loss: str, link: Floats) -> Floats:
@@ -75,50 +97,50 @@ def inverse_link(loss: str, link: Floats) -> Floats:
 
 
 def variance_at(loss: str, mean: Floats) -> Floats:
-    """The variance that a loss supposes around a mean, up to a factor. It is also the loss's curvature."""
+    """The variance that a loss supposes around a mean, up to a factor. It is also the loss's hessian."""
     if loss == "squared":
         return np.ones_like(mean)
-    return np.maximum(mean * (1 - mean) if loss == "logistic" else mean, _SMALLEST_CURVATURE)
+    return np.maximum(mean * (1 - mean) if loss == "logistic" else mean, _SMALLEST_HESSIAN)
 
 
 @inner_kernel
-def _residual_and_curvature(loss: int, y: float, link: float) -> tuple[float, float]:
+def _residual_and_hessian(loss: int, y: float, link: float) -> tuple[float, float]:
     if loss == _SQUARED:
         return y - link, 1.0
     odds = math.exp(min(link, _LARGEST_LINK))
     if loss == _POISSON:
-        return y - odds, max(odds, _SMALLEST_CURVATURE)
+        return y - odds, max(odds, _SMALLEST_HESSIAN)
     chance = odds / (1 + odds)
-    return y - chance, max(chance * (1 - chance), _SMALLEST_CURVATURE)
+    return y - chance, max(chance * (1 - chance), _SMALLEST_HESSIAN)
 
 
 @kernel
 def newton_entries(objective: Objective, score: Floats, rows: Integers, entries: Array) -> None:
-    """Each row's curvature as its weight and its own Newton step as its target, so a leaf's step is their mean."""
+    """Each row's hessian as its weight and its own Newton step as its target, so a leaf's step is their mean."""
     loss, y, weight, offset, multiplier, scale = objective
     for index in range(len(rows)):
         row = rows[index]
         factor = multiplier[row] if len(multiplier) else 1.0
         link = (offset[row] if len(offset) else 0.0) + factor * score[row]
-        residual, curvature = _residual_and_curvature(loss, y[row], link)
+        residual, hessian = _residual_and_hessian(loss, y[row], link)
         entry = entries[index]
         entry.row, entry.cell = row, 0
-        entry.weight = weight[row] * curvature * factor * factor
-        entry.target = residual / (curvature * factor * scale) if factor != 0 else 0.0
+        entry.weight = weight[row] * hessian * factor * factor
+        entry.target = residual / (hessian * factor * scale) if factor != 0 else 0.0
 
 
 @kernel
 def _newton_sums(objective: Objective, constant: float, rows: Integers) -> tuple[float, float]:
     loss, y, weight, offset, multiplier, _ = objective
-    descent = total_curvature = 0.0
+    negative_gradient = total_hessian = 0.0
     for index in range(len(rows)):
         row = rows[index]
         factor = multiplier[row] if len(multiplier) else 1.0
         link = (offset[row] if len(offset) else 0.0) + factor * constant
-        residual, curvature = _residual_and_curvature(loss, y[row], link)
-        descent += weight[row] * factor * residual
-        total_curvature += weight[row] * curvature * factor * factor
-    return descent, total_curvature
+        residual, hessian = _residual_and_hessian(loss, y[row], link)
+        negative_gradient += weight[row] * factor * residual
+        total_hessian += weight[row] * hessian * factor * factor
+    return negative_gradient, total_hessian
 
 
 @kernel

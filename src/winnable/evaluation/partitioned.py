@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from winnable.arrays import Floats
-from winnable.backend import Remote
+from winnable.backend import Partitioned, Remote
 from winnable.data.columns import to_complete_numbers
+from winnable.data.experiment import Experiment
 from winnable.engine.binning import find_edges
 from winnable.errors import InputError, quoted
 from winnable.evaluation.block_sums import BlockSums, curve_from_sums, effect_from_sums
@@ -18,7 +19,7 @@ from winnable.evaluation.curve import Curve
 from winnable.evaluation.estimate import Estimate
 from winnable.evaluation.inputs import Options, Trial, warn_if_score_predicts_arm
 from winnable.parameters import refuse_unknown_options
-from winnable.partitions.experiments import Part, Reading, Spread, check_spread
+from winnable.partitions.experiments import Partition, Reading, check_partitions
 from winnable.partitions.tables import partitions_of
 
 SCORE_BLOCKS = 10_000
@@ -31,18 +32,18 @@ def uplift_curve(y: Any, score: Any, treatment: Any, fold: Any, level: float, op
 
 def auuc_score(y: Any, score: Any, treatment: Any, fold: Any, options: Mapping[str, Any]) -> float:
     scored = _Scored.check(y, score, treatment, {**options, "fold": fold})
-    codes = scored.trial.arm_codes() if len(scored.spread.schema) > 1 else [scored.trial.arm_code()]
+    codes = scored.trial.arm_codes() if len(scored.trial.experiment.features.schema) > 1 else [scored.trial.arm_code()]
     return float(np.mean([scored.curve(code, 0.95).area_above_random for code in codes]))
 
 
 def average_effect(y: Any, treatment: Any, level: float, options: Mapping[str, Any]) -> Estimate:
     scored = _Scored.check(y, None, treatment, options)
-    return effect_of_spread(scored.spread, scored.trial.arm_code(), level)
+    return effect_of_partitions(scored.rows, scored.trial.arm_code(), level)
 
 
-def effect_of_spread(spread: Spread, code: int, level: float = 0.95) -> Estimate:
+def effect_of_partitions(rows: Partitioned[Experiment], code: int, level: float = 0.95) -> Estimate:
     """Rows are taken as independent."""
-    return _sum_blocks(spread, code, None).then(effect_from_sums, level).get()
+    return _sum_blocks(rows, code, None).then(effect_from_sums, level).get()
 
 
 def mean_auuc(model: Any, table: Any, y: Any, roles: dict[str, Any]) -> float:
@@ -60,7 +61,7 @@ def mean_auuc(model: Any, table: Any, y: Any, roles: dict[str, Any]) -> float:
 class _Scored:
     """The experiment's features are the score's columns. `trial` has no rows."""
 
-    spread: Spread
+    rows: Partitioned[Experiment]
     trial: Trial
 
     @classmethod
@@ -79,15 +80,15 @@ class _Scored:
         if named := [role for role, value in {**roles, "score": score}.items() if isinstance(value, str | list)]:
             raise InputError(f"On Dask, {named[0]} must be a Dask series or frame. Take it from the table.")
         given = partitions_of({"score": score, **roles}).map(_with_scores_as_features)
-        spread = check_spread(given, Reading(options.get("control"), options.get("positive"), for_fitting=False))
-        empty = spread.sample.ask(lambda sample: sample.take(np.empty(0, dtype=int)))
-        return cls(spread, Trial(empty, slice(None), options.get("arm"), None))
+        rows = check_partitions(given, Reading(options.get("control"), options.get("positive"), for_fitting=False))
+        empty = rows.sample.ask(lambda sample: sample.take(np.empty(0, dtype=int)))
+        return cls(rows, Trial(empty, slice(None), options.get("arm"), None))
 
     def curve(self, code: int, level: float) -> Curve:
         # A row of the columns' positions, read as any score is, says which column is this treatment's.
-        names = self.spread.schema.names
+        names = self.trial.experiment.features.schema.names
         column = int(self.trial.score(pd.DataFrame([range(len(names))], columns=names), None, code)[0])
-        return _sum_blocks(self.spread, code, column).then(curve_from_sums, level).get()
+        return _sum_blocks(self.rows, code, column).then(curve_from_sums, level).get()
 
 
 def _with_scores_as_features(given: dict[str, Any]) -> dict[str, Any]:
@@ -99,12 +100,12 @@ def _with_scores_as_features(given: dict[str, Any]) -> dict[str, Any]:
     return {"X": pd.DataFrame(numbers, index=frame.index), **roles}
 
 
-def _sum_blocks(spread: Spread, code: int, column: int | None) -> Remote[BlockSums]:
-    edges, pattern = spread.sample.ask(_survey, code, column)
-    return spread.parts.map(_sum_part, code, column, edges, pattern).sum()
+def _sum_blocks(rows: Partitioned[Experiment], code: int, column: int | None) -> Remote[BlockSums]:
+    edges, pattern = rows.sample.ask(_survey, code, column)
+    return rows.parts.map(_sum_part, code, column, edges, pattern).sum()
 
 
-def _survey(sample: Part, code: int, column: int | None) -> tuple[Floats, BlockSums]:
+def _survey(sample: Partition, code: int, column: int | None) -> tuple[Floats, BlockSums]:
     """The edges between blocks, and sums of no rows."""
     contrast = Contrast.of(sample, code)
     pattern = BlockSums.empty(contrast)
@@ -114,6 +115,6 @@ def _survey(sample: Part, code: int, column: int | None) -> tuple[Floats, BlockS
     return find_edges(sample.features.columns[column], SCORE_BLOCKS), pattern
 
 
-def _sum_part(part: Part, code: int, column: int | None, edges: Floats, pattern: BlockSums) -> BlockSums:
+def _sum_part(part: Partition, code: int, column: int | None, edges: Floats, pattern: BlockSums) -> BlockSums:
     score = np.zeros(part.n_rows) if column is None else part.features.columns[column]
     return pattern.of_rows(part, code, len(edges) - np.searchsorted(edges, score), len(edges) + 1)

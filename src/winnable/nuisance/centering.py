@@ -19,13 +19,6 @@ _MOST_ROWS_A_HALF = 15_000
 _SETTINGS = Boosting(learning_rate=0.25, max_rounds=40, min_rows_leaf=15, row_share=0.7, patience=10)
 
 
-def quick_baseline(experiment: Experiment, binned: Binned, seed: int, n_jobs: int | None) -> Floats | None:
-    """Each half of the units is predicted from the other. None where there is too little to learn from."""
-    unit = as_units(experiment.unit)
-    baseline = QuickBaseline.learn(experiment, binned, unit, seed, n_jobs)
-    return None if baseline is None else baseline.predict(binned, unit, n_jobs)
-
-
 def halves_of(n_rows: int, unit: Integers, seed: int) -> list[Integers]:
     everyone = np.arange(n_rows, dtype=np.uint32)
     return [sample_rows(everyone, unit, seed, low, low + 0.5) for low in (0.0, 0.5)]

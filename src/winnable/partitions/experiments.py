@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from winnable.arrays import Array, Floats, Integers
-from winnable.backend import Parts, Remote
+from winnable.backend import Partitioned, Parts, Remote, count_partitions
 from winnable.data.arms import Arms
 from winnable.data.columns import kind_of, label_text, refuse_blanks, to_complete_numbers, to_labels
 from winnable.data.experiment import Experiment, propensity_rows, require_fittable, resolve_columns
+from winnable.data.folds import assign_folds
 from winnable.data.frames import as_series
 from winnable.data.outcomes import Outcome
 from winnable.data.sampling import encode_weights, read_propensity, refuse_wrong_order
@@ -33,10 +34,11 @@ from winnable.partitions.tables import (
 
 _FEWEST_SAMPLED_IN_ARM = 50
 _MOST_OUTCOME_VALUES = 1_000
+_BLOCK_SEED = 0
 
 
 @dataclass(frozen=True, eq=False)
-class Part(Experiment):
+class Partition(Experiment):
     """Some rows of an experiment. They may all be in one arm, so they carry the arms' shares of the whole."""
 
     row: Integers = field(kw_only=True)  # each one's number among all the rows
@@ -46,32 +48,32 @@ class Part(Experiment):
     def arm_shares(self) -> Floats:
         return self.shares
 
-    def take(self, rows: Array | slice) -> "Part":
+    def take(self, rows: Array | slice) -> "Partition":
         unit_hash = None if self.unit_hash is None else self.unit_hash[rows]
         return replace(super().take(rows), row=self.row[rows], unit_hash=unit_hash)  # type: ignore[call-arg,return-value]
-
-    @property
-    def lots(self) -> Integers:
-        """What each row is drawn by. It is the same however the rows are divided."""
-        return self.row if self.unit_hash is None else as_units(self.unit_hash)
 
     def alone(self) -> Experiment:
         """These rows as an experiment of their own."""
         return Experiment(**{name: getattr(self, name) for name in Experiment.__dataclass_fields__})
 
 
-@dataclass(frozen=True, eq=False)
-class Spread:
-    """An experiment on a cluster. Every row is equally likely to be in `sample`, which is all of a small table."""
+def row_keys(rows: Experiment) -> Integers:
+    """What `sample_rows` draws single rows by. It is the same however the rows are divided."""
+    return rows.row if isinstance(rows, Partition) else as_units(None)
 
-    parts: Parts[Part]
-    sample: Remote[Part]
-    schema: Schema
-    arms: Arms
-    outcome: Outcome
-    n_rows: int
-    sampled_rows: int
-    has_propensity: bool
+
+def unit_keys(rows: Experiment) -> Integers:
+    """What `sample_rows` draws whole units by."""
+    if isinstance(rows, Partition):
+        return rows.row if rows.unit_hash is None else as_units(rows.unit_hash)
+    return as_units(rows.unit)
+
+
+def folds_of(rows: Experiment, n_folds: int, seed: int) -> Integers:
+    """Each row's fold. Partitions cannot deal their units in turn, so there it is a hash of the unit."""
+    if not isinstance(rows, Partition):
+        return assign_folds(rows, n_folds, seed)
+    return (pd.util.hash_array(unit_keys(rows) + np.uint64(seed << 32)) % n_folds).astype(np.int16)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +84,6 @@ class Reading:
     positive: Any = None
     takes_classes: bool = False
     for_fitting: bool = True
-    sample_rows: int = SAMPLE_ROWS
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,9 +130,9 @@ class _Columns:
     def weigh_arms(self, arms: Arms) -> Floats:
         return np.bincount(arms.encode(self.treatment), self.weight, minlength=len(arms)).astype(float)
 
-    def encode(self, place: Place, schema: Schema, arms: Arms, outcome: Outcome, shares: Floats) -> Part:
+    def encode(self, place: Place, schema: Schema, arms: Arms, outcome: Outcome, shares: Floats) -> Partition:
         place.confirm(self.all())
-        return Part(
+        return Partition(
             features=schema.encode(self.features),
             outcome=outcome,
             arms=arms,
@@ -153,7 +154,7 @@ class _OutcomeSurvey(ColumnSurvey):
         return _OutcomeSurvey(**vars(super().__add__(other)))
 
 
-def check_spread(given: Parts[dict[str, Any]], reading: Reading) -> Spread:
+def check_partitions(given: Parts[dict[str, Any]], reading: Reading) -> Partitioned[Experiment]:
     """Each part of `given` has X, and the arguments of `fit` as that partition's values or as names."""
     columns = given.map(_Columns.of)
     places, n_rows = find_places(columns.map(lambda part: fingerprint(part.all())))
@@ -165,22 +166,30 @@ def check_spread(given: Parts[dict[str, Any]], reading: Reading) -> Spread:
     outcome = Outcome.learn(y.distinct("outcome")[0], reading.positive, takes_classes=reading.takes_classes)
     schema, weights = schema_of(features), columns.map(_Columns.weigh_arms, arms).sum().get()
     parts = columns.map(_Columns.encode, places, schema, arms, outcome, weights / weights.sum())
-    rate = sample_size(reading.sample_rows, len(schema)) / n_rows
-    sample = draw_sample(parts, rate)
-    facts = sample.ask(_check_sample, n_rows, reading.for_fitting)
-    return Spread(parts, sample, schema, arms, outcome, n_rows, *facts)
+    sample = draw_rows(parts, sample_size(SAMPLE_ROWS, len(schema)) / n_rows)
+    sample.ask(_check_sample, n_rows, reading.for_fitting)
+    return Partitioned(parts, sample, n_rows)
 
 
-def draw_sample(parts: Parts[Part], rate: float, seed: int = SAMPLE_SEED) -> Remote[Part]:
+def draw_rows(parts: Parts[Experiment], rate: float, seed: int = SAMPLE_SEED) -> Remote[Partition]:
+    """A random sample of the rows, on one worker."""
     return together(parts.map(lambda part: part.take(sampled(part.row, rate, seed))))
 
 
-def together(parts: Parts[Part]) -> Remote[Part]:
+def in_random_blocks(rows: Partitioned[Experiment]) -> Parts[Partition]:
+    """The rows dealt at random, in whole units, so that each partition is a smaller copy of the study."""
+    count = count_partitions(rows.n_rows)
+    block = rows.parts.map(folds_of, count, _BLOCK_SEED)
+    blocks = rows.parts.exchange(count, _join, lambda part, index, block: part.take(block == index), block)
+    return blocks.map(_number_units)
+
+
+def together(parts: Parts[Experiment]) -> Remote[Partition]:
     """A bounded choice of each partition's rows, on one worker."""
-    return parts.combine(_join).then(_number_units)
+    return parts.combine(_join, _number_units)
 
 
-def _join(parts: list[Part]) -> Part:
+def _join(parts: list[Partition]) -> Partition:
     arrays = [name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray) and name != "shares"]
     joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in arrays}
     columns = tuple(map(np.concatenate, zip(*(part.features.columns for part in parts), strict=True)))
@@ -193,13 +202,13 @@ def _hash_units(column: pd.Series) -> Integers:
     return pd.util.hash_array(np.array([label_text(label) for label in labels], dtype=object))[codes]
 
 
-def _number_units(sample: Part) -> Part:
+def _number_units(sample: Partition) -> Partition:
     if sample.unit_hash is None:
         return sample
     return replace(sample, unit=np.unique(sample.unit_hash, return_inverse=True)[1])
 
 
-def _check_sample(sample: Part, n_rows: int, for_fitting: bool) -> tuple[int, bool]:
+def _check_sample(sample: Partition, n_rows: int, for_fitting: bool) -> None:
     sizes = np.bincount(sample.arm, minlength=sample.n_arms)
     if for_fitting and sample.n_rows < n_rows and sizes.min() < _FEWEST_SAMPLED_IN_ARM:
         raise InputError(
@@ -210,4 +219,3 @@ def _check_sample(sample: Part, n_rows: int, for_fitting: bool) -> tuple[int, bo
         refuse_wrong_order(sample.propensity, sample.arms, sample.arm)
     if for_fitting:
         require_fittable(sample)
-    return sample.n_rows, sample.propensity is not None

@@ -7,10 +7,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from winnable.arrays import Array, Floats, Label
+from winnable.backend import Partitioned
 from winnable.data.arms import Arms
 from winnable.data.experiment import Experiment, check_experiment, names_columns
 from winnable.data.frames import is_dask, predict_lazily
@@ -19,9 +20,12 @@ from winnable.data.schema import Features, Schema, warn_of_novelties
 from winnable.errors import InputError
 from winnable.evaluation import partitioned
 from winnable.evaluation.design.assignment import count_without_overlap, settle_assignment
+from winnable.evaluation.design.partitioned import settle_partitions
 from winnable.formula import Formula
 from winnable.io import model_file
 from winnable.parameters import RandomState, resolve_seed
+from winnable.partitions.experiments import Reading, check_partitions
+from winnable.partitions.tables import partitions_of
 from winnable.storable import require
 from winnable.uplift.scoring import mean_auuc
 
@@ -96,9 +100,7 @@ class UpliftEstimator(BaseEstimator, ABC):
         roles = {"treatment": treatment, "sample_weight": sample_weight, "propensity": propensity, "unit": unit}
         seed = resolve_seed(self.random_state)
         if is_dask(X):
-            from winnable.uplift.partitioned import estimators
-
-            estimators.fit(self, X, {"y": y, **roles}, seed)
+            self.fit_partitions(self._settled_partitions(X, y, roles, seed), seed)
         else:
             experiment, n_jobs = self._check_experiment(X, y, roles), getattr(self, "n_jobs", None)
             self.fit_experiment(settle_assignment(experiment, self.assignment, self.vouch, seed, n_jobs), seed)
@@ -125,6 +127,40 @@ class UpliftEstimator(BaseEstimator, ABC):
             # A failed or interrupted refit must not leave old trees under a new schema.
             self.__dict__ = before
             raise
+        return self
+
+    def _fit_partitions(self, rows: Partitioned[Experiment], seed: int) -> None:
+        """As `_fit`, for an estimator that can learn from sums over partitions."""
+        raise NotImplementedError
+
+    def require_fit_on_partitions(self) -> None:
+        """Refuses, before any work, a model that cannot learn from sums."""
+        if type(self)._fit_partitions is UpliftEstimator._fit_partitions:
+            raise InputError(
+                f"{type(self).__name__} does not fit on Dask, and rows are never collected unasked. Use "
+                "[[AutoUplift, UpliftForest or UpliftBoosting|--model auto, forest or boosting]], or "
+                "[[fit on rows that fit in memory, such as table.sample(frac=0.01).compute()|leave out --scheduler]]."
+            )
+
+    def _settled_partitions(self, X: Any, y: Any, roles: dict[str, Any], seed: int) -> Partitioned[Experiment]:
+        self.require_fit_on_partitions()
+        if y is None or roles.get("treatment") is None:
+            raise InputError("Uplift requires y to be passed, and treatment: each row's outcome and its arm.")
+        reading = Reading(self.control, self.positive, self._takes_classes)
+        rows = check_partitions(partitions_of({"X": X, "y": y, **roles}), reading)
+        return settle_partitions(rows, self.assignment, self.vouch, seed)
+
+    def fit_partitions(self, rows: Partitioned[Experiment], seed: int) -> Self:
+        """As `fit_experiment`, for rows in partitions. The model changes only once all has gone well."""
+        fitted = clone(self)
+        fitted.schema_, fitted.arms_, fitted.outcome_ = rows.sample.ask(
+            lambda sample: (sample.features.schema, sample.arms, sample.outcome)
+        )
+        fitted.rows_without_overlap_ = rows.parts.map(count_without_overlap).sum().get()
+        fitted.role_columns_ = {}
+        fitted._fit_partitions(rows, seed)
+        self._forget_fit()
+        self.__dict__.update({name: value for name, value in vars(fitted).items() if name.endswith("_")})
         return self
 
     def _forget_fit(self) -> None:

@@ -8,16 +8,16 @@ from numbers import Integral
 import numpy as np
 
 from winnable import progress
-from winnable.arrays import Floats, Integers, Label
+from winnable.arrays import Array, Booleans, Floats, Integers, Label
+from winnable.backend import Partitioned, Parts
 from winnable.data.experiment import Experiment
-from winnable.data.folds import assign_folds
-from winnable.engine.binning import Binned
-from winnable.engine.boosting import Boosting, BoostingRun, boost_together
+from winnable.engine.binning import Binned, Binner
+from winnable.engine.boosting import Boosting, BoostingRows, PartitionedRun, boost_together
 from winnable.engine.criteria import UNLIMITED_DEPTH
-from winnable.engine.losses import Objective
+from winnable.engine.losses import Objective, objective_scales
 from winnable.engine.trees import TreeModel
 from winnable.formula import Formula
-from winnable.nuisance.centering import quick_baseline
+from winnable.nuisance.centering import QuickBaseline
 from winnable.nuisance.outcomes import cross_fit_outcomes
 from winnable.nuisance.regression.boosted import rows_in_leaf
 from winnable.nuisance.residuals import Residuals
@@ -29,50 +29,65 @@ from winnable.parameters import (
     check_share,
     child_seeds,
 )
+from winnable.partitions.experiments import folds_of, row_keys, unit_keys
 from winnable.storable import storable
 from winnable.threads import map_in_threads
 from winnable.uplift.formula_based import FormulaUplift
 
 # The R-loss is noisy, so parts are held out in turn until about this many rows have judged the trees.
-ENOUGH_VALIDATION_ROWS = 20_000
-MAX_VALIDATION_RUNS = 5
-_N_PARTS = 100
+_ENOUGH_VALIDATION_ROWS = 20_000
+_MOST_VALIDATION_RUNS = 5
+# So that `validation_fraction` is kept to the nearest percent.
+_N_FOLDS = 100
 
 
 @storable("UpliftBoosting")
 class UpliftBoosting(FormulaUplift):
-    """Gradient boosting of uplift on the R-loss, for each treatment against the control.
+    """Gradient boosting of uplift on the R-loss (Nie and Wager, 2021), for each treatment against the control.
 
     It minimizes the sum of (y - m(x) - (treated - e(x)) * uplift(x))^2, where m is a cross-fitted prediction of the
-    outcome and e the chance of treatment. `control`, `positive`, `assignment`, `vouch` and `random_state` are as
-    for every estimator.
+    outcome and e is the propensity.
 
     Parameters
     ----------
-    n_estimators : int
+    n_estimators : int, default 300
         Trees for each treatment, or the most that early stopping may choose.
-    learning_rate : float
-    max_depth : int, optional
-    min_samples_leaf : int or "auto"
-        "auto" is the square root of the number of rows.
-    subsample : float
+    learning_rate : float, default 0.05
+        The share of each tree's Newton step that is taken. A lower rate needs more trees.
+    max_depth : int or None, default 3
+        The most splits between a tree's root and a leaf. None sets no limit.
+    min_samples_leaf : int or "auto", default "auto"
+        The fewest rows in a leaf. "auto" is the square root of the number of rows.
+    subsample : float, default 0.5
         The share of rows that each tree draws.
-    max_features : float or int
+    max_features : float or int, default 1.0
         The share or number of features that each tree draws.
-    l2 : float
+    l2 : float, default 20.0
         Each leaf is shrunk as if it had this many more rows, of no effect.
-    early_stopping : bool
+    early_stopping : bool, default True
         Choose the number of trees on held-out units, and then grow that many on all rows.
-    validation_fraction : float
+    validation_fraction : float, default 0.2
         The share held out. On few rows, up to five such shares are held out in turn.
-    n_iter_no_change : int
+    n_iter_no_change : int, default 30
         Stop after this many trees without a lower held-out loss.
     n_jobs : int, optional
         Threads. The default is every core that the process may use.
+    control : label, optional
+        The control arm. It may be left out only for 0/1 or boolean arms.
+    positive : label, optional
+        The outcome that counts as a success, where that is not 1, True or "yes".
+    assignment : {"check", "random", "observational"}, default "check"
+        "check" stops if a feature predicts the arm, "random" trusts the design, and "observational" corrects
+        with cross-fitted propensities.
+    vouch : sequence of str, default ()
+        Columns that all but restate the outcome, and that you know were measured before treatment.
+    random_state : int, optional
+        Fixes the result, whatever `n_jobs` is.
 
     Attributes
     ----------
-    n_estimators_ : array with the number of trees for each treatment
+    n_estimators_ : array of int
+        The number of trees for each treatment.
     """
 
     n_estimators_: Integers
@@ -115,46 +130,49 @@ class UpliftBoosting(FormulaUplift):
         self.random_state = random_state
 
     def _fit(self, experiment: Experiment, seed: int) -> None:
-        settings = self.plan(experiment, experiment.n_rows)
-        outcome_seed, parts_seed, trees_seed = child_seeds(seed, 3)
-        binned = Binned.learn(experiment.features, n_jobs=self.n_jobs)
-        expected = _expected_outcomes(experiment, binned, outcome_seed, self.n_jobs)
+        self._fit_partitions(Partitioned.whole(experiment, experiment.n_rows), seed)
+
+    def _fit_partitions(self, rows: Partitioned[Experiment], seed: int) -> None:
+        settings, n_jobs = rows.sample.ask(self._settings, rows.n_rows), rows.threads(self.n_jobs)
+        outcome_seed, folds_seed, trees_seed = child_seeds(seed, 3)
+        binner = rows.sample.ask(lambda sample: Binner.learn(sample.features, n_jobs=n_jobs))
+        binned = rows.map(lambda own: Binned(binner, binner.transform(own.features, n_jobs)))
+        expected = _expected_outcomes(rows, binned, outcome_seed, n_jobs)
+        treatments = range(1, len(self.arms_))
 
         def boost_treatment(arm: int) -> TreeModel:
-            residuals = Residuals.of(experiment, arm, expected)
-            rows, objective = residuals.rows, residuals.r_loss()
-            pair, chosen = binned if len(rows) == binned.n_rows else binned.take(rows), settings
+            pair = r_loss_rows(rows, binned, rows.map(Residuals.of, arm, expected))
+            rounds = settings.max_rounds
             if self.early_stopping:
-                part = assign_folds(experiment, _N_PARTS, parts_seed)[rows]
-                chosen = replace(settings, max_rounds=self._best_rounds(pair, objective, settings, part, trees_seed))
-            everyone = np.arange(len(rows), dtype=np.uint32)
-            run = BoostingRun(pair, objective, chosen, everyone, everyone[:0], trees_seed)
-            run.advance(chosen.max_rounds)
-            advance(1)
-            return run.model(chosen.max_rounds)
+                fold = rows.parts.map(
+                    lambda own: folds_of(own, _N_FOLDS, folds_seed)[(own.arm == 0) | (own.arm == arm)]
+                )
+                rounds = self._best_rounds(pair, fold, settings, trees_seed)
+            run = PartitionedRun(pair, settings, trees_seed)
+            run.advance(rounds, advance)
+            advance(settings.max_rounds - rounds)
+            return run.model(rounds)
 
-        with progress.task("Boosting", experiment.n_arms - 1) as advance:
-            models = map_in_threads(boost_treatment, range(1, experiment.n_arms), self.n_jobs)
-        self.keep(models)
-
-    def keep(self, models: Sequence[TreeModel]) -> None:
-        """Make the treatments' boosted trees the model."""
+        with progress.task("Boosting", len(treatments) * settings.max_rounds) as advance:
+            models = map_in_threads(boost_treatment, treatments, self.n_jobs)
         self.uplift_ = Formula(tuple(models), (), tuple(range(len(models))))
         self.n_estimators_ = np.array([len(model.trees) for model in models])
 
-    def _best_rounds(self, binned: Binned, objective: Objective, settings: Boosting, part: Integers, seed: int) -> int:
-        # Few units fill only some of the parts, which are renumbered to be spread evenly.
-        filled = np.cumsum(np.bincount(part) > 0)
+    def _best_rounds(self, pair: Parts[BoostingRows], fold: Parts[Integers], settings: Boosting, seed: int) -> int:
+        sizes = fold.map(lambda own: np.bincount(own, minlength=_N_FOLDS)).sum().get()
+        # Few units fill only some of the folds, which are renumbered to be spread evenly.
+        filled = np.cumsum(sizes > 0)
         width = max(1, min(round(self.validation_fraction * filled[-1]), filled[-1] - 1))
-        turn = ((filled - 1) // width)[part]
-        n_runs = min(MAX_VALIDATION_RUNS, filled[-1] // width, math.ceil(ENOUGH_VALIDATION_ROWS / np.sum(turn == 0)))
-        runs = []
-        for index, run_seed in enumerate(child_seeds(seed, n_runs)):
-            train, held_out = (np.flatnonzero(mask).astype(np.uint32) for mask in (turn != index, turn == index))
-            runs.append(BoostingRun(binned, objective, settings, train, held_out, run_seed))
+        turn = (filled - 1) // width
+        enough = math.ceil(_ENOUGH_VALIDATION_ROWS / sizes[turn == 0].sum())
+        seeds = child_seeds(seed, min(_MOST_VALIDATION_RUNS, filled[-1] // width, enough))
+        runs = [
+            PartitionedRun(pair.map(holding_out, fold, turn == index), settings, run_seed)
+            for index, run_seed in enumerate(seeds)
+        ]
         return boost_together(runs, settings, self.n_jobs)
 
-    def plan(self, experiment: Experiment, n_rows: int) -> Boosting:
+    def _settings(self, experiment: Experiment, n_rows: int) -> Boosting:
         """The checked settings for `n_rows` rows like these."""
         check_flag("early_stopping", self.early_stopping)
         check_share("validation_fraction", self.validation_fraction)
@@ -177,13 +195,54 @@ class UpliftBoosting(FormulaUplift):
         )
 
 
-def _expected_outcomes(experiment: Experiment, binned: Binned, seed: int, n_jobs: int | None) -> Floats:
-    """With equal chances for all, a rough prediction costs a little noise. Otherwise its errors could cause bias."""
-    if experiment.propensity is not None:
-        return cross_fit_outcomes(experiment, seed, n_jobs)
-    baseline = quick_baseline(experiment, binned, seed, n_jobs)
-    if baseline is None:
-        baseline = np.full(experiment.n_rows, np.average(experiment.y, weights=experiment.weight))
-    residual = experiment.weights() * (experiment.y - baseline)
-    shifts = np.bincount(experiment.arm, residual) / np.bincount(experiment.arm, experiment.weights())
-    return np.add.outer(baseline, shifts)
+def r_loss_rows(
+    rows: Partitioned[Experiment], binned: Partitioned[Binned], residuals: Partitioned[Residuals]
+) -> Parts[BoostingRows]:
+    """The rows of the control and of one treatment, with none held out."""
+    scales = residuals.sample.ask(lambda sample: objective_scales("squared", sample.outcome, sample.weight))
+
+    def pair_of(part: Experiment, binned: Binned, own: Residuals) -> BoostingRows:
+        objective = Objective.of("squared", own.outcome, own.weight, multiplier=own.treatment, scales=scales)
+        everyone, keys = np.arange(len(own.rows), dtype=np.uint32), row_keys(part)
+        if len(own.rows) < binned.n_rows:
+            binned, keys = binned.take(own.rows), keys[own.rows] if len(keys) else keys
+        return BoostingRows(binned, objective, everyone, everyone[:0], keys)
+
+    return rows.parts.map(pair_of, binned.parts, residuals.parts)
+
+
+def holding_out(rows: BoostingRows, fold: Integers, is_held_out: Booleans) -> BoostingRows:
+    """`is_held_out` goes by fold."""
+    held_out = is_held_out[fold]
+    return replace(rows, train=rows.train[~held_out], held_out=rows.train[held_out])
+
+
+def _expected_outcomes(
+    rows: Partitioned[Experiment], binned: Partitioned[Binned], seed: int, n_jobs: int | None
+) -> Partitioned[Floats]:
+    """With equal propensities, a rough prediction costs a little noise. Otherwise its errors could cause bias."""
+    if rows.sample.ask(lambda sample: sample.propensity is not None):
+        return rows.map(cross_fit_outcomes, seed, n_jobs)
+    model, mean = rows.sample.ask(_learn_baseline, binned.sample, seed, n_jobs)
+    baseline = rows.map(
+        lambda own, binned: (
+            np.full(own.n_rows, mean) if model is None else model.predict(binned, unit_keys(own), n_jobs)
+        ),
+        binned,
+    )
+    residuals, weights = rows.parts.map(_sum_residuals, baseline.parts).sum().get()
+    return baseline.map(np.add.outer, residuals / weights)
+
+
+def _learn_baseline(
+    sample: Experiment, binned: Binned, seed: int, n_jobs: int | None
+) -> tuple[QuickBaseline | None, float]:
+    model = QuickBaseline.learn(sample, binned, unit_keys(sample), seed, n_jobs)
+    return model, float(np.average(sample.y, weights=sample.weight))
+
+
+def _sum_residuals(rows: Experiment, baseline: Floats) -> tuple[Array, Array]:
+    """By arm, the weighted residuals and the weights."""
+    weight = rows.weights()
+    residual = weight * (rows.y - baseline)
+    return np.bincount(rows.arm, residual, rows.n_arms), np.bincount(rows.arm, weight, rows.n_arms)

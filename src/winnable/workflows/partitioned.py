@@ -9,14 +9,15 @@ from sklearn.base import clone
 
 from winnable import progress
 from winnable.arrays import Floats
-from winnable.backend import Backend
+from winnable.backend import Backend, Partitioned
+from winnable.data.experiment import Experiment
 from winnable.errors import InputError, warn
-from winnable.evaluation.partitioned import effect_of_spread
+from winnable.evaluation.design.partitioned import settle_partitions
+from winnable.evaluation.partitioned import effect_of_partitions
 from winnable.io import TableSource
 from winnable.parameters import resolve_seed
-from winnable.partitions.experiments import Part, Spread, check_spread
+from winnable.partitions.experiments import Partition, Reading, check_partitions
 from winnable.partitions.tables import SAMPLE_ROWS, Frames, sample_size
-from winnable.uplift.partitioned.estimators import fit_spread, reading_for
 from winnable.wallet.money import partitioned as wallets
 from winnable.wallet.money.model import WalletModel
 from winnable.workflows import fitting, identifiers, study
@@ -39,7 +40,7 @@ def fit_table(
     seed, roles = resolve_seed(seed), roles.resolved(table.resolve)
     estimator = make_model(model, random_state=seed)
     fitted = fitting.with_settings(estimator, roles)
-    reading = reading_for(fitted)
+    fitted.require_fit_on_partitions()
     with keeping_notes() as notes:
         offered = roles.candidates(table.columns)
         arguments, numeric_ids = identifiers.with_possible_ids(table, offered, roles)
@@ -55,10 +56,11 @@ def fit_table(
         blanks = study.tell_blanks(
             roles, *frames.parts.map(lambda frame: study.find_blanks(frame, roles)[1]).sum().get()
         )
-        spread = check_spread(frames.parts.map(_arguments, features, roles), replace(reading, takes_classes=False))
+        spread = check_partitions(frames.parts.map(_arguments, features, roles), Reading(roles.control, roles.positive))
         del frames  # so that the workers let go of the raw rows
         with progress.task("Fitting on all rows"):
-            spread = fit_spread(fitted, spread, seed)
+            spread = settle_partitions(spread, roles.assignment, roles.vouch, seed)
+            fitted.fit_partitions(spread, seed)
         fitted.outcome_ = replace(fitted.outcome_, minimize=bool(roles.minimize))
         fitting.ready_to_save(fitted, roles)
         source, outcome = table.name, fitted.outcome_
@@ -76,26 +78,29 @@ def _arguments(frame: pd.DataFrame, features: list[str], roles: Roles) -> dict:
     return {"X": frame[[*roles.design_columns, *features]], **named, "propensity": list(roles.propensity) or None}
 
 
-def _with_all_rows(findings: Findings, spread: Spread) -> Findings:
+def _with_all_rows(findings: Findings, spread: Partitioned[Experiment]) -> Findings:
     """Counts, means and plain effects from all rows, in place of the sample's."""
-    if spread.sampled_rows == spread.n_rows:
+    sampled_rows, has_propensity = spread.sample.ask(lambda sample: (sample.n_rows, sample.propensity is not None))
+    if sampled_rows == spread.n_rows:
         return findings
     rows, weight, total = spread.parts.map(_sum_arms).sum().get()
     by_arm = findings.data.by_arm.assign(rows=rows.astype(int), mean=total / weight)
     data = replace(findings.data, by_arm=by_arm, rows_without_overlap=findings.model.rows_without_overlap_)
     effects = findings.effects
-    if not spread.has_propensity:
-        estimates = [effect_of_spread(spread, code) for code in range(1, len(spread.arms))]
-        effects = list(map(Effect, spread.arms.treatments, estimates, holm([one.p_value for one in estimates])))
+    if not has_propensity:
+        estimates = [effect_of_partitions(spread, code) for code in range(1, len(findings.model.arms_))]
+        effects = list(
+            map(Effect, findings.model.arms_.treatments, estimates, holm([one.p_value for one in estimates]))
+        )
     warn(
-        f"The model was fitted on all {spread.n_rows:,} rows. The {'effects, the ' * spread.has_propensity}held-out "
-        f"test and the checks for ids, leaks and balance use a random sample of {spread.sampled_rows:,}. The copies "
+        f"The model was fitted on all {spread.n_rows:,} rows. The {'effects, the ' * has_propensity}held-out "
+        f"test and the checks for ids, leaks and balance use a random sample of {sampled_rows:,}. The copies "
         "that were tested learned from that sample alone, so the saved model is probably better than they are."
     )
     return replace(findings, data=data, effects=effects)
 
 
-def _sum_arms(part: Part) -> Floats:
+def _sum_arms(part: Partition) -> Floats:
     weight = part.weights()
     return np.array([np.bincount(part.arm, values, part.n_arms) for values in (None, weight, weight * part.y)])
 

@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from winnable.arrays import Floats, Label
+from winnable.backend import Partitioned
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
 from winnable.data.subsampling import sample_arms_evenly
@@ -17,6 +18,7 @@ from winnable.parameters import RandomState, child_seeds
 from winnable.storable import require, storable
 from winnable.uplift.auto.blend import fit_blends, fit_corrections
 from winnable.uplift.auto.description import COLUMNS, candidate_table, reason
+from winnable.uplift.auto.partitioned import fit_on_partitions
 from winnable.uplift.formula_based import FormulaUplift
 
 MOST_ROWS_TO_CHOOSE = 500_000
@@ -82,6 +84,9 @@ class AutoUplift(FormulaUplift):
             self.reasons_ += (
                 f"That was chosen on a sample of {sample.n_rows:,} rows, and then refined on {larger.n_rows:,}.",
             )
+
+    def _fit_partitions(self, rows: Partitioned[Experiment], seed: int) -> None:
+        fit_on_partitions(self, rows, round(sample_share(len(self.schema_)) * MOST_ROWS_TO_CHOOSE), seed)
 
     def choose(self, sample: Experiment, seed: int) -> tuple[list[Sum], Binner]:
         """Make the blend of these rows the model. Returns what refining it needs."""

@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Integral
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
 from winnable.arrays import Floats, Label
+from winnable.backend import Partitioned, whole
 from winnable.data.experiment import Experiment
 from winnable.data.frames import is_dask, predict_lazily
-from winnable.engine.binning import Binned
+from winnable.engine.binning import Binned, Binner
 from winnable.engine.criteria import SplitParameters
-from winnable.engine.sampling import as_units
 from winnable.engine.trees import TreeModel, Trees
 from winnable.errors import InputError
-from winnable.nuisance.centering import quick_baseline
+from winnable.nuisance.centering import QuickBaseline
 from winnable.parameters import (
     RandomState,
     check_choice,
@@ -27,12 +29,13 @@ from winnable.parameters import (
     child_seeds,
     integer_or_auto,
 )
+from winnable.partitions.experiments import draw_rows, unit_keys
 from winnable.storable import require, storable
 from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.forest.calibration import Calibration, calibrate
-from winnable.uplift.forest.growing import ForestJob, GrownForest, Sampling
+from winnable.uplift.forest.growing import ForestJob, GrownForest, Sampling, grow_forest
 from winnable.uplift.forest.intervals import FEWEST_TREES, ForestErrors
-from winnable.uplift.tree.base import ClassUpliftTrees, TreeInputs, split_parameters
+from winnable.uplift.tree.base import ClassUpliftTrees, Scales, TreeInputs, split_parameters
 
 # Averaging many trees smooths thresholds anyway, and half as many bins halve the search for a split.
 FOREST_BINS = 128
@@ -145,41 +148,56 @@ class UpliftForest(ClassUpliftTrees):
         self.random_state = random_state
 
     def _fit(self, experiment: Experiment, seed: int) -> None:
-        sampling, parameters, rarity = self.plan(experiment, experiment.n_rows)
+        self._fit_partitions(Partitioned.whole(experiment, experiment.n_rows), seed)
+
+    def _fit_partitions(self, rows: Partitioned[Experiment], seed: int) -> None:
         baseline_seed, trees_seed = child_seeds(seed, 2)
-        binned = Binned.learn(experiment.features, FOREST_BINS, self.n_jobs)
-        inputs = TreeInputs.of(experiment, self.criterion, self._baseline(experiment, binned, baseline_seed))
-        parameters = parameters._replace(n_classes=inputs.split_classes)
-        job = ForestJob(binned, inputs, as_units(experiment.unit), parameters, sampling)
-        self.keep(job, job.grow(trees_seed, self.n_jobs), trees_seed, rarity)
+        n_jobs = rows.threads(self.n_jobs)
+        planned = rows.sample.then(self._plan, rows.n_rows, baseline_seed, n_jobs)
+        plan = planned.ask(itemgetter(0))
+        calibration_rows = CALIBRATION_EVENTS * plan.rarity
+        if rows.parts.is_whole:
+            sampled = planned.then(itemgetter(1))
+            jobs = whole(sampled.get())
+        else:
+            jobs = rows.parts.map(plan.job)
+            # The very rows on which one machine would calibrate.
+            sampled = draw_rows(rows.parts, calibration_rows / rows.n_rows, trees_seed).then(plan.job)
+        del planned
+        grown = grow_forest(jobs, trees_seed, n_jobs)
+        self.model_, self.calibration_slope_, self.errors_ = sampled.ask(
+            self._calibrated, grown, trees_seed, calibration_rows, n_jobs
+        )
+        importance = np.maximum(grown.importance, 0.0)
+        self.feature_importances_ = importance / (importance.sum() or 1.0)
 
-    def _baseline(self, experiment: Experiment, binned: Binned, seed: int) -> Floats | None:
-        centers = self.center and experiment.y_class is None
-        return quick_baseline(experiment, binned, seed, self.n_jobs) if centers else None
-
-    def plan(self, experiment: Experiment, n_rows: int) -> tuple[Sampling, SplitParameters, float]:
-        """The checked settings for `n_rows` rows like these, and the outcome's rarity."""
+    def _plan(self, sample: Experiment, n_rows: int, seed: int, n_jobs: int | None) -> tuple["_Plan", ForestJob]:
+        """The checked settings for `n_rows` rows like these, and these rows made ready."""
         for name in ("honest", "center", "calibrate"):
             check_flag(name, getattr(self, name))
-        sampling, rarity = self._sampling(n_rows), _rarity(experiment)
-        return sampling, self._split_parameters(experiment, n_rows, sampling, rarity), rarity
+        sampling, rarity = self._sampling(n_rows), _rarity(sample)
+        parameters = self._split_parameters(sample, n_rows, sampling, rarity)
+        binned, unit = Binned.learn(sample.features, FOREST_BINS, n_jobs), unit_keys(sample)
+        centers = self.center and sample.y_class is None
+        model = QuickBaseline.learn(sample, binned, unit, seed, n_jobs) if centers else None
+        baseline = None if model is None else model.predict(binned, unit, n_jobs)
+        plan = _Plan(binned.binner, model, Scales.of(sample, baseline), self.criterion, sampling, parameters, rarity)
+        return plan, plan.job_from(sample, binned, baseline)
 
-    def keep(self, job: ForestJob, grown: GrownForest, trees_seed: int, rarity: float) -> None:
-        """Calibrate grown trees, and make them the model. `job` may hold only a sample of their rows."""
+    def _calibrated(
+        self, job: ForestJob, grown: GrownForest, trees_seed: int, most_rows: float, n_jobs: int | None
+    ) -> tuple[TreeModel, float, ForestErrors | None]:
+        """The model, its calibration slope and its errors. `job` may hold only a sample of the trees' rows."""
         trees, binned = grown.trees, job.binned
         calibration = Calibration.neutral(trees)
         if self.calibrate:
-            calibration = calibrate(job, trees, trees_seed, CALIBRATION_EVENTS * rarity, self.n_jobs)
+            calibration = calibrate(job, trees, trees_seed, most_rows, n_jobs)
         shares = [calibration.apply(tree).scaled(1 / len(trees)) for tree in trees]
         n_outputs = len(calibration.center)
-        self.model_ = TreeModel(binned.binner, Trees.gather(shares, n_outputs), np.zeros(n_outputs))
-        self.calibration_slope_ = calibration.slope
-        importance = np.maximum(grown.importance, 0.0)
-        self.feature_importances_ = importance / (importance.sum() or 1.0)
+        model = TreeModel(binned.binner, Trees.gather(shares, n_outputs), np.zeros(n_outputs))
         has_intervals = job.sampling.bag_size > 1 and len(trees) >= FEWEST_TREES
-        self.errors_ = (
-            ForestErrors.learn(trees, grown.leaf_noise, calibration, binned.X_binned) if has_intervals else None
-        )
+        errors = ForestErrors.learn(trees, grown.leaf_noise, calibration, binned.X_binned) if has_intervals else None
+        return model, calibration.slope, errors
 
     def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Floats, Floats]:
         """A confidence interval for each row's true uplift.
@@ -257,6 +275,29 @@ class UpliftForest(ClassUpliftTrees):
             max_features=_count_features(self.max_features, len(experiment.features.schema)),
             exhaustive=False,
         )
+
+
+@dataclass(frozen=True, eq=False)
+class _Plan:
+    """What is learned from a sample, and then holds for every partition."""
+
+    binner: Binner
+    baseline: QuickBaseline | None
+    scales: Scales
+    criterion: str
+    sampling: Sampling
+    parameters: SplitParameters
+    rarity: float
+
+    def job(self, rows: Experiment) -> ForestJob:
+        binned = Binned(self.binner, self.binner.transform(rows.features))
+        baseline = None if self.baseline is None else self.baseline.predict(binned, unit_keys(rows), 1)
+        return self.job_from(rows, binned, baseline)
+
+    def job_from(self, rows: Experiment, binned: Binned, baseline: Floats | None) -> ForestJob:
+        inputs = TreeInputs.of(rows, self.criterion, baseline, self.scales)
+        parameters = self.parameters._replace(n_classes=inputs.split_classes)
+        return ForestJob(binned, inputs, unit_keys(rows), parameters, self.sampling)
 
 
 def _rarity(experiment: Experiment) -> float:

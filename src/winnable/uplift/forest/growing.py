@@ -1,23 +1,29 @@
 """Growing a forest's trees: which rows each one sees, and what its leaves then say."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from threading import local
 
 import numpy as np
 
 from winnable import progress
-from winnable.arrays import Floats, Integers
+from winnable.arrays import Array, Floats, Integers
+from winnable.backend import Parts
 from winnable.engine.binning import Binned
 from winnable.engine.criteria import SplitParameters
 from winnable.engine.growing import Grower, GrownTree
 from winnable.engine.histogram import COUNT, SQUARES, SUM, WEIGHT
 from winnable.engine.leaves import node_uplift, sum_by_node
+from winnable.engine.levelwise import TreeRequest, forget_entries, grow_levelwise
 from winnable.engine.sampling import sample_rows
 from winnable.engine.trees import ValuedTree
 from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads
 from winnable.uplift.tree.base import TreeInputs
+
+# On a cluster, more trees at once need fewer round trips, but each holds 16 bytes for every row that it drew.
+_ENTRIES_A_ROW, _TREES_AT_ONCE = 2, 20
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,10 @@ class Sampling:
     share: float
     honest: bool
     bag_size: int
+
+    @property
+    def splitting_share(self) -> float:
+        return self.share / (2 if self.honest else 1)
 
     def seeds(self, seed: int) -> list[tuple[int, int]]:
         """Each tree's bag seed and own seed."""
@@ -54,16 +64,24 @@ FilledTree = tuple[ValuedTree, Floats, Floats]
 
 @dataclass(frozen=True, eq=False)
 class ForestJob:
+    """Some rows, ready to grow trees on. They may be one partition of many."""
+
     binned: Binned
     inputs: TreeInputs
     unit: Integers
     parameters: SplitParameters
     sampling: Sampling
 
-    def grow(self, seed: int, n_jobs: int | None) -> GrownForest:
-        everyone = np.arange(self.binned.n_rows, dtype=np.uint32)
-        root_sums = self.sums(GrownTree.allocate(1, 1), everyone)
-        per_thread = local()
+    @property
+    def everyone(self) -> Integers:
+        return np.arange(self.binned.n_rows, dtype=np.uint32)
+
+    def root_sums(self) -> Floats:
+        return self.sums(GrownTree.allocate(1, 1), self.everyone)
+
+    def grow_depth_first(self, seed: int, n_jobs: int | None, advance: progress.Advance) -> GrownForest:
+        """For rows in memory: a thread grows a tree from start to finish."""
+        everyone, root_sums, per_thread = self.everyone, self.root_sums(), local()
 
         def grow_tree(seeds: tuple[int, int]) -> FilledTree:
             if not hasattr(per_thread, "grower"):
@@ -77,8 +95,15 @@ class ForestJob:
             advance(1)
             return self.fill(grown, sums, root_sums)
 
-        with progress.task("Growing trees", self.sampling.n_trees) as advance:
-            return self.gather(map_in_threads(grow_tree, self.sampling.seeds(seed), n_jobs))
+        return self.gather(map_in_threads(grow_tree, self.sampling.seeds(seed), n_jobs))
+
+    def entries(self, seeds: tuple[int, int]) -> Array:
+        return self.inputs.splitting.entries(self.draw(self.everyone, *seeds)[0])
+
+    def leaf_sums(self, trees: Sequence[GrownTree], seeds: Sequence[tuple[int, int]]) -> list[Floats]:
+        forget_entries(self)
+        everyone = self.everyone
+        return [self.sums(tree, self.draw(everyone, *own)[1]) for tree, own in zip(trees, seeds, strict=True)]
 
     def fill(self, grown: GrownTree, sums: Floats, root_sums: Floats) -> FilledTree:
         """`sums` are those of the rows that fill the leaves, and `root_sums` those of all rows."""
@@ -121,6 +146,30 @@ class ForestJob:
         agreement = ((chosen[left] - chosen[left + 1]) * (uplift[left] - uplift[left + 1])).sum(axis=(1, 2))
         explained = agreement * cover[left] * cover[left + 1] / (cover[inner] * cover[0])
         return np.asarray(np.bincount(grown.feature[inner], explained, minlength=len(self.binned.binner)), dtype=float)
+
+
+def grow_forest(jobs: Parts[ForestJob], seed: int, n_jobs: int | None) -> GrownForest:
+    """All rows choose the splits and fill the leaves, wherever they are."""
+    first = jobs.first()
+    sampling, parameters, binner = first.ask(lambda job: (job.sampling, job.parameters, job.binned.binner))
+    with progress.task("Growing trees", sampling.n_trees) as advance:
+        if jobs.is_whole:
+            return first.get().grow_depth_first(seed, n_jobs, advance)
+        seeds, features = sampling.seeds(seed), np.arange(len(binner))
+        requests = [TreeRequest(own, own[1] + 1, features) for own in seeds]
+        at_once = int(min(_ENTRIES_A_ROW / sampling.splitting_share, _TREES_AT_ONCE))
+        grown = grow_levelwise(jobs, requests, binner, parameters, at_once, advance)
+    root_sums, batches = jobs.map(ForestJob.root_sums).sum(), []
+    for start in range(0, len(grown), _TREES_AT_ONCE):
+        trees = grown[start : start + _TREES_AT_ONCE]
+        shapes = [tree._replace(sums=tree.sums[:0]) for tree in trees]
+        sums = jobs.map(ForestJob.leaf_sums, shapes, seeds[start : start + _TREES_AT_ONCE]).sum()
+        batches.append(first.then(_fill_trees, trees, sums, root_sums))
+    return first.ask(lambda job, *filled: job.gather(chain(*filled)), *batches)
+
+
+def _fill_trees(job: ForestJob, trees: list[GrownTree], sums: list[Floats], root_sums: Floats) -> list[FilledTree]:
+    return [job.fill(tree, own, root_sums) for tree, own in zip(trees, sums, strict=True)]
 
 
 def _leaf_noise(sums: Floats) -> Floats:

@@ -1,1 +1,0 @@
-"""Fits from sums over partitions."""
