@@ -1,4 +1,9 @@
 import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -28,3 +33,32 @@ def shared():
     if not SHARED.is_dir():
         _unavailable("../shared, with the real data, is not here")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def postgres_port(unavailable):
+    """A server of our own, on a free loopback port, where only `analyst` needs a password. It cannot run as root."""
+    programs = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    if not programs:
+        unavailable("PostgreSQL is not installed")
+    user = "postgres" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as folder, closing(socket.socket()) as probe:
+        if user:
+            shutil.chown(folder, user)
+
+        def run(program, *arguments):
+            command = [programs[-1].with_name(program), "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, check=True, user=user, cwd=folder, stdout=subprocess.DEVNULL)
+
+        run("initdb", "--no-sync", "--auth=trust", "--username=tester", "--encoding=UTF8", "--locale=C")
+        rules = Path(folder, "data", "pg_hba.conf")
+        rules.write_text("host all analyst 127.0.0.1/32 scram-sha-256\n" + rules.read_text())
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+        probe.close()
+        settings = f"-h 127.0.0.1 -p {port} -k '' -F -c timezone=America/New_York -c statement_timeout=120s"
+        run("pg_ctl", "start", "--wait", "--log", f"{folder}/log", "-o", settings)
+        try:
+            yield port
+        finally:
+            run("pg_ctl", "stop", "--mode=immediate")

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 # Messages write a setting as [[control=|--control]], so that each reader is told the remedy in their own terms.
 _SETTING = re.compile(r"\[\[([^|\]]*)\|([^\]]*)\]\]")
+# The settings of a database's URL that may hold a password.
+SECRET_SETTING = r"(?i:pass|pwd|secret|token|key|credential|odbc_connect)"
 
 
 class _TwoAudiences(Exception):
@@ -55,6 +57,12 @@ def without_warnings() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", WinnableWarning)
         yield
+
+
+def without_passwords(text: str) -> str:
+    """Text that may quote a URL as it was typed, even a faulty one, with stars for any password."""
+    text = re.sub(r"(\w\w:/+[^:/\s]*:)[^\n]*@", r"\1***@", text)
+    return re.sub(rf"([?&;]\w*{SECRET_SETTING}\w*=)[^&#\s]*", r"\1***", text)
 
 
 def quoted(values: Iterable[object], most: int = 8) -> str:

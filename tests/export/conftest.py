@@ -1,11 +1,3 @@
-import os
-import shutil
-import socket
-import subprocess
-import tempfile
-from contextlib import closing
-from pathlib import Path
-
 import duckdb
 import pandas as pd
 import psycopg
@@ -62,33 +54,11 @@ class Postgres:
 
 
 @pytest.fixture(scope="session")
-def postgres(unavailable):
-    """A server of our own, on a free loopback port. PostgreSQL refuses to run as root."""
-    programs = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
-    if not programs:
-        unavailable("PostgreSQL is not installed")
-    user = "postgres" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder, closing(socket.socket()) as probe:
-        if user:
-            shutil.chown(folder, user)
-
-        def run(program, *arguments):
-            command = [programs[-1].with_name(program), "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, check=True, user=user, cwd=folder, stdout=subprocess.DEVNULL)
-
-        run("initdb", "--no-sync", "--auth=trust", "--username=tester", "--encoding=UTF8", "--locale=C")
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-        probe.close()
-        settings = f"-h 127.0.0.1 -p {port} -k '' -F -c timezone={ZONE} -c statement_timeout=120s"
-        run("pg_ctl", "start", "--wait", "--log", f"{folder}/log", "-o", settings)
-        try:
-            with psycopg.connect(
-                host="127.0.0.1", port=port, user="tester", dbname="postgres", autocommit=True
-            ) as link:
-                yield Postgres(link)
-        finally:
-            run("pg_ctl", "stop", "--mode=immediate")
+def postgres(postgres_port):
+    with psycopg.connect(
+        host="127.0.0.1", port=postgres_port, user="tester", dbname="postgres", autocommit=True
+    ) as link:
+        yield Postgres(link)
 
 
 @pytest.fixture(scope="session", params=["duckdb", "postgres"])

@@ -27,6 +27,6 @@ def evaluate(
     from winnable.workflows.results import check_folder
 
     check_folder(out, "evaluate")
-    with reading.open(data, tell_notes=False) as table:
+    with reading.open(data, jobs, tell_notes=False) as table:
         analysis = Analysis(evaluate_table(table, experiment.roles(table, scores=score, features=features), seed, jobs))
     terminal.deliver(repr(analysis), analysis.save(out))

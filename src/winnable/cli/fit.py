@@ -35,7 +35,7 @@ def fit(
     from winnable.workflows.results import check_folder
 
     check_folder(out, "fit")
-    with backend_at(scheduler) as backend, reading.open(data, tell_notes=False) as table:
+    with backend_at(scheduler) as backend, reading.open(data, jobs, tell_notes=False) as table:
         roles = experiment.roles(table, features=features, ignore=ignore)
         roles = replace(roles, prices=prices.price_list(table.columns))
         job = (table, roles, model, seed, jobs)

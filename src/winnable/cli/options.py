@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,10 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from winnable.errors import warn
+from winnable.errors import InputError, warn
 
 if TYPE_CHECKING:
     from winnable.io import TableSource
+    from winnable.io.database import DatabaseTable
 
 DEFAULT_SEED = 0
 
@@ -26,10 +28,11 @@ def flag(name: str, text: str, panel: str | None = None) -> Any:
     return typer.Option(name, help=text, rich_help_panel=panel)
 
 
-Data = Annotated[str, typer.Argument(metavar="DATA", help="A CSV, Parquet or Excel file, or a folder of them.")]
+Data = Annotated[str, typer.Argument(metavar="DATA", help="A file such as CSV, a folder, or a database's URL#table.")]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model.winnable file.")]
 OutFolder = Annotated[Path, option("DIR", "The folder for the results.")]
-OutFile = Annotated[Path, option("FILE", "The file to write: .csv, .parquet or .xlsx.")]
+OutTable = Annotated[str, option("FILE", "The file to write (.csv, .parquet or .xlsx), or a database's URL#table.")]
+Replace = Annotated[bool, flag("--replace", "Replace the database table that --out names, if it exists.")]
 Seed = Annotated[int, option("N", "Fixes all randomness. The default is 0.")]
 Jobs = Annotated[int | None, typer.Option(metavar="N", min=1, help="Threads. The default is every core.")]
 Scheduler = Annotated[str | None, option("ADDRESS", "Work on this Dask cluster, such as tcp://127.0.0.1:8786.")]
@@ -52,15 +55,25 @@ class Reading:
     categories: Annotated[list[str] | None, option("A,B", "Columns of labels, such as postcodes.", _READING)] = None
 
     @contextmanager
-    def open(self, path: str | Path, *, tell_notes: bool = True) -> Iterator["TableSource"]:
+    def open(self, path: str | Path, jobs: int | None = None, *, tell_notes: bool = True) -> Iterator["TableSource"]:
         """The open table. When the block ends, what was done to read it is told, unless the job does that itself."""
         from winnable.io import ReadOptions, open_table
 
         settings: dict[str, Any] = dataclasses.asdict(self) | {"categories": split_names(self.categories)}
-        with open_table(path, ReadOptions(**settings)) as table:
+        with open_table(path, ReadOptions(**settings), jobs) as table:
             yield table
             for note in table.notes if tell_notes else ():
                 warn(note)
+
+
+def destination(out: str, replace: bool) -> "Path | DatabaseTable":
+    """Where a table is to be written, checked before any work is done."""
+    from winnable.io import check_output
+    from winnable.io.database import DatabaseTable, is_url
+
+    place = DatabaseTable.at(out, replace=replace) if is_url(out) else Path(out)
+    check_output(place)
+    return place
 
 
 def split_names(values: Iterable[str] | None, whole: Collection[str] = ()) -> list[str]:
@@ -78,6 +91,9 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**values: Any) -> None:
+        for name, value in values.items():
+            if isinstance(value, Path) and re.match(r"[A-Za-z][\w+]+:/", value.as_posix()):
+                raise InputError(f"Here, {name} must be a path on this machine. Only a table can be in a database.")
         for name in groups:
             values[name] = own[name].annotation(**{field: values.pop(field) for field in fields[name]})
         command(**values)

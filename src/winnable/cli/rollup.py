@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from winnable.cli import terminal
-from winnable.cli.options import OutFile, Reading, Verbatim, option
+from winnable.cli.options import OutTable, Reading, Replace, Verbatim, destination, option
 from winnable.errors import InputError, counted, quoted, warn
 
 
@@ -28,17 +28,17 @@ def rollup(
     columns: Columns,
     join: Annotated[str | None, option("TABLE", "Add the sums to this table of customers, non-buyers too.")] = None,
     join_sheet: Annotated[str | None, option("NAME", "The sheet of the --join workbook.")] = None,
-    out: OutFile,
+    out: OutTable,
+    replace: Replace = False,
     verbatim: Verbatim = False,
     reading: Reading,
 ) -> None:
     """Sum a purchase log to one row a customer: spend, purchases, recency and tenure."""
-    from winnable.io import check_output
     from winnable.wallet.rollup import Rollup, RollupSettings
 
-    check_output(out)
-    if out.exists() and Path(log).exists() and out.samefile(log):
-        raise InputError(f"{out} is the log itself, whose lines would be lost. Give --out another name.")
+    place = destination(out, replace)
+    if _is_same(place, log):
+        raise InputError(f"{place} is the log itself, whose lines would be lost. Give --out another name.")
     if join_sheet is not None and join is None:
         raise InputError("--join-sheet names a sheet of --join. Give that workbook too.")
     joined = nullcontext() if join is None else Reading(encoding=reading.encoding, sheet=join_sheet).open(join)
@@ -47,7 +47,7 @@ def rollup(
         joined as customers,
         Rollup(lines, RollupSettings(**vars(columns)), customers) as summed,
     ):
-        written = summed.write(out, verbatim)
+        written = summed.write(place, verbatim)
     for note in written.notes:
         warn(note)
     idle = summed.n_rows - summed.n_buyers
@@ -57,3 +57,11 @@ def rollup(
         f"{f', and {idle:,} of them bought nothing' if idle else ''}.\nThe sums are in {quoted(summed.columns)}.",
         [written.path],
     )
+
+
+def _is_same(place: object, log: str) -> bool:
+    from winnable.io.database import DatabaseTable, is_url
+
+    if isinstance(place, Path):
+        return not is_url(log) and place.exists() and Path(log).exists() and place.samefile(log)
+    return is_url(log) and str(place) == str(DatabaseTable.at(log))

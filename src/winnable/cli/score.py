@@ -3,7 +3,18 @@
 from typing import Annotated
 
 from winnable.cli import terminal
-from winnable.cli.options import Data, ModelFile, OutFile, Reading, Scheduler, Trust, Verbatim, flag
+from winnable.cli.options import (
+    Data,
+    ModelFile,
+    OutTable,
+    Reading,
+    Replace,
+    Scheduler,
+    Trust,
+    Verbatim,
+    destination,
+    flag,
+)
 from winnable.cli.scheduler import backend_at
 from winnable.errors import counted, quoted, warn
 
@@ -12,7 +23,8 @@ def score(
     *,
     model: ModelFile,
     data: Data,
-    out: OutFile,
+    out: OutTable,
+    replace: Replace = False,
     explain: Annotated[bool, flag("--explain", "Add each feature's contribution to each row's uplift.")] = False,
     verbatim: Verbatim = False,
     trust: Trust = None,
@@ -23,9 +35,9 @@ def score(
     from winnable import load
     from winnable.workflows.scoring import score_table
 
-    fitted = load(model, trusted=trust or ())
+    fitted, place = load(model, trusted=trust or ()), destination(out, replace)
     with backend_at(scheduler) as backend, reading.open(data) as table:
-        written, added = score_table(fitted, table, out, verbatim, backend.stream, explain)
+        written, added = score_table(fitted, table, place, verbatim, backend.stream, explain)
     for note in written.notes:
         warn(note)
     terminal.deliver(f"Added {quoted(added)} to {counted(written.n_rows)}.", [written.path])

@@ -6,7 +6,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from winnable.cli import terminal
-from winnable.cli.options import DEFAULT_SEED, Data, ModelFile, OutFile, Reading, Seed, Trust, Verbatim, flag, option
+from winnable.cli.options import (
+    DEFAULT_SEED,
+    Data,
+    ModelFile,
+    OutTable,
+    Reading,
+    Replace,
+    Seed,
+    Trust,
+    Verbatim,
+    destination,
+    flag,
+    option,
+)
 from winnable.cli.price_options import PriceOptions
 from winnable.errors import InputError, counted, warn
 
@@ -29,7 +42,8 @@ def target(
     *,
     model: ModelFile,
     data: Data,
-    out: OutFile,
+    out: OutTable,
+    replace: Replace = False,
     prices: PriceOptions,
     limits: Limits,
     verbatim: Verbatim = False,
@@ -43,11 +57,11 @@ def target(
     from winnable import load
     from winnable.workflows.targeting import Campaign, target_table
 
-    fitted = load(model, trusted=trust or ())
+    fitted, place = load(model, trusted=trust or ()), destination(out, replace)
     with reading.open(data) as table:
         if (price_list := prices.price_list(table.columns)) is None:
             raise InputError("Say what a success is worth with --value or --value-column, and give --cost.")
-        chosen, written = target_table(fitted, table, Campaign(price_list, **vars(limits)), out, verbatim)
+        chosen, written = target_table(fitted, table, Campaign(price_list, **vars(limits)), place, verbatim)
     for note in written.notes:
         warn(note)
     terminal.deliver(describe_list(chosen, limits.budget), [written.path])
@@ -71,7 +85,7 @@ def describe_list(chosen: "TargetList", budget: float | None) -> str:
     )
 
 
-def _tell_how_to_measure(model: Any, chosen: "TargetList", path: Path) -> None:
+def _tell_how_to_measure(model: Any, chosen: "TargetList", path: object) -> None:
     from winnable.workflows.selecting import ACTION, PLANNED
 
     if "unit" in model.role_columns_:
@@ -81,9 +95,9 @@ def _tell_how_to_measure(model: Any, chosen: "TargetList", path: Path) -> None:
         features = ["--features", ",".join(model.schema_.names)]
     for code, (label, row) in enumerate(chosen.totals().iloc[1:].iterrows(), start=1):
         if min(row["rows"], row["held_out"]) >= _FEWEST_TO_MEASURE:
-            terminal.say(f"\nAfter the campaign, put its outcome in that file, and measure {label!r} with:")
+            terminal.say(f"\nAfter the campaign, put its outcome in that table, and measure {label!r} with:")
             design = ["--where", f"{PLANNED}={label}", "--treatment", ACTION, "--control", model.arms_.control]
-            out = path.with_name(f"measured-{code}")
+            out = (path.parent if isinstance(path, Path) else Path()) / f"measured-{code}"
             terminal.suggest("fit", path, *design, *_outcome_options(model.outcome_), *features, "--out", out)
         elif row["rows"] or row["held_out"]:
             warn(f"Too few rows were chosen for {label!r}, or held out from it, to measure it.")

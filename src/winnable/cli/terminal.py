@@ -9,11 +9,10 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TextIO
 
 from winnable import progress
-from winnable.errors import WinnableWarning
+from winnable.errors import WinnableWarning, without_passwords
 
 # Control characters move the cursor or recolour the screen, and direction marks reorder what is read.
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -30,10 +29,10 @@ def note(text: str) -> None:
 
 
 def error(text: str) -> None:
-    note(f"Error: {text}")
+    note(f"Error: {without_passwords(text)}")
 
 
-def deliver(result: str, paths: Sequence[Path]) -> None:
+def deliver(result: str, paths: Sequence[object]) -> None:
     """The end of a command: what it found, wrapped to the terminal, and the files that it wrote."""
     width = min(shutil.get_terminal_size().columns, _WIDEST) if sys.stdout.isatty() else sys.maxsize
     for line in result.splitlines():

@@ -26,10 +26,11 @@ Messages name each field of `ReadOptions` by its option: --encoding, --decimal, 
 from winnable.io.census import ColumnFacts
 from winnable.io.part import ReadOptions
 from winnable.io.source import Rows, TableSource, join_frames, open_table, read_table
-from winnable.io.writing import Written, check_output, write_table
+from winnable.io.writing import Destination, Written, check_output, write_table
 
 __all__ = [
     "ColumnFacts",
+    "Destination",
     "ReadOptions",
     "Rows",
     "TableSource",

@@ -43,11 +43,11 @@ def native_kind(kind: pa.DataType) -> Kind | None:
 
 
 def is_single_value(kind: pa.DataType) -> bool:
-    return native_kind(kind) != "category" or is_text(kind) or pa.types.is_time(kind) or _is_uuid(kind)
+    return native_kind(kind) != "category" or is_text(kind) or pa.types.is_time(kind) or is_uuid(kind)
 
 
-def _is_uuid(kind: pa.DataType) -> bool:
-    return getattr(kind, "extension_name", "") == "arrow.uuid"
+def is_uuid(kind: pa.DataType) -> bool:
+    return bool(kind == pa.uuid())
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -62,7 +62,7 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Any column of single values as text, with null for NaN."""
     column = whole(column)
-    if _is_uuid(column.type):
+    if is_uuid(column.type):
         return pa.array([value and str(value) for value in column.to_pylist()], pa.string())
     if pa.types.is_floating(column.type):
         column = column.cast(pa.float32()) if column.type == pa.float16() else column
@@ -75,6 +75,13 @@ def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if pa.types.is_timestamp(column.type):
         return pc.replace_substring_regex(text, r"\.0+($|[Z+-])", r"\1")
     return text
+
+
+def any_as_text(column: pa.Array) -> pa.Array:
+    """Text for any column, even of lists or bytes, which only Parquet can hold as they are."""
+    if is_single_value(column.type) and not pa.types.is_duration(column.type):
+        return as_text(column)
+    return pa.array([None if value is None else str(value) for value in column.to_pylist()], pa.string())
 
 
 def for_survey(column: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -1,4 +1,4 @@
-"""A file, a folder, a glob or an archive of files as one run of rows, with columns matched by name."""
+"""A file, a folder, a glob, an archive or a database's table as one run of rows, with columns matched by name."""
 
 import bz2
 import errno
@@ -23,8 +23,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from winnable.data.columns import spelling_key
-from winnable.errors import InputError, quoted
+from winnable.errors import InputError, quoted, without_passwords
 from winnable.io.cells import as_text, is_text, native_kind
+from winnable.io.database import DatabasePart, is_url
 from winnable.io.formats import STATISTICAL, ParquetPart, StatisticalPart, WorkbookPart
 from winnable.io.layout import find_totals
 from winnable.io.part import Part, ReadOptions, in_temporary_folder
@@ -52,9 +53,11 @@ class Stack:
     """`columns` are known at once. The files are parsed when their rows or types are first needed."""
 
     def __init__(self, path: str | os.PathLike[str], options: ReadOptions, scratch: Path) -> None:
-        root = Path(path).expanduser()
-        self.name, self.parts, self._partitions = root.name or str(root), list[Part](), []
-        for file in _find_files(root):
+        root, self.parts, self._partitions = Path(path).expanduser(), list[Part](), list[dict[str, str | None]]()
+        if is_url(path):
+            self.parts, self._partitions = [DatabasePart(str(path), scratch)], [{}]
+        self.name = self.parts[0].name if self.parts else root.name or str(root)
+        for file in [] if self.parts else _find_files(root):
             for part in _open(file, str(file.relative_to(root)) if root.is_dir() else file.name, options, scratch):
                 self.parts.append(part)
                 self._partitions.append(_partitions(file, root, part.names))
@@ -148,7 +151,7 @@ def _find_files(root: Path) -> list[Path]:
     found = map(Path, glob.glob(str(root), recursive=True))  # noqa: PTH207 (the pattern may be absolute)
     files = sorted((file for file in found if file.is_file() and not file.name.startswith(_NOT_DATA)), key=_natural)
     if not files:
-        raise InputError(f"There is no file {root}. Check its name and its folder.")
+        raise InputError(f"There is no file {without_passwords(str(root))}. Check its name and its folder.")
     return files
 
 

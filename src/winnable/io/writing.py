@@ -26,10 +26,12 @@ from xlsxwriter.exceptions import FileCreateError
 from winnable.data.columns import spelling_key
 from winnable.errors import InputError, counted, quoted
 from winnable.io.atomic import atomic_path, check_replaceable
-from winnable.io.cells import as_text, flags, is_marker, is_single_value, is_text, matches, trimmed, whole
+from winnable.io.cells import any_as_text, as_text, flags, is_marker, is_text, matches, trimmed, whole
+from winnable.io.database import DatabaseTable
 from winnable.io.numbers import Numerals, plain_numbers
 from winnable.io.source import Rows, TableSource
 
+Destination: TypeAlias = str | os.PathLike[str] | DatabaseTable
 Added: TypeAlias = Mapping[str, Any] | pd.DataFrame
 Batch: TypeAlias = tuple[Rows | pd.DataFrame, Added]
 
@@ -50,7 +52,7 @@ _OTHER_FORMATS = "Write .csv or .parquet instead."
 class Written:
     """`n_escaped` counts the cells that got an apostrophe because a spreadsheet would run them as formulas."""
 
-    path: Path
+    path: Path | DatabaseTable
     n_rows: int
     n_escaped: int = 0
 
@@ -64,8 +66,13 @@ class Written:
         ]
 
 
-def check_output(path: str | os.PathLike[str], source: TableSource | None = None, added: Iterable[str] = ()) -> None:
+def check_output(path: Destination, source: TableSource | None = None, added: Iterable[str] = ()) -> None:
     """Refuse, before the work starts, a file that cannot or must not be written, and a name that is taken."""
+    if source is not None:
+        _refuse_taken_names(source.columns, added)
+    if isinstance(path, DatabaseTable):
+        path.check_writable()
+        return
     extension = _extension(path)
     check_replaceable(Path(path))
     if extension == ".xlsx" and len(sheets := _used_sheets(Path(path))) > 1:
@@ -73,18 +80,18 @@ def check_output(path: str | os.PathLike[str], source: TableSource | None = None
             f"{path} has the sheets {quoted(sheets)}, and writing it would leave only one. Give the result a file of "
             "its own."
         )
-    if source is not None:
-        _refuse_taken_names(source.columns, added)
-        if extension == ".xlsx":
-            _refuse_too_many_rows(source.n_rows)
+    if source is not None and extension == ".xlsx":
+        _refuse_too_many_rows(source.n_rows)
 
 
-def write_table(path: str | os.PathLike[str], batches: Iterable[Batch], verbatim: bool = False) -> Written:
-    """Write pairs of rows and the columns to add to them, in the format that the extension names.
+def write_table(path: Destination, batches: Iterable[Batch], verbatim: bool = False) -> Written:
+    """Write pairs of rows and the columns to add to them, to a database or in the format that the extension names.
 
     The rows come from `TableSource.batches`, or are a data frame.
     """
     check_output(path)
+    if isinstance(path, DatabaseTable):
+        return Written(path, path.write(_joined(rows, added, typed_format=True) for rows, added in batches))
     extension = _extension(path)
     try:
         with atomic_path(path) as temporary:
@@ -200,15 +207,8 @@ def _write_csv(path: Path, tables: Iterable[pa.Table], style: _CsvStyle, *, comp
     return n_rows, n_escaped
 
 
-def _any_as_text(column: pa.Array) -> pa.Array:
-    """Text for any column, even of lists or bytes, which only Parquet can hold as they are."""
-    if is_single_value(column.type) and not pa.types.is_duration(column.type):
-        return as_text(column)
-    return pa.array([None if value is None else str(value) for value in column.to_pylist()], pa.string())
-
-
 def _cells(column: pa.Array, style: _CsvStyle) -> tuple[pa.Array, int]:
-    text = _any_as_text(column)
+    text = any_as_text(column)
     if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
         return text if style.decimal == "." else pc.replace_substring(text, ".", style.decimal), 0
     if pa.types.is_integer(column.type) or (is_text(column.type) and plain_numbers(text) is not None):
@@ -302,7 +302,7 @@ class _Sheet:
             if (first := pc.min(moments).as_py()) is None or first.date() >= _FIRST_DAY:
                 style = self._day if pa.types.is_date(kind) else self._moment
                 return partial(sheet.write_datetime, cell_format=style), moments.to_pylist()
-        text = _any_as_text(column)
+        text = any_as_text(column)
         if (longest := pc.max(pc.utf8_length(text)).as_py() or 0) > _MOST_CHARACTERS:
             raise InputError(
                 f"Column {name!r} has a cell of {longest:,} characters, and a sheet's cells hold at most "

@@ -66,7 +66,7 @@ def analyze(
     prices = PriceList.check(*(roles.pop(name, None) for name in ("value", "cost", "conversion_cost", "margin")))
     job = (Roles(treatment, outcome, prices=prices, **roles), model, random_state, n_jobs)
     if isinstance(table, str | os.PathLike):
-        with open_table(table) as source:
+        with open_table(table, n_jobs=n_jobs) as source:
             return Analysis(fit_table(source, *job))
     return Analysis(fit_table(table, *job))
 

@@ -25,7 +25,7 @@ import pyarrow.parquet as pq
 from winnable import progress
 from winnable.data.frames import as_frame, require_columns
 from winnable.errors import InputError, counted, quoted, warn
-from winnable.io import ReadOptions, TableSource, Written, check_output, open_table, write_table
+from winnable.io import Destination, ReadOptions, TableSource, Written, check_output, open_table, write_table
 from winnable.limits import MAX_GROUPS
 
 # Each period's part of a column name, as SQL of the day. Names sort in the order of time.
@@ -194,7 +194,7 @@ class Rollup:
         step = max(1, _BATCH_CELLS // len(self.columns))
         return (self._frame(start, min(start + step, self.n_rows)) for start in range(0, self.n_rows, step))
 
-    def write(self, path: str | os.PathLike[str], verbatim: bool = False) -> Written:
+    def write(self, path: Destination, verbatim: bool = False) -> Written:
         """Write the sums. A joined table's own cells are written as they were typed."""
         check_output(path, self._customers, self.columns)
         if self._customers is None:

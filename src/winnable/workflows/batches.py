@@ -1,6 +1,5 @@
 """Columns added to a table a batch at a time. Batches are worked on here, unless a cluster offers to."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -9,7 +8,7 @@ import pandas as pd
 
 from winnable import progress
 from winnable.data.schema import warn_of_novelties
-from winnable.io import Rows, Written, write_table
+from winnable.io import Destination, Rows, Written, write_table
 
 Work = Callable[[pd.DataFrame], Any]
 Batches = Iterable[tuple[Rows, pd.DataFrame]]
@@ -23,9 +22,7 @@ def run_here(work: Work, batches: Batches) -> Iterator[tuple[Rows, Any]]:
     return ((rows, work(typed)) for rows, typed in batches)
 
 
-def write_with_columns(
-    out: str | os.PathLike[str], results: Iterable[tuple[Rows, Added]], n_rows: int, verbatim: bool
-) -> Written:
+def write_with_columns(out: Destination, results: Iterable[tuple[Rows, Added]], n_rows: int, verbatim: bool) -> Written:
     """Rows keep their order and their own columns. Values that fitting never saw are told once, at the end."""
     novelties = Counter[str]()
 

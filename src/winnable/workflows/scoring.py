@@ -1,13 +1,12 @@
 """The whole job of `winnable score`: a model's columns added to a table."""
 
-import os
 from typing import Any
 
 import pandas as pd
 
 from winnable.errors import InputError, warn
 from winnable.explain.contributions import Explainer
-from winnable.io import TableSource, Written, check_output
+from winnable.io import Destination, TableSource, Written, check_output
 from winnable.uplift.base import UpliftEstimator, uplift_columns
 from winnable.workflows.batches import Added, Runner, run_here, write_with_columns
 from winnable.workflows.wallet.scoring import Scorer, output_columns, score_wallets
@@ -16,7 +15,7 @@ from winnable.workflows.wallet.scoring import Scorer, output_columns, score_wall
 def score_table(
     model: Any,
     table: TableSource,
-    out: str | os.PathLike[str],
+    out: Destination,
     verbatim: bool,
     run: Runner = run_here,
     explain: bool = False,
@@ -34,7 +33,7 @@ def score_table(
 
 
 def _score_uplift(
-    model: UpliftEstimator, table: TableSource, out: str | os.PathLike[str], verbatim: bool, run: Runner, explain: bool
+    model: UpliftEstimator, table: TableSource, out: Destination, verbatim: bool, run: Runner, explain: bool
 ) -> tuple[Written, list[str]]:
     explainer = Explainer(model.formula()) if explain else None
     names = uplift_columns(model) + (_explanation_columns(model) if explain else [])

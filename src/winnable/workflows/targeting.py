@@ -1,6 +1,5 @@
 """The whole job of `winnable target`: each row's action under prices and limits, with a random control if wanted."""
 
-import os
 import zlib
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ from winnable.data.columns import label_text
 from winnable.data.schema import warn_of_novelties
 from winnable.decisions.allocation import allocate
 from winnable.errors import InputError, warn, without_warnings
-from winnable.io import TableSource, Written, check_output
+from winnable.io import Destination, TableSource, Written, check_output
 from winnable.parameters import check_integer, check_number, check_share, resolve_seed
 from winnable.uplift.base import UpliftEstimator
 from winnable.workflows.batches import Added, run_here, write_with_columns
@@ -70,7 +69,7 @@ class TargetList:
 
 
 def target_table(
-    model: Any, table: TableSource, campaign: Campaign, out: str | os.PathLike[str], verbatim: bool = False
+    model: Any, table: TableSource, campaign: Campaign, out: Destination, verbatim: bool = False
 ) -> tuple[TargetList, Written]:
     """The table is read twice, in batches: to find each row's gain and cost, and to write its action."""
     if not isinstance(model, UpliftEstimator):
@@ -162,9 +161,7 @@ def _hold_out(chosen: TargetList, share: float, rng: np.random.Generator) -> Tar
     return replace(chosen, held_out=held_out, cost=cost, net_gain=net_gain)
 
 
-def _write(
-    chosen: TargetList, names: list[str], table: TableSource, out: str | os.PathLike[str], verbatim: bool
-) -> Written:
+def _write(chosen: TargetList, names: list[str], table: TableSource, out: Destination, verbatim: bool) -> Written:
     labels, action, start = pd.Index(map(label_text, chosen.arms.labels)), chosen.action, 0
 
     def add(typed: pd.DataFrame) -> Added:

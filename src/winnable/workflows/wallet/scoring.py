@@ -1,6 +1,5 @@
 """A wallet model's columns added to a table, a batch of rows at a time."""
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -9,7 +8,7 @@ import pandas as pd
 from winnable.arrays import Floats
 from winnable.data.schema import Schema
 from winnable.errors import InputError, quoted, warn
-from winnable.io import TableSource, Written, check_output
+from winnable.io import Destination, TableSource, Written, check_output
 from winnable.wallet.attainable.model import AttainableSpend
 from winnable.wallet.money.model import WalletModel
 from winnable.workflows.batches import Added, Runner, run_here, write_with_columns
@@ -34,7 +33,7 @@ def added_columns(model: Scorer, typed: pd.DataFrame) -> tuple[dict[str, Floats]
 def score_wallets(
     models: Sequence[Scorer],
     table: TableSource,
-    out: str | os.PathLike[str],
+    out: Destination,
     verbatim: bool = False,
     run: Runner = run_here,
 ) -> Written:
