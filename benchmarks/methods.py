@@ -8,12 +8,12 @@ import warnings
 
 import winnable as wn
 from benchmarks.harness import print_table, real_experiment, real_table
-from winnable.workflows.evidence import SIGNIFICANCE, holm
-from winnable.workflows.fitting import judge_model
-from winnable.workflows.holdout import hold_out
+from winnable.workflows.fit.evidence import SIGNIFICANCE, holm
+from winnable.workflows.fit.holdout import hold_out
+from winnable.workflows.fit.job import judge_model
+from winnable.workflows.fit.roles import Roles
+from winnable.workflows.fit.study import check_design, fit_study_nuisances, read_study
 from winnable.workflows.models import MODELS, make_model
-from winnable.workflows.roles import Roles
-from winnable.workflows.study import prepare_study
 
 OUTCOMES = {
     "hillstrom": ("visit", {"outcome": "visit"}),
@@ -30,10 +30,10 @@ def held_out_areas(name):
     table, columns = real_experiment(name)
     given = {role: columns[role] for role in ("treatment", "control", "features")}
     roles = Roles(assignment="random", independent_rows=True, **given, **OUTCOMES[name][1])
-    study, areas = prepare_study(table, roles, 0, 1), {}
+    nuisances, areas = fit_study_nuisances(check_design(read_study(table, roles), 0, 1), 0, 1), {}
     for method in MODELS:
-        splits = hold_out(study, make_model(method, n_jobs=1), 0, 1)
-        rankings = judge_model(study.experiment, splits) if any(split.early_model for split in splits) else []
+        splits = hold_out(nuisances, make_model(method, n_jobs=1), 0, 1)
+        rankings = judge_model(nuisances.experiment, splits) if any(split.early_model for split in splits) else []
         areas[method] = {ranking.treatment: ranking.curve.auuc for ranking in rankings}
     return areas
 

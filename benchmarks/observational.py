@@ -13,7 +13,8 @@ import winnable as wn
 from benchmarks.harness import print_table, real_experiment
 from benchmarks.scenarios import CONFOUNDED
 from winnable.data.experiment import check_experiment
-from winnable.nuisance.outcomes import cross_fit_outcomes, cross_fit_propensity
+from winnable.nuisance.outcomes import cross_fit_outcomes
+from winnable.nuisance.propensity import cross_fit_propensity
 
 ROWS, FIRST_SEED = 2_000, 1_000
 

@@ -13,8 +13,8 @@ import duckdb
 from benchmarks.harness import THREADS, print_table, timed
 from winnable.errors import without_warnings
 from winnable.io import open_table
-from winnable.workflows.reading import Reading
-from winnable.workflows.roles import Roles
+from winnable.workflows.fit.reading import Reading
+from winnable.workflows.fit.roles import Roles
 
 MOST_RATIO = 3
 ROW_BYTES = 141

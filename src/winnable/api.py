@@ -20,6 +20,7 @@ from winnable.evaluation.metrics import (
     uplift_calibration,
     uplift_curve,
 )
+from winnable.evaluation.survival import survival_curves, survival_outcome
 from winnable.explain.contributions import uplift_contributions, uplift_importance
 from winnable.explain.customer_types import customer_type_shares
 from winnable.explain.dependence import uplift_along
@@ -30,8 +31,6 @@ from winnable.io import read_table
 from winnable.io.datasets import load_hillstrom
 from winnable.io.model_file import load
 from winnable.report.analysis import Analysis, analyze
-from winnable.survival.curves import survival_curves
-from winnable.survival.outcome import survival_outcome
 from winnable.uplift.auto.estimator import AutoUplift
 from winnable.uplift.boosting import UpliftBoosting
 from winnable.uplift.forest.estimator import UpliftForest

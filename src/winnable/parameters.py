@@ -1,15 +1,20 @@
 """Checks on the settings that users pass, and the seed that stands for `random_state`."""
 
+import difflib
+import functools
+import inspect
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from winnable.errors import InputError, quoted
 
 RandomState = int | np.random.RandomState | np.random.Generator | None
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
@@ -67,6 +72,25 @@ def refuse_unknown_options(names: Iterable[str], options: type) -> None:
         raise TypeError(
             f"Unexpected argument {quoted(sorted(unknown))}. The options are {quoted(options.__annotations__)}."
         )
+
+
+class _UnknownKeyword(InputError, TypeError):
+    """Python's own error for this is a TypeError."""
+
+
+def suggesting_keywords(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Make a function with many keywords answer a misspelt one with the nearest that it has."""
+    known = list(inspect.signature(function).parameters)
+
+    @functools.wraps(function)
+    def checked(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        if unknown := [name for name in keywords if name not in known]:
+            nearest = difflib.get_close_matches(unknown[0], known, n=1)
+            remedy = f"Did you mean {nearest[0]}=?" if nearest else f"It takes {quoted(known, most=len(known))}."
+            raise _UnknownKeyword(f"{function.__name__} has no keyword {unknown[0]!r}. {remedy}")
+        return function(*arguments, **keywords)
+
+    return checked
 
 
 def resolve_seed(random_state: RandomState) -> int:

@@ -7,8 +7,9 @@ from tables import step_experiment
 
 import winnable as wn
 from winnable.data.experiment import check_experiment
-from winnable.nuisance import outcomes as nuisance
-from winnable.nuisance.outcomes import cross_fit_outcomes, cross_fit_propensity
+from winnable.nuisance import cross_fitting
+from winnable.nuisance.outcomes import cross_fit_outcomes
+from winnable.nuisance.propensity import cross_fit_propensity
 
 
 def confounded(rows, seed):
@@ -22,7 +23,7 @@ def confounded(rows, seed):
 
 @pytest.mark.parametrize("most_rows", [200_000, 2_000])
 def test_nuisances_are_close_to_the_truth_also_from_a_sample(most_rows, monkeypatch):
-    monkeypatch.setattr(nuisance, "_MOST_ROWS", most_rows)
+    monkeypatch.setattr(cross_fitting, "MOST_ROWS", most_rows)
     X, y, arm, chance, outcomes = confounded(5_000, 0)
     experiment = check_experiment(X, y, treatment=arm)
     assert np.abs(cross_fit_propensity(experiment, 0, 1)[:, 1] - chance).mean() < 0.04

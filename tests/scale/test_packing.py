@@ -8,9 +8,9 @@ from winnable.data.packing import Levels, Packed, PackedColumns
 from winnable.data.schema import Feature, Features, Schema
 from winnable.engine.binning import Binner
 from winnable.io import TableSource, open_table
-from winnable.workflows import holdout, reading
-from winnable.workflows.roles import Roles
-from winnable.workflows.study import prepare_study
+from winnable.workflows.fit import holdout, reading
+from winnable.workflows.fit.roles import Roles
+from winnable.workflows.fit.study import read_study
 
 ROLES = {"treatment": "arm", "outcome": "y"}
 
@@ -92,8 +92,8 @@ def test_a_packed_file_holds_the_same_experiment_as_its_table(tmp_path, everythi
     table.to_parquet(tmp_path / "all.parquet")
     monkeypatch.delattr(TableSource, "read")
     with open_table(tmp_path / "all.parquet") as file:
-        packed = prepare_study(file, Roles(**ROLES, weight="w"), 0, 1)
-    plain = prepare_study(table, Roles(**ROLES, weight="w"), 0, 1)
+        packed = read_study(file, Roles(**ROLES, weight="w"))
+    plain = read_study(table, Roles(**ROLES, weight="w"))
     assert (packed.id_columns, packed.blank_outcomes) == (["customer_id"], plain.blank_outcomes)
     assert packed.experiment.features.schema == plain.experiment.features.schema
     assert [column.codes.itemsize for column in packed.experiment.features.columns.packed] == [2, 1, 2, 1, 1]

@@ -14,19 +14,22 @@ def evaluate(
     score: Annotated[list[str], option("COL", "Predicted uplift, or any ranking. Repeat it to compare scores.")],
     experiment: ExperimentOptions,
     features: Annotated[list[str] | None, option("A,B", "Columns to adjust for, which narrows the bands.")] = None,
+    ignore: Annotated[list[str] | None, option("A,B", "Columns not to test: any measured after treatment.")] = None,
     seed: Seed = DEFAULT_SEED,
     jobs: Jobs = None,
     reading: Reading,
 ) -> None:
     """Test scores against an experiment, and against each other.
 
-    The scores' model must not have seen these rows. Writes report.html and summary.json.
+    The scores' model must not have seen these rows. The file's other columns are tested for predicting the arm,
+    unless the assignment is declared random. Writes report.html and summary.json.
     """
     from winnable.report.analysis import Analysis
-    from winnable.workflows.evaluating import evaluate_table
+    from winnable.workflows.fit.evaluate import evaluate_table
     from winnable.workflows.results import check_folder
 
     check_folder(out, "evaluate")
     with reading.open(data, jobs, tell_notes=False) as table:
-        analysis = Analysis(evaluate_table(table, experiment.roles(table, scores=score, features=features), seed, jobs))
+        roles = experiment.roles(table, scores=score, features=features, ignore=ignore)
+        analysis = Analysis(evaluate_table(table, roles, seed, jobs))
     terminal.deliver(repr(analysis), analysis.save(out))

@@ -8,7 +8,7 @@ from winnable.errors import InputError
 
 if TYPE_CHECKING:
     from winnable.io import TableSource
-    from winnable.workflows.roles import Roles
+    from winnable.workflows.fit.roles import Roles
 
 _DESIGN = "How rows came by their arms"
 _CENSORED = "A censored outcome, in place of --outcome"
@@ -29,11 +29,17 @@ class ExperimentOptions:
     propensity: Annotated[list[str] | None, option("COL", "The chance of treatment, or a column an arm.", _DESIGN)] = (
         None
     )
+    strata: Annotated[list[str] | None, option("A,B", "Arms were drawn within these columns' groups.", _DESIGN)] = None
+    adjust_for: Annotated[
+        list[str] | None, option("A,B", "Columns from before treatment, to allow for but not to score with.", _DESIGN)
+    ] = None
+    population: Annotated[str, option("WHO", "Whose effect: all (the default), treated or overlap.", _DESIGN)] = "all"
     unit: Annotated[str | None, option("COL", "The group that was randomized, such as a school.", _DESIGN)] = None
     independent_rows: Annotated[
         bool, flag("--independent-rows", "Rows that share an id were still randomized one by one.", _DESIGN)
     ] = False
     weight: Annotated[str | None, option("COL", "Sampling weights.", _DESIGN)] = None
+    count: Annotated[str | None, option("COL", "How many people each row stands for.", _DESIGN)] = None
     where: Annotated[list[str] | None, option("COL=LABEL", "Use only such rows: those randomized.", _DESIGN)] = None
 
     time: Annotated[str | None, option("COL", "The time to the event or the last contact.", _CENSORED)] = None
@@ -41,16 +47,26 @@ class ExperimentOptions:
     horizon: Annotated[float | None, option("T", "The time at which survival is judged.", _CENSORED)] = None
     measure: Annotated[str, option("NAME", "survival (the default), or rmst: restricted mean.", _CENSORED)] = "survival"
     event_label: Annotated[str | None, option("LABEL", "The value that means the event, if not 1.", _CENSORED)] = None
+    competing: Annotated[
+        list[str] | None, option("A,B", "Values that mean another event, which rules it out.", _CENSORED)
+    ] = None
     good_event: Annotated[bool, flag("--good-event", "Sooner is better, as for a recovery.", _CENSORED)] = False
 
     def roles(self, table: "TableSource", **column_lists: list[str] | None) -> "Roles":
         """`column_lists` are the command's own options that name columns."""
-        from winnable.workflows.roles import Roles
+        from winnable.workflows.fit.roles import Roles
 
-        lists = {"vouch": self.vouch, "propensity": self.propensity, **column_lists}
+        lists = {
+            "vouch": self.vouch,
+            "propensity": self.propensity,
+            "strata": self.strata,
+            "adjust_for": self.adjust_for,
+        }
+        lists |= column_lists
         settings: dict[str, Any] = asdict(self) | {
             role: split_names(names, table.columns) for role, names in lists.items()
         }
+        settings["competing"] = split_names(self.competing) or None
         settings["where"] = _conditions(self.where or [])
         return Roles(**settings)
 

@@ -31,7 +31,7 @@ def fit(
     Writes model.winnable, report.html and summary.json. With a value and costs, they also show profit.
     """
     from winnable.report.analysis import Analysis
-    from winnable.workflows.fitting import fit_table
+    from winnable.workflows.fit.job import fit_table
     from winnable.workflows.results import check_folder
 
     check_folder(out, "fit")
@@ -45,7 +45,7 @@ def fit(
 
 def _on_cluster(backend: Any, table: Any, roles: Any, *settings: Any) -> Any:
     from winnable.workflows import partitioned
-    from winnable.workflows.record import keep_record
+    from winnable.workflows.fit.record import keep_record
     from winnable.workflows.selecting import for_target_list
 
     roles = for_target_list(table, roles)

@@ -75,6 +75,7 @@ def _run(arguments: list[str]) -> int:
     try:
         command_line = _command_line()
         arguments = _repeat_options(arguments, command_line.commands.get(arguments[0]))
+        _refuse_repeats(arguments, command_line.commands.get(arguments[0]))
         return int(command_line.main(arguments, prog_name="winnable", standalone_mode=False) or 0)
     except _UsageError as error:
         message = f"{error.format_message()}\nSee: {error.ctx.command_path if error.ctx else 'winnable'} --help"
@@ -104,6 +105,15 @@ def _repeat_options(arguments: list[str], command: Any) -> list[str]:
             words.append(str(latest))
         words.append(word)
     return words
+
+
+def _refuse_repeats(arguments: list[str], command: Any) -> None:
+    """Of an option that takes one value and is given two, the parser would keep the last in silence."""
+    given = [word.partition("=")[0] for word in arguments]
+    for parameter in [] if command is None else command.params:
+        is_single = parameter.param_type_name == "option" and not (parameter.multiple or parameter.is_flag)
+        if is_single and sum(word in parameter.opts for word in given) > 1:
+            raise InputError(f"{parameter.opts[0]} is given more than once, and it takes one value. Leave one out.")
 
 
 def _command_line() -> Any:

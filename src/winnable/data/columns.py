@@ -252,3 +252,7 @@ def sorted_labels(labels: Iterable[Label]) -> list[Label]:
 def _amount(digits: str) -> float:
     marks_thousands = re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+", digits)
     return float(digits.replace(",", "" if marks_thousands else "."))
+
+
+def is_blank(column: pd.Series) -> np.ndarray:
+    return to_labels(column)[0] < 0 if kind_of(column) == "category" else column.isna().to_numpy()

@@ -1,6 +1,6 @@
-"""How rows came to be in the data: their weights, their chances of each arm, and their randomized groups."""
+"""How rows came to be in the data: their weights and counts, their propensities, their units and their strata."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -13,6 +13,7 @@ from winnable.data.arms import Arms
 from winnable.data.columns import find_label, refuse_blanks, to_complete_numbers, to_numbers
 from winnable.data.frames import as_frame, as_series, has_column_names
 from winnable.errors import InputError, counted, quoted
+from winnable.limits import MAX_COUNTED_ROWS
 
 _ROUNDING_IN_SUM = 0.02
 _CERTAINLY_BETTER_Z = 6.0
@@ -35,13 +36,38 @@ def rows_with_weight(weight: Floats) -> Array | slice:
     return slice(None) if weight.all() else np.flatnonzero(weight)
 
 
-def encode_units(column: pd.Series) -> Integers:
+def repeat_by_count(column: pd.Series, rows: Array | slice) -> Integers:
+    """The positions of `rows`, each as many times as there are people that it stands for."""
+    count = to_complete_numbers(column, "count")
+    if (wrong := (count < 0) | (count != np.round(count))).any():
+        raise InputError(
+            f"The count ({column.name!r}) is {count[wrong][0]:g} or the like in {counted(int(wrong.sum()))}. It must "
+            "be a whole number of people, 0 or more. For sampling weights, use [[weight=|--weight]]."
+        )
+    if not 0 < (total := count[rows].sum()) <= MAX_COUNTED_ROWS:
+        raise InputError(
+            f"The counts ({column.name!r}) add up to {total:,.0f} people, and the limit is from 1 to "
+            f"{MAX_COUNTED_ROWS:,}. Check the column, or analyse a random sample of the people."
+        )
+    return np.repeat(np.arange(len(count), dtype=np.int32)[rows], count[rows].astype(np.int64))
+
+
+def encode_units(column: pd.Series, role: str = "unit") -> Integers:
     """Codes from 0, in the order of the units' own labels so that they do not depend on the order of rows."""
     codes, labels = pd.factorize(column.astype(str).where(column.notna()) if column.dtype == object else column)
     order = pd.Index(np.asarray(labels)).argsort()
     blanks = np.sum(codes < 0) + sum(np.sum(codes == code) for code in np.flatnonzero(np.asarray(labels) == ""))
-    refuse_blanks(int(blanks), column, "unit")
+    refuse_blanks(int(blanks), column, role)
     return np.argsort(order)[codes]
+
+
+def cross_groups(groupings: Sequence[Integers]) -> Integers:
+    """Codes from 0, without gaps, for each combination of the groupings that occurs."""
+    crossed = np.zeros(len(groupings[0]), dtype=np.int32)
+    for codes in groupings:
+        combined = crossed * np.int64(codes.max() + 1) + codes
+        crossed = pd.factorize(combined, sort=True)[0].astype(np.int32)
+    return crossed
 
 
 def encode_propensity(values: Any, arms: Arms, arm: Integers) -> Floats:

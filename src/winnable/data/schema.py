@@ -159,6 +159,19 @@ class Features:
             return Features(self.schema, self.columns.take(rows), n_rows)
         return Features(self.schema, tuple(column[rows] for column in self.columns), n_rows)
 
+    def select(self, indices: Sequence[int]) -> "Features":
+        """Some of the columns."""
+        schema = Schema(tuple(self.schema.features[index] for index in indices), self.schema.named)
+        if isinstance(self.columns, PackedColumns):
+            return Features(schema, PackedColumns(tuple(self.columns.packed[index] for index in indices)), self.n_rows)
+        return Features(schema, tuple(self.columns[index] for index in indices), self.n_rows)
+
+    def beside(self, other: "Features") -> "Features":
+        """These columns, and then those of `other` that have another name."""
+        other = other.select([index for index, name in enumerate(other.schema.names) if name not in self.schema.names])
+        schema = Schema(self.schema.features + other.schema.features, self.schema.named)
+        return Features(schema, (*self.columns, *other.columns), self.n_rows) if other.columns else self
+
     def values_at(self, feature: int, rows: Array | slice) -> Array:
         """Some rows of one column. Of a packed one, only these are unpacked."""
         if isinstance(self.columns, PackedColumns):

@@ -15,12 +15,13 @@ from winnable.data.schema import Features
 from winnable.decisions.policy_scores import ArmScores, Policy, buyer_scores
 from winnable.decisions.prices import Prices, pandas_by_row, read_by_arm
 from winnable.errors import AssignmentError, InputError, quoted
-from winnable.evaluation.design.assignment import ASSIGNMENTS, settle_assignment
+from winnable.evaluation.design.assignment import ASSIGNMENTS, attach_propensity, settle_assignment
+from winnable.evaluation.design.overlap import require_overlap
 from winnable.evaluation.design.predictors_of_arm import arm_p_values
 from winnable.evaluation.estimate import Estimate
-from winnable.evaluation.inputs import weighted_rows
 from winnable.evaluation.ranking import rank_blocks
-from winnable.nuisance.outcomes import cross_fit_outcomes
+from winnable.nuisance.fitting import fit_nuisances
+from winnable.nuisance.scores import weigh_population
 from winnable.parameters import RandomState, check_choice, check_level, resolve_seed
 from winnable.plotting import BLUE, GREY, prepare_axes
 
@@ -100,6 +101,10 @@ def policy_value(
     sample_weight: Any = None,
     propensity: Any = None,
     unit: Any = None,
+    strata: Any = None,
+    adjust_for: Any = None,
+    count: Any = None,
+    population: str = "all",
     value: Any = None,
     cost: Any = None,
     conversion_cost: Any = None,
@@ -108,37 +113,69 @@ def policy_value(
     level: float = 0.95,
     random_state: RandomState = 0,
 ) -> PolicyValue:
-    """The mean outcome if every row got its `choice`: an arm's label, or one label for all.
+    """The mean outcome if every row got its `choice`, from doubly robust scores (Athey and Wager 2021).
 
-    The choices must not have been learned from these rows' outcomes. The estimate is doubly robust given
-    features `X`, on which outcomes are cross-fitted, or your own held-out `predictions`: one column an arm,
-    named for the arms or control first. With `value`, and costs as for `allocate`, it is money per head.
-    `assignment` and `vouch` are as for the estimators.
+    Parameters
+    ----------
+    y : array-like or str
+        The outcome. With `X`, this and the design's arguments may name its columns.
+    choice : label or array-like
+        An arm's label for each row, or one for all. It must not have been learned from these rows' outcomes.
+    treatment : array-like or str
+        The arm that each row really got.
+    control, positive : label, optional
+        The control arm, and the outcome that counts as a success, where they are not plain.
+    X : table, optional
+        Features, from which outcomes are cross-fitted.
+    predictions : table, optional
+        Your own held-out outcomes instead: one column an arm, named for the arms or control first.
+    sample_weight, propensity, unit, strata, adjust_for, count, population : optional
+        The design, as for an estimator's `fit`.
+    value, cost, conversion_cost : optional
+        Prices, as for `allocate`. The result is then money per head.
+    assignment, vouch : optional
+        As for the estimators.
+    level : float
+        The coverage of intervals.
+    random_state : int, optional
+        Fixes the folds.
+
+    Returns
+    -------
+    PolicyValue
+        The value, and its differences from treating nobody, everybody and the likeliest buyers.
     """
     check_choice("assignment", assignment, ASSIGNMENTS)
     roles = {"treatment": treatment, "sample_weight": sample_weight, "propensity": propensity, "unit": unit}
-    experiment = check_experiment(X, y, control=control, positive=positive, for_fitting=X is not None, **roles)
+    roles |= {"strata": strata, "adjust_for": adjust_for, "count": count}
+    settings = {"control": control, "positive": positive, "population": population, "for_fitting": X is not None}
+    experiment = check_experiment(X, y, **settings, **roles)
     frame, _, inputs = resolve_columns(X, {"y": y, **roles})
     by_row = {"predictions": predictions, "value": value, "cost": cost, "conversion_cost": conversion_cost}
     by_row = pandas_by_row(by_row, len(frame), experiment.arms.treatments)
     check_aligned(y=inputs["y"], treatment=inputs["treatment"], choice=choice, **by_row)
-    kept = weighted_rows(inputs["sample_weight"])
 
     arms, seed = experiment.arms, resolve_seed(random_state)
-    codes = arms.encode(as_series([choice] * len(frame) if np.ndim(choice) == 0 else choice, "choice"))[kept]
+    codes = arms.encode(as_series([choice] * len(frame) if np.ndim(choice) == 0 else choice, "choice"))
     prices = Prices.if_given(value, cost, conversion_cost, n_rows=len(frame), treatments=arms.treatments)
     if X is not None:
         experiment = settle_assignment(experiment, assignment, vouch, seed, None)
     elif len(vouch) or (assignment == "observational" and propensity is None):
         raise InputError('assignment="observational" and vouch= need the features. Pass X=, or else propensity=.')
-    if assignment == "check" and propensity is None:
-        _refuse_choice_that_follows_arm(experiment, codes)
-    if predictions is not None:
-        predictions = _read_predictions(predictions, arms, len(frame))[kept]
-    elif X is not None:
-        predictions = cross_fit_outcomes(experiment, seed, None)
+    else:
+        experiment = attach_propensity(experiment, seed, None, observational=False)
+    is_modelled = assignment == "observational" or adjust_for is not None
+    require_overlap(experiment, is_estimated=is_modelled and propensity is None)
+    kept = experiment.given_rows
+    if assignment == "check" and propensity is None and adjust_for is None:
+        _refuse_choice_that_follows_arm(experiment, codes[kept])
+    if predictions is None:
+        nuisances = fit_nuisances(experiment, seed, None)
+        experiment, predictions = nuisances.experiment, nuisances.outcomes
+    else:
+        experiment, predictions = weigh_population(experiment), _read_predictions(predictions, arms, len(frame))[kept]
     prices = None if prices is None else prices.take(kept)
-    return policy_value_of(experiment, codes, predictions=predictions, prices=prices, level=level)
+    return policy_value_of(experiment, codes[kept], predictions=predictions, prices=prices, level=level)
 
 
 def policy_value_of(

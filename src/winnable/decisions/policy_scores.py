@@ -10,6 +10,7 @@ from winnable.data.experiment import Experiment
 from winnable.decisions.prices import Prices
 from winnable.evaluation.contrast import LEAN_SHARE, UNSEEN_OUTCOMES, Contrast, Side
 from winnable.evaluation.estimate import Estimate, estimate_from, pooled_dof
+from winnable.nuisance.scores import predicted_in_population
 
 # Given an arm's code, each row's chance of being put in that arm. A difference of two policies is one too.
 Policy = Callable[[int], Array | float]
@@ -61,12 +62,13 @@ class ArmScores:
         share, unit = balanced[rows] / balanced[rows].sum(), None if experiment.unit is None else experiment.unit[rows]
         residual = experiment.y[rows] - self._predictions[rows, code]
         offset, by_unit = float(share @ residual), share if unit is None else np.bincount(unit, share)
+        leverage = None if experiment.leverage is None else experiment.leverage[rows]
         dof = round(1 / float(by_unit @ by_unit) - 1, 9)
-        return _Arm(Side(1.0, rows, residual - offset, share, unit), offset, dof)
+        return _Arm(Side(1.0, rows, residual - offset, share, unit, leverage), offset, dof)
 
     def predicted(self, code: int) -> Floats:
         """The outcome expected of each row in an arm."""
-        return self._predictions[:, code] + self._arms[code].offset
+        return self._predictions[:, code] + np.float64(self._arms[code].offset)
 
     def worth(self, code: int) -> Floats:
         """What one unit of each row's outcome brings in an arm."""
@@ -113,7 +115,7 @@ class ArmScores:
         )
 
     def _expected(self, code: int) -> Floats:
-        expected = self.predicted(code) * self.worth(code)
+        expected = predicted_in_population(self._experiment, self.predicted(code)) * self.worth(code)
         return expected if not code or self._prices is None else expected - self._prices.cost[:, code - 1]
 
     def _correction(self, arm: _Arm, stake: Floats) -> tuple[Floats, _Correction]:

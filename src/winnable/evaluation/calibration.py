@@ -42,10 +42,11 @@ class Heterogeneity:
     """`slope` is the rise in uplift for one standard deviation of the score. `p_value` is one-sided."""
 
     slope: Estimate
+    overlap_slope: Estimate | None = None  # with rows weighted by their overlap, where propensities differ
 
     @property
     def p_value(self) -> float:
-        return self.slope.p_above_zero
+        return max(slope.p_above_zero for slope in (self.slope, self.overlap_slope) if slope is not None)
 
     def to_frame(self) -> pd.DataFrame:
         """One row: the slope and its interval, with the one-sided `p_value`."""
@@ -109,7 +110,9 @@ def heterogeneity_of(
     slopes, shares, _ = _fold_slopes(contrast, score, fold, level)
     if not slopes:
         return Heterogeneity(no_estimate(_NO_SLOPE, level))
-    return Heterogeneity(weighted_sum(slopes, (shares / shares.sum()).tolist()))
+    in_overlap = contrast.in_overlap()
+    overlap_slope = None if in_overlap is None else heterogeneity_of(in_overlap, score, fold=fold, level=level).slope
+    return Heterogeneity(weighted_sum(slopes, (shares / shares.sum()).tolist()), overlap_slope)
 
 
 def _fold_slopes(

@@ -14,6 +14,8 @@ from winnable.arrays import Array, Booleans, Floats, Integers, Label
 from winnable.data.experiment import Experiment
 from winnable.errors import InputError
 from winnable.evaluation.estimate import Estimate, estimate_from
+from winnable.nuisance.outcomes import own_arm
+from winnable.nuisance.scores import doubly_robust_uplift, overlap_weights
 
 CONTROL, TREATED, OTHER = 0, 1, 2
 # With no success in either arm, this makes the interval reach about as far as an exact binomial one.
@@ -25,6 +27,8 @@ LEAN_SHARE = 0.8
 # Long sums are off by about this share, which must not pass for evidence when the outcome is constant.
 _ROUNDING = 1e-9
 _LEAST_REMAINDER = 1e-3
+# In an arm this large, a row's pull on the mean changes no digit that is shown.
+_MANY_ROWS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +40,7 @@ class Side:
     value: Floats
     weight: Floats
     unit: Integers | None
+    leverage: Floats | None = None  # each row's pull on what was subtracted from `value`
 
     def inflation(self, centred: Floats | None = None) -> Floats:
         """The small-sample correction (CR2): a unit's residuals are too small by its own pull on the fit.
@@ -44,6 +49,8 @@ class Side:
         """
         share = self._by_unit(self.weight)
         remainder = 1 - share
+        if self.leverage is not None:
+            remainder *= 1 - self.leverage
         if centred is not None and (spread := self.weight @ centred**2) > 0:
             remainder *= 1 - self._by_unit(self.weight * centred) ** 2 / (share * spread)
         np.maximum(remainder, _LEAST_REMAINDER, out=remainder)
@@ -69,6 +76,8 @@ class Contrast:
     randomized: bool  # whether every row had the same chances
     is_rate: bool
     jump: float  # the size of the outcomes that drive the variance: about 1 for rare successes
+    leverage: Floats | None = None
+    overlap: Floats | None = None  # how much each row can say about these two arms, where that differs
 
     @classmethod
     def of(cls, experiment: Experiment, arm: int = 1, baseline: Floats | None = None) -> "Contrast":
@@ -85,8 +94,8 @@ class Contrast:
         if baseline is None:
             value = residual = experiment.y
         elif doubly_robust:
-            residual = experiment.y - baseline[np.arange(experiment.n_rows), experiment.arm]
-            value = baseline[:, arm] - baseline[:, 0] + _corrections(experiment, role, residual)
+            value = doubly_robust_uplift(experiment, baseline, arm)
+            residual = experiment.y - own_arm(baseline, experiment.arm)
         else:
             value = residual = experiment.y - baseline
         return cls(
@@ -101,6 +110,10 @@ class Contrast:
             randomized=experiment.propensity is None,
             is_rate=experiment.outcome.is_rate,
             jump=1.0 if experiment.outcome.is_rate else _typical_jump(residual, role),
+            leverage=_leverage(experiment) if doubly_robust else None,
+            overlap=None
+            if experiment.propensity is None or experiment.population == "overlap"
+            else overlap_weights(experiment.propensity[:, [0, arm]]),
         )
 
     def __len__(self) -> int:
@@ -110,10 +123,16 @@ class Contrast:
         """For an outcome that is a harm: gains are then harms prevented. Negate predicted uplift too."""
         return replace(self, value=-self.value)
 
-    def reweighted(self, factor: Floats) -> "Contrast":
-        """For the population in which each row counts `factor` times as much."""
+    def in_overlap(self) -> "Contrast | None":
+        """For the overlap population. None where that is this one.
+
+        Among rows that were nearly sure of their arm, the few exceptions carry huge weights and are usually missing.
+        A model and its test then see the same false pattern, so a claim that rows differ must hold here too.
+        """
+        if (factor := self.overlap) is None:
+            return None
         weight, balanced = (factor if each is None else each * factor for each in (self.weight, self.balanced_weight))
-        return replace(self, weight=weight, balanced_weight=balanced)
+        return replace(self, weight=weight, balanced_weight=balanced, overlap=None)
 
     def take(self, rows: Array | slice) -> "Contrast":
         if isinstance(rows, slice) and rows == slice(None):
@@ -125,6 +144,8 @@ class Contrast:
             weight=None if self.weight is None else self.weight[rows],
             balanced_weight=None if self.balanced_weight is None else self.balanced_weight[rows],
             unit=None if self.unit is None else _renumber(self.unit[rows]),
+            leverage=None if self.leverage is None else self.leverage[rows],
+            overlap=None if self.overlap is None else self.overlap[rows],
         )
 
     def population_weight(self) -> Floats:
@@ -142,7 +163,12 @@ class Contrast:
     def _side(self, sign: float, members: Booleans, weight: Floats | None) -> Side:
         rows = np.flatnonzero(members)
         share = np.broadcast_to(1 / len(rows), len(rows)) if weight is None else weight[rows] / weight[rows].sum()
-        return Side(sign, rows, self.value[rows], share, None if self.unit is None else self.unit[rows])
+        own = slice(None) if len(rows) == len(self) else rows
+        unit, leverage = (
+            None if self.unit is None else self.unit[own],
+            None if self.leverage is None else self.leverage[own],
+        )
+        return Side(sign, rows, self.value[own], share, unit, leverage)
 
     @cached_property
     def arm_rows(self) -> tuple[int, int]:
@@ -163,12 +189,15 @@ class Contrast:
         return least_variance(self.jump, counts, max(self.value.max(), -self.value.min()))
 
     def _effective_count(self, members: Booleans, unit: Integers | None) -> float:
+        weight = self._unit_weights(members, unit)
+        return float(np.count_nonzero(members) if weight is None else 1 / (weight @ weight))
+
+    def _unit_weights(self, members: Booleans, unit: Integers | None) -> Floats | None:
+        """The share of each unit, or row, in the members' weight. None where all rows have the same."""
         weight = None if self.balanced_weight is None else self.balanced_weight[members]
         if unit is not None:
             weight = np.bincount(unit[members], weight).astype(float)
-        if weight is None:
-            return float(np.count_nonzero(members))
-        return float(1 / np.sum((weight / weight.sum()) ** 2))
+        return None if weight is None else np.asarray(weight / weight.sum())
 
     def estimate(self, value: float, influence: Floats, level: float, floor_share: float = 1.0) -> Estimate:
         """An estimate, from each row's part in its error. A unit's rows err together."""
@@ -184,10 +213,11 @@ class Contrast:
         squares = cubes = imbalance = 0.0
         for role, sign in ((TREATED, 1), (CONTROL, -1)):
             members = self.role == role
-            totals, count = influence[members], int(np.count_nonzero(members))
+            totals, weight = influence[members], self._unit_weights(members, self.unit)
             if self.unit is not None:
                 totals = np.bincount(self.unit[members], totals)
-                count = int(np.count_nonzero(np.bincount(self.unit[members])))
+            # The rows that carry the weight are those whose skew shows in the error.
+            count = len(totals) if weight is None else float(weight @ weight) / float(weight**2 @ weight)
             totals *= sign * count
             squares += totals @ totals
             cubes += totals**2 @ totals
@@ -241,12 +271,17 @@ def split_folds(contrast: Contrast, fold: Integers | None) -> list[Fold]:
     return [Fold(rows, part, size / sum(sizes)) for (rows, part), size in zip(parts, sizes, strict=True)]
 
 
-def _corrections(experiment: Experiment, role: Integers, residual: Floats) -> Floats:
-    """Residuals, signed and weighted so that each arm's stand for everyone's."""
-    weight, balanced = experiment.weights(), experiment.balancing_weights()
-    totals = np.bincount(role, balanced, minlength=3)
-    factor = np.divide([-1.0, 1.0, 0.0], totals, out=np.zeros(3), where=totals > 0) * weight.sum()
-    return np.asarray(residual * factor[role] * (balanced / weight))
+def _leverage(experiment: Experiment) -> Floats | None:
+    """A residual is taken from its arm's mean and its stratum's, each of which its own unit has pulled towards it."""
+    if experiment.unit is None and not experiment.is_weighted and np.bincount(experiment.arm).min() > _MANY_ROWS:
+        return experiment.leverage
+    weight = own = experiment.balancing_weights()
+    if experiment.unit is not None:
+        cell = _renumber(experiment.unit * np.int64(experiment.n_arms) + experiment.arm)
+        own = np.bincount(cell, weight).astype(float)[cell]
+    # The side allows for the mean of all rows itself.
+    remainder = (1 - own / np.bincount(experiment.arm, weight)[experiment.arm]) / (1 - own / weight.sum())
+    return np.asarray(1 - remainder * (1 if experiment.leverage is None else 1 - experiment.leverage))
 
 
 def _typical_jump(residual: Floats, role: Integers) -> float:

@@ -23,7 +23,7 @@ class Curve:
     """`fraction` and `gain` are the exact corners. The band holds for each fraction taken alone.
 
     `auuc` is the area above random with its interval, and `p_value` is one-sided: it is small only where the
-    ranking beats random targeting.
+    ranking beats random targeting and, if propensities differ, also does so with rows weighted by their overlap.
     """
 
     name: str
@@ -34,6 +34,7 @@ class Curve:
     auuc: Estimate
     band: Band
     one_arm_until: float  # the best-scored rows, up to this share, are all in one arm
+    overlap_auuc: Estimate | None = None
 
     @property
     def level(self) -> float:
@@ -54,7 +55,7 @@ class Curve:
 
     @property
     def p_value(self) -> float:
-        return self.auuc.p_above_zero
+        return max(area.p_above_zero for area in (self.auuc, self.overlap_auuc) if area is not None)
 
     @cached_property
     def lower(self) -> Floats:
@@ -113,6 +114,7 @@ def join_folds(curves: Sequence[Curve], weights: Sequence[float]) -> Curve:
     """The weighted sum of curves whose errors are uncorrelated."""
     if len(curves) == 1:
         return curves[0]
+    in_overlap = [curve.overlap_auuc for curve in curves if curve.overlap_auuc is not None]
     fraction, gain = add_lines([curve.fraction for curve in curves], [curve.gain for curve in curves], weights)
     return replace(
         curves[0],
@@ -121,4 +123,5 @@ def join_folds(curves: Sequence[Curve], weights: Sequence[float]) -> Curve:
         auuc=weighted_sum([curve.auuc for curve in curves], weights),
         band=Band.of_sum([curve.band for curve in curves], weights),
         one_arm_until=min(curve.one_arm_until for curve in curves),
+        overlap_auuc=weighted_sum(in_overlap, weights) if len(in_overlap) == len(curves) else None,
     )

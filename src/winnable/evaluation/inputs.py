@@ -11,11 +11,14 @@ from winnable.arrays import Array, Floats, Integers, Label
 from winnable.data.columns import find_label, refuse_blanks, sorted_labels, to_complete_numbers, to_labels
 from winnable.data.experiment import Experiment, check_experiment
 from winnable.data.frames import as_frame, as_series, check_aligned, has_column_names
-from winnable.data.sampling import encode_weights, rows_with_weight
 from winnable.errors import InputError, counted, quoted, warn
 from winnable.evaluation.contrast import Contrast
+from winnable.evaluation.design.assignment import attach_propensity
+from winnable.evaluation.design.overlap import require_overlap
 from winnable.evaluation.effects import effect_of
 from winnable.limits import MAX_FOLDS, MAX_GROUPS
+from winnable.nuisance.fitting import fit_nuisances
+from winnable.nuisance.scores import weigh_population
 from winnable.parameters import refuse_unknown_options
 
 _IMBALANCE_P = 1e-4
@@ -30,6 +33,10 @@ class Options(TypedDict, total=False):
     sample_weight: Any
     propensity: Any
     unit: Any
+    strata: Any
+    adjust_for: Any
+    count: Any
+    population: str
     baseline: Any
 
 
@@ -38,9 +45,12 @@ class Trial:
     """A checked experiment, and the means to read further vectors that belong to its rows."""
 
     experiment: Experiment
-    kept: Array | slice  # of the rows as they were given
     arm: Label | None
     baseline: Floats | None
+
+    @property
+    def kept(self) -> Array | slice:
+        return self.experiment.given_rows
 
     def arm_codes(self) -> list[int]:
         """The treatment that was named, or else all of them."""
@@ -118,11 +128,19 @@ def check_trial(y: Any, treatment: Any, options: Options, **vectors: Any) -> Tri
     for role, value in {**vectors, "baseline": baseline}.items():
         if isinstance(value, str):
             raise InputError(f"{role}={value!r} names a column, but there is no table with names. Pass its values.")
-    per_row = {role: design.get(role) for role in ("sample_weight", "propensity", "unit")}
+    per_row = {
+        role: design.get(role) for role in ("sample_weight", "propensity", "unit", "strata", "adjust_for", "count")
+    }
     check_aligned(y=y, treatment=treatment, baseline=baseline, **per_row, **vectors)
     experiment = check_experiment(None, y, treatment=treatment, for_fitting=False, **design)
-    kept = weighted_rows(design.get("sample_weight"))
-    return Trial(experiment, kept, arm, None if baseline is None else _check_baseline(baseline, experiment, kept))
+    experiment = attach_propensity(experiment, 0, None, observational=False)
+    require_overlap(experiment, is_estimated=design.get("propensity") is None and experiment.covariates is not None)
+    baseline = None if baseline is None else _check_baseline(baseline, experiment, experiment.given_rows)
+    if experiment.stratum is None and experiment.covariates is None:
+        return Trial(weigh_population(experiment), arm, baseline)
+    by_arm = None if baseline is None else np.broadcast_to(baseline.T, (experiment.n_arms, experiment.n_rows)).T
+    nuisances = fit_nuisances(experiment, 0, None, by_arm)
+    return Trial(nuisances.experiment, arm, nuisances.outcomes)
 
 
 def check_scored(
@@ -144,15 +162,8 @@ def warn_if_score_predicts_arm(contrast: Contrast, score: Floats) -> None:
         warn(
             f"The mean score differs between {contrast.treatment!r} and the control by {gap.value:.3g} "
             f"(p = {gap.p_value:.1g}), so these arms are not alike and the result may mislead. If chances of "
-            "treatment differed, give [[propensity=|--propensity]]. If groups were randomized, give [[unit=|--unit]]."
+            "treatment differed, give propensity=, strata= or adjust_for=. If groups were randomized, give unit=."
         )
-
-
-def weighted_rows(sample_weight: Any) -> Array | slice:
-    """The rows that a checked experiment keeps."""
-    if sample_weight is None:
-        return slice(None)
-    return rows_with_weight(encode_weights(as_series(sample_weight, "sample_weight")))
 
 
 def _check_baseline(values: Any, experiment: Experiment, kept: Array | slice) -> Floats:

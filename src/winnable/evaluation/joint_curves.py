@@ -14,7 +14,7 @@ from winnable.evaluation.contrast import OTHER, TREATED, Contrast, Side, split_f
 from winnable.evaluation.curve import Curve, join_folds
 from winnable.evaluation.effects import effect_of
 from winnable.evaluation.ranking import Line, rank_blocks, running_total
-from winnable.evaluation.uplift_curves import area_of, curve_of, one_arm_share
+from winnable.evaluation.uplift_curves import area_of, curve_of, one_arm_share, overlap_area_of
 
 # The area above random, as a weighted sum of a curve's heights on the grid.
 _AREA_WEIGHTS = np.convolve(np.diff(GRID), [0.5, 0.5]) - 0.5 * (GRID == 1)
@@ -82,6 +82,7 @@ def _fold_curve(contrast: Contrast, score: Floats, level: float, qini: bool) -> 
         gain=line.total,
         auuc=auuc,
         band=Band.of(covariance, effect_of(contrast), first_corner=line.share[1]),
+        overlap_auuc=overlap_area_of(contrast, score, level),
         one_arm_until=one_arm_share(contrast, score),
     )
 

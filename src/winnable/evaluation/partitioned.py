@@ -24,6 +24,8 @@ from winnable.partitions.tables import partitions_of
 
 SCORE_BLOCKS = 10_000
 
+_NOT_FROM_SUMS = ("unit", "fold", "baseline", "strata", "adjust_for", "count", "population")
+
 
 def uplift_curve(y: Any, score: Any, treatment: Any, fold: Any, level: float, options: Mapping[str, Any]) -> Curve:
     scored = _Scored.check(y, score, treatment, {**options, "fold": fold})
@@ -67,7 +69,7 @@ class _Scored:
     @classmethod
     def check(cls, y: Any, score: Any, treatment: Any, options: Mapping[str, Any]) -> "_Scored":
         refuse_unknown_options(options.keys() - {"fold"}, Options)
-        if unsupported := [name for name in ("unit", "fold", "baseline") if options.get(name) is not None]:
+        if unsupported := [name for name in _NOT_FROM_SUMS if options.get(name) is not None]:
             raise InputError(
                 f"On Dask, {quoted(unsupported)} cannot be used, and rows are never collected unasked. Evaluate "
                 "rows that fit in memory, such as a sample of whole units."
@@ -82,7 +84,7 @@ class _Scored:
         given = partitions_of({"score": score, **roles}).map(_with_scores_as_features)
         rows = check_partitions(given, Reading(options.get("control"), options.get("positive"), for_fitting=False))
         empty = rows.sample.ask(lambda sample: sample.take(np.empty(0, dtype=int)))
-        return cls(rows, Trial(empty, slice(None), options.get("arm"), None))
+        return cls(rows, Trial(empty, options.get("arm"), None))
 
     def curve(self, code: int, level: float) -> Curve:
         # A row of the columns' positions, read as any score is, says which column is this treatment's.

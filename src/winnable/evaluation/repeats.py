@@ -42,6 +42,7 @@ def combine_estimates(estimates: Sequence[Estimate]) -> Estimate:
 def combine_curves(curves: Sequence[Curve]) -> Curve:
     curves = [curve for curve in curves if curve.auuc.dof > 0] or curves[:1]
     shares = [1 / len(curves)] * len(curves)
+    in_overlap = [curve.overlap_auuc for curve in curves if curve.overlap_auuc is not None]
     fraction, gain = add_lines([curve.fraction for curve in curves], [curve.gain for curve in curves], shares)
     return replace(
         curves[0],
@@ -56,6 +57,7 @@ def combine_curves(curves: Sequence[Curve]) -> Curve:
             curves[0].band.limit,
         ),
         one_arm_until=min(curve.one_arm_until for curve in curves),
+        overlap_auuc=combine_estimates(in_overlap) if in_overlap else None,
     )
 
 

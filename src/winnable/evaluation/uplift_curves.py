@@ -78,6 +78,11 @@ def area_of(contrast: Contrast, score: Floats, level: float) -> Estimate:
     return _Area.of(contrast, _rank(contrast, score)).estimate(contrast, level)
 
 
+def overlap_area_of(contrast: Contrast, score: Floats, level: float) -> Estimate | None:
+    in_overlap = contrast.in_overlap()
+    return None if in_overlap is None else area_of(in_overlap, score, level)
+
+
 def one_arm_share(contrast: Contrast, score: Floats) -> float:
     """The share of the rows that rank above every row of one of the arms."""
     both_from = min(score[contrast.role == role].max() for role in (CONTROL, TREATED))
@@ -134,4 +139,5 @@ def _fold_curve(contrast: Contrast, score: Floats, level: float) -> Curve:
         auuc=auuc,
         band=Band.of(covariance, effect, first_corner=fraction[1]),
         one_arm_until=one_arm_until,
+        overlap_auuc=overlap_area_of(contrast, score, level),
     )

@@ -3,23 +3,22 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from winnable.arrays import Floats, Integers, Label
 from winnable.data.arms import Arms
 from winnable.data.columns import find_label
-from winnable.data.experiment import Experiment, require_fittable, resolve_columns
+from winnable.data.experiment import Experiment, require_fittable
 from winnable.data.folds import assign_folds
 from winnable.data.schema import Features, warn_of_novelties
 from winnable.errors import InputError, quoted
 from winnable.evaluation.design.assignment import settle_assignment
-from winnable.evaluation.inputs import weighted_rows
-from winnable.nuisance.outcomes import cross_fit_outcomes
+from winnable.evaluation.design.overlap import require_overlap
+from winnable.nuisance.fitting import fit_nuisances
 from winnable.parameters import RandomState, check_flag, child_seeds, resolve_seed
-from winnable.uplift.base import ROLES, UpliftEstimator
-from winnable.uplift.scoring import read_as_fitted
+from winnable.uplift.base import UpliftEstimator
+from winnable.uplift.scoring import read_as_fitted, recall_roles
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,23 +74,22 @@ def read_held_out_rows(
     require_uplift_model(model)
     minimize = is_harm(model, minimize)
     check_flag("held_out", held_out)
-    roles = {role: model.role_columns_.get(role) if given.get(role) is None else given[role] for role in ROLES}
-    if y is None or roles["treatment"] is None:
+    if y is None or (given.get("treatment") is None and model.role_columns_.get("treatment") is None):
         raise InputError("This needs each row's outcome and arm. Pass y and treatment=, as values or column names.")
     settle_seed, half_seed, fit_seed, outcome_seed = child_seeds(resolve_seed(random_state), 4)
-    experiment, n_jobs = read_as_fitted(model, table, y, roles), getattr(model, "n_jobs", None)
+    experiment, n_jobs = read_as_fitted(model, table, y, recall_roles(model, given)), getattr(model, "n_jobs", None)
     # Of several classes, only the success and the rest matter here.
     outcome = replace(experiment.outcome, kind="binary" if experiment.outcome.is_rate else "numeric", minimize=minimize)
     experiment = replace(experiment, outcome=outcome)
     warn_of_novelties(experiment.features.count_novelties())
     experiment = settle_assignment(experiment, model.assignment, model.vouch, settle_seed, n_jobs)
-    frame, _, values = resolve_columns(table, {"y": y, **roles})
-    positions = np.arange(len(frame))[weighted_rows(values["sample_weight"])]
+    require_overlap(experiment, is_estimated=model.assignment == "observational" or experiment.covariates is not None)
+    positions = experiment.positions()
     if not held_out:
         learns = assign_folds(experiment, 2, half_seed) == 0
         require_fittable(learning := experiment.take(learns))
         model = clone(model).fit_experiment(learning, fit_seed)
         experiment, positions = experiment.take(~learns), positions[~learns]
     require_fittable(experiment)
-    outcomes = cross_fit_outcomes(experiment, outcome_seed, n_jobs)
-    return HeldOutRows(experiment, model.predict_features(experiment.features), outcomes, positions)
+    nuisances = fit_nuisances(experiment, outcome_seed, n_jobs)
+    return HeldOutRows(nuisances.experiment, model.predict_features(experiment.features), nuisances.by_arm, positions)

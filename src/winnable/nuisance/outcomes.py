@@ -1,87 +1,48 @@
-"""Cross-fitted outcomes and propensities: not the answer, but what makes it sharper and unbiased.
+"""The outcome that each row is expected to have under each arm, cross-fitted.
 
-No row's outcome or arm is among those that its own prediction is fitted to. The folds share only a few overall
-settings, such as when boosting stops.
+`cross_fit_outcomes` is the flexible model. `adjust_outcomes` makes it the best adjustment for an effect: in a small
+trial a linear model is hard to beat (Lin 2013), so the two are stacked by their held-out errors, and each stratum
+then gets a level of its own.
 """
 
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
+from scipy.optimize import nnls
 
 from winnable import progress
-from winnable.arrays import Floats
+from winnable.arrays import Booleans, Floats, Integers
+from winnable.data.design import Design
 from winnable.data.experiment import Experiment
-from winnable.data.schema import Feature, Features, Schema
-from winnable.data.subsampling import sample_units
-from winnable.engine.losses import Objective
-from winnable.formula import Sum, write_formula
-from winnable.nuisance.outcome_model import OutcomeModel, Scale, outcome_boosting
-from winnable.nuisance.regression.additive import fit_additive
-from winnable.nuisance.regression.boosted import fit_boosted
+from winnable.data.folds import assign_folds
+from winnable.formula import Sum
+from winnable.nuisance.cross_fitting import FEWEST_ROWS, MOST_ROWS, cross_fit_folded, predictors_of
+from winnable.nuisance.outcome_model import OutcomeModel
+from winnable.nuisance.propensity import arm_totals
 from winnable.nuisance.regression.rows import FoldedRows
 from winnable.nuisance.smooth_pairs import add_smooth_pairs
-from winnable.parameters import child_seeds
-from winnable.threads import map_in_threads
 
-_MOST_ROWS = 200_000
-_MOST_NODES = 3_000
-_SMALLEST_PROPENSITY_RATIO = 0.02
-
-# Returns held-out predictions as (rows, columns), and a model for each column.
-_Fit = Callable[[Experiment, FoldedRows, int, int | None], tuple[Floats, list[Sum]]]
+# With this many folds, a linear fit loses next to nothing by leaving one out.
+_LINEAR_FOLDS = 20
+# Rows times squared terms. Past it, there are rows enough for the flexible model to be as good.
+_MOST_LINEAR_WORK = 1e9
+# A ridge worth this many rows, so that a rare category or a repeated column leaves the fit determined.
+_RIDGE_ROWS = 0.01
 
 
 def cross_fit_outcomes(experiment: Experiment, seed: int, n_jobs: int | None) -> Floats:
-    """Each row's expected outcome under each arm, as (rows, arms)."""
+    """Each row's expected outcome under each arm, as (rows, arms). Rows whose outcome is missing only get predicted."""
+    seen, predictors = ~np.isnan(experiment.y), predictors_of(experiment)
     with progress.task("Predicting outcomes"):
-        outcomes = _cross_fit(with_propensity_as_features(experiment), fit_outcomes, seed, n_jobs)
+        outcomes = cross_fit_folded(experiment, fit_outcomes, predictors, seed, n_jobs, among=seen)
         # In a randomized experiment a rough prediction costs a little precision, and never biases.
-        return outcomes if experiment.propensity is None else add_smooth_pairs(experiment, outcomes, seed)
-
-
-def cross_fit_propensity(experiment: Experiment, seed: int, n_jobs: int | None) -> Floats:
-    """Each row's chance of each arm, as (rows, arms), kept away from 0 so that no row's weight explodes.
-
-    Where no feature predicts the arm, the chances are all but constant.
-    """
-    with progress.task("Estimating propensities"):
-        chances = _cross_fit(experiment, fit_propensity, seed, n_jobs)
-    return as_chances(chances, experiment)
-
-
-def as_chances(chances: Floats, experiment: Experiment) -> Floats:
-    """From what the models of `fit_propensity` predict for the experiment's rows."""
-    if experiment.n_arms == 2:
-        chances = np.hstack([1 - chances, chances])
-    np.maximum(chances, _SMALLEST_PROPENSITY_RATIO * experiment.arm_shares(), out=chances)
-    chances /= chances.sum(axis=1, keepdims=True)
-    return chances
-
-
-def with_propensity_as_features(experiment: Experiment, arms: Iterable[int] | None = None) -> Experiment:
-    """An outcome model's errors bias an effect only where they follow the propensity, so it is shown that."""
-    if experiment.propensity is None:
-        return experiment
-    if arms is None:
-        # In the order in which the arms appear, so that their names change nothing.
-        _, *arms = np.argsort([np.argmax(experiment.arm == arm) for arm in range(experiment.n_arms)])
-    features, chances = experiment.features, tuple(experiment.propensity[:, arm] for arm in arms)
-    schema = Schema(features.schema.features + (Feature("propensity", "number"),) * len(chances))
-    return replace(experiment, features=Features(schema, (*features.columns, *chances), features.n_rows))
-
-
-def _cross_fit(experiment: Experiment, fit: _Fit, seed: int, n_jobs: int | None) -> Floats:
-    """On many rows, a sample of the units is cross-fitted, and its model predicts the others."""
-    sample_seed, fold_seed, fit_seed = child_seeds(seed, 3)
-    sampled = sample_units(experiment, _MOST_ROWS, sample_seed)
-    sample = experiment if sampled.all() else experiment.take(sampled)
-    held_out, models = fit(sample, FoldedRows.of(sample, fold_seed, n_jobs), fit_seed, n_jobs)
-    if sample is experiment:
-        return held_out
-    predictions = write_formula(models).predict(experiment.features, n_jobs)
-    predictions[sampled] = held_out
-    return predictions
+        if experiment.propensity is None:
+            return outcomes
+        known = replace(experiment, features=experiment.columns_before_treatment())
+        if not seen.all():
+            # A missing outcome is taken at its prediction, which leaves nothing for the pairs to learn from it.
+            known = replace(known, y=np.where(seen, experiment.y, own_arm(outcomes, experiment.arm)))
+        return add_smooth_pairs(known, outcomes, seed)
 
 
 def fit_outcomes(experiment: Experiment, rows: FoldedRows, seed: int, n_jobs: int | None) -> tuple[Floats, list[Sum]]:
@@ -89,18 +50,103 @@ def fit_outcomes(experiment: Experiment, rows: FoldedRows, seed: int, n_jobs: in
     return model.held_out, model.means
 
 
-def fit_propensity(experiment: Experiment, rows: FoldedRows, seed: int, n_jobs: int | None) -> tuple[Floats, list[Sum]]:
-    """Each arm against the rest. Of two arms, the treatment says it all."""
-    scale = Scale("logistic")
+def can_predict_outcomes(experiment: Experiment) -> bool:
+    seen = experiment.y[~np.isnan(experiment.y)]
+    has_columns = len(predictors_of(experiment)(experiment.take(slice(1))).schema)
+    return bool(has_columns and len(seen) >= FEWEST_ROWS and np.ptp(seen))
 
-    def fit_arm(arm: int) -> tuple[Floats, Sum]:
-        objective = Objective.of(scale.loss, experiment.arm == arm, experiment.weight)
-        (additive,) = fit_additive(rows, objective)
-        scores = additive.scores(rows.binned.X_binned)
-        boosted = fit_boosted(rows, objective, outcome_boosting(len(rows)), seed, n_jobs, start=scores)
-        link = Sum.of(additive.model(rows)) + Sum.of(boosted.model(_MOST_NODES))
-        return scale.mean(rows.held_out(scores) + boosted.held_out(rows)), scale.mean_of(link)
 
-    arms = range(1, 2) if experiment.n_arms == 2 else range(experiment.n_arms)
-    held_out, models = zip(*map_in_threads(fit_arm, arms, n_jobs), strict=True)
-    return np.column_stack(held_out), list(models)
+def own_arm(by_arm: Floats, arm: Integers) -> Floats:
+    return np.take_along_axis(by_arm, arm[:, None], axis=1)[:, 0]
+
+
+def adjust_outcomes(experiment: Experiment, predictions: list[Floats], seed: int) -> Floats:
+    """The best mixture of held-out `predictions`, linear fits and nothing at all, at each arm's and stratum's level."""
+    if experiment.n_rows > MOST_ROWS and experiment.stratum is None and len(predictions) == 1:
+        return predictions[0]
+    seen = ~np.isnan(experiment.y)
+    y, levels = np.where(seen, experiment.y, 0.0), _Levels(experiment, seen)
+    shape = experiment.n_rows, experiment.n_arms
+    candidates = [*predictions, *_linear_fits(experiment, y, levels, seed), np.broadcast_to(0.0, shape)]
+    # An error counts in the effect by the inverse of the row's propensity.
+    importance = np.sqrt(seen * experiment.balancing_weights() / experiment.arm_shares()[experiment.arm])
+    errors = [importance * levels.residuals(y - own_arm(candidate, experiment.arm)) for candidate in candidates]
+    outcomes = np.zeros(shape)
+    for share, candidate in zip(_best_mixture(errors), candidates, strict=True):
+        outcomes += share * candidate
+    by_arm, by_stratum = levels.solve(y - own_arm(outcomes, experiment.arm))
+    outcomes += by_arm
+    outcomes += by_stratum[levels.stratum, None]
+    return outcomes
+
+
+class _Levels:
+    """Least squares on the arm and the stratum alone (two-way fixed effects), among the rows with an outcome."""
+
+    def __init__(self, experiment: Experiment, seen: Booleans) -> None:
+        self.weight, self._arm = experiment.weights() * seen, experiment.arm
+        self.stratum = np.zeros(len(seen), dtype=np.int8) if experiment.stratum is None else experiment.stratum
+        self._table = arm_totals(experiment, self.stratum, self.weight)
+        self._sizes = np.maximum(self._table.sum(axis=1), np.finfo(float).tiny)
+        within = np.diag(self._table.sum(axis=0)) - self._table.T @ (self._table / self._sizes[:, None])
+        # The control's level is 0, since the strata's levels already hold a constant.
+        self._inverse = np.pad(np.linalg.pinv(within[1:, 1:], hermitian=True), (1, 0))
+
+    def means(self, values: Floats) -> Floats:
+        return np.asarray(np.bincount(self.stratum, self.weight * values) / self._sizes)
+
+    def centred(self, values: Floats) -> Floats:
+        return np.asarray(values - self.means(values)[self.stratum])
+
+    def solve(self, values: Floats) -> tuple[Floats, Floats]:
+        by_arm = self._inverse @ np.bincount(self._arm, self.weight * self.centred(values), len(self._inverse))
+        return by_arm, self.means(values - by_arm[self._arm])
+
+    def residuals(self, values: Floats) -> Floats:
+        by_arm, by_stratum = self.solve(values)
+        return np.asarray(values - by_arm[self._arm] - by_stratum[self.stratum])
+
+
+def _best_mixture(errors: list[Floats]) -> Floats:
+    """The shares, 0 or more and adding up to 1, whose mixed errors have the least sum of squares."""
+    gram = np.array([[first @ second for second in errors] for first in errors])
+    if not (least := gram.diagonal().min()) > 0:
+        return np.eye(len(errors))[len(errors) - 1 - gram.diagonal()[::-1].argmin()]
+    values, vectors = np.linalg.eigh(gram / least)
+    root = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T
+    # The loss is homogeneous, so asking only that the sum be near 1 gives the same shares once they are rescaled.
+    shares = nnls(np.vstack([root, np.ones(len(errors))]), np.append(np.zeros(len(errors)), 1.0))[0]
+    return np.asarray(shares / shares.sum())
+
+
+def _linear_fits(experiment: Experiment, y: Floats, levels: _Levels, seed: int) -> list[Floats]:
+    """Held-out predictions with slopes that the arms share (ANCOVA), and with slopes for each arm (Lin 2013)."""
+    if experiment.n_rows > MOST_ROWS:
+        return []
+    columns, n_arms = experiment.columns_before_treatment(), experiment.n_arms
+    design = Design.learn(columns, experiment.weight)
+
+    def is_affordable(n_terms: int) -> bool:
+        return 0 < n_terms < len(y) / 2 and len(y) * n_terms**2 <= _MOST_LINEAR_WORK
+
+    if not is_affordable(len(design)):
+        return []
+    terms, treatments = design.matrix(columns), np.eye(n_arms)[experiment.arm, 1:]
+    with_slopes = range(1, n_arms) if is_affordable(len(design) * n_arms) else range(0)
+    matrix = np.column_stack([treatments, terms, *(terms * treatments[:, [arm - 1]] for arm in with_slopes), y])
+    weight = experiment.balancing_weights() * (levels.weight > 0)
+    for column in matrix.T:
+        column[:] = levels.centred(column) * np.sqrt(weight / weight.mean())
+    fold = assign_folds(experiment, _LINEAR_FOLDS, seed)
+    members = [np.flatnonzero(fold == code) for code in np.unique(fold)]
+    whole = matrix.T @ matrix + _RIDGE_ROWS * np.eye(matrix.shape[1])
+    n_slopes = [1, n_arms] if with_slopes else [1]
+    fits: list[Floats] = [np.empty((len(y), n_arms)) for _ in n_slopes]
+    for rows in members:
+        gram = whole - matrix[rows].T @ matrix[rows]
+        for fit, count in zip(fits, n_slopes, strict=True):
+            size = n_arms - 1 + count * len(design)
+            slopes = np.linalg.solve(gram[:size, :size], gram[:size, -1])[n_arms - 1 :].reshape(count, -1)
+            slopes[1:] += slopes[0]
+            fit[rows] = terms[rows] @ slopes.T
+    return fits

@@ -1,13 +1,21 @@
-"""Row-level arithmetic for comparing a treatment with the control."""
+"""Doubly robust scores (augmented inverse probability weighting), and the weights that they rest on.
+
+    G_i(a) = m_a(x_i) + 1{A_i = a} (y_i - m_a(x_i)) / e_a(x_i)
+
+m is the cross-fitted outcome and e the propensity. A missing or censored y has been completed in the same way.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 
 from winnable.arrays import Floats
 from winnable.data.experiment import Experiment
+from winnable.nuisance.outcomes import own_arm
 
 
-def inverse_chance_weights(experiment: Experiment) -> Floats:
-    """Each row's weight over its chance of the arm that it got, so that every arm stands for all rows."""
+def inverse_propensity_weights(experiment: Experiment) -> Floats:
+    """Each row's weight over its probability of the arm that it got, so that every arm stands for all rows."""
     return np.asarray(experiment.balancing_weights() / experiment.arm_shares()[experiment.arm])
 
 
@@ -21,15 +29,53 @@ def midpoint_of_arms(experiment: Experiment, treatment: int) -> float:
     return float(arm_means(experiment)[[0, treatment]].mean())
 
 
-def doubly_robust_uplift(experiment: Experiment, expected: Floats, treatment: int) -> Floats:
-    """A value a row whose mean, among any rows picked by their features, is their uplift.
+def arm_scores(experiment: Experiment, expected: Floats, arm: int) -> Floats:
+    """G(arm) for each row. `expected` is the outcome predicted under each arm, as (arms,) or held-out (rows, arms).
 
-    `expected` is the outcome that is predicted under each arm, as (arms,) or as out-of-fold (rows, arms).
+    The arm's inverse propensities are scaled to add up to the whole population (Hajek's normalization).
     """
-    chances = experiment.chances()
+    predicted = np.broadcast_to(expected[..., arm], experiment.n_rows)
+    scores, rows = predicted_in_population(experiment, predicted), np.flatnonzero(experiment.arm == arm)
+    if len(rows):
+        weight = None if experiment.weight is None else experiment.weight[rows]
+        inverse = (
+            np.broadcast_to(1.0, len(rows)) if experiment.propensity is None else 1 / experiment.propensity[rows, arm]
+        )
+        whole = experiment.n_rows if experiment.weight is None else experiment.weight.sum()
+        total = inverse.sum() if weight is None else weight @ inverse
+        scores[rows] += (experiment.y[rows] - predicted[rows]) * (inverse * (whole / total))
+    return scores
 
-    def outcome_under(arm: int) -> Floats:
-        guess = expected[..., arm]
-        return np.asarray(guess + (experiment.arm == arm) * (experiment.y - guess) / chances[:, arm])
 
-    return outcome_under(treatment) - outcome_under(0)
+def doubly_robust_uplift(experiment: Experiment, expected: Floats, treatment: int) -> Floats:
+    """A value a row whose mean, among any rows picked by their features, is their uplift."""
+    scores = arm_scores(experiment, expected, treatment)
+    scores -= arm_scores(experiment, expected, 0)
+    return scores
+
+
+def predicted_in_population(experiment: Experiment, predicted: Floats) -> Floats:
+    """A copy whose weighted mean is over the population's own rows, and so does not rest on the propensity."""
+    if experiment.tilt is None or not experiment.tilt.any():
+        return predicted.astype(np.float64)
+    tilt = experiment.tilt / np.average(experiment.tilt, weights=experiment.weight)
+    mean = np.average(tilt * predicted, weights=experiment.weight)
+    return np.asarray(mean + tilt * (predicted - mean))
+
+
+def overlap_weights(propensity: Floats) -> Floats:
+    """How much each row can say about the arms' differences: e(1 - e), for two (Li, Morgan and Zaslavsky 2018)."""
+    return np.asarray(1 / np.sum(1 / propensity, axis=1))
+
+
+def weigh_population(experiment: Experiment) -> Experiment:
+    """With weights under which the rows stand for the treated, or for the overlap population, if one was asked for."""
+    if experiment.population == "all" or experiment.propensity is None or experiment.tilt is not None:
+        return experiment
+    if experiment.population == "treated":
+        share = 1 - experiment.propensity[:, 0]
+        tilt = (experiment.arm > 0) / share
+    else:
+        share = overlap_weights(experiment.propensity)
+        tilt = share / own_arm(experiment.propensity, experiment.arm) ** 2
+    return replace(experiment, weight=experiment.weights() * share, tilt=tilt)

@@ -2,69 +2,150 @@
 
 import html
 import os
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from winnable.arrays import Label
 from winnable.io import open_table
-from winnable.parameters import RandomState
+from winnable.parameters import RandomState, suggesting_keywords
 from winnable.report.answers import answers, lead
 from winnable.report.money import earnings
 from winnable.report.scale import arm_name
 from winnable.report.uplift import uplift_report
-from winnable.workflows.findings import Findings
-from winnable.workflows.fitting import fit_table
+from winnable.workflows.fit.findings import Findings
+from winnable.workflows.fit.job import fit_table
+from winnable.workflows.fit.roles import Roles
+from winnable.workflows.fit.summary import summarize
+from winnable.workflows.models import agreed_settings
 from winnable.workflows.pricing import PriceList
 from winnable.workflows.results import MODEL, REPORT, SUMMARY, to_json, write_folder
-from winnable.workflows.roles import Roles
-from winnable.workflows.summary import summarize
+
+Names = str | Sequence[str] | None
 
 
+@suggesting_keywords
 def analyze(
     table: Any,
     *,
     treatment: str,
     outcome: str | None = None,
+    control: Label | None = None,
+    positive: Label | None = None,
+    minimize: bool = False,
+    features: Names = (),
+    ignore: Names = (),
+    vouch: Names = (),
     model: Any = "auto",
+    assignment: str | None = None,
+    propensity: Names = (),
+    strata: Names = (),
+    adjust_for: Names = (),
+    population: str = "all",
+    unit: str | None = None,
+    independent_rows: bool = False,
+    weight: str | None = None,
+    count: str | None = None,
+    where: Mapping[str, Label] | None = None,
+    time: str | None = None,
+    event: str | None = None,
+    horizon: float | None = None,
+    measure: str = "survival",
+    event_label: Label | None = None,
+    competing: Label | Sequence[Label] | None = None,
+    good_event: bool = False,
+    value: float | str | None = None,
+    margin: float | None = None,
+    cost: Any = None,
+    conversion_cost: Any = None,
     random_state: RandomState = 0,
     n_jobs: int | None = None,
-    **roles: Any,
 ) -> "Analysis":
     """Do what `winnable fit` does: check an experiment, fit a model, and test it on rows that it did not see.
 
-    Id columns and rows with a blank arm or outcome are left out, with a warning.
+    Id columns and rows with a blank arm are left out, and blank outcomes are allowed for, each with a warning.
 
     Parameters
     ----------
-    table : a pandas, polars or Arrow table, or the path of a file
-    treatment, outcome : column names
-    model : str or estimator
-        A name that `winnable fit --model` takes, or an uplift estimator, of which copies are fitted. Their control,
-        positive, assignment, vouch, random_state and n_jobs are those given here.
-    control, positive, assignment, vouch
-        As for every estimator.
-    features, ignore : column names
-        The columns to use, or those not to. By default, every column that has no other role.
+    table : table or path
+        A pandas, polars or Arrow table, or the path of a file.
+    treatment : str
+        The column with each row's arm.
+    outcome : str, optional
+        The column that the treatment should change: a yes or no, or an amount.
+    control : label, optional
+        The control arm. It may be left out only for 0/1 or boolean arms.
+    positive : label, optional
+        The outcome that counts as a success, where that is not 1, True or "yes".
     minimize : bool
         The outcome is a harm. Uplift stays treated minus control, and rows are ranked by harm avoided.
-    weight, propensity, unit : column names
-        `propensity` is the chance of treatment, or a column an arm. `unit` is the group that was randomized.
+    features, ignore : str or list of str
+        The columns to use, or those not to. By default, every column that has no other role is used.
+    vouch : str or list of str
+        Columns that all but restate the outcome, and that you know were measured before treatment.
+    model : str or estimator
+        A name that `winnable fit --model` takes, or an uplift estimator, of which copies are fitted. Its `control`,
+        `positive`, `assignment` and `vouch` are used unless they conflict with those given here. Its `random_state`
+        and `n_jobs` are replaced.
+    assignment : {"check", "random", "observational"}, optional
+        "check", the default, stops if a column predicts the arm. "random" does not test each column.
+        "observational" corrects for what the features show of who was treated.
+    propensity : str or list of str
+        The column with the probability of treatment, or a column an arm.
+    strata : str or list of str
+        Columns within whose groups the arms were drawn, each group with its own shares.
+    adjust_for : str or list of str
+        Columns that came before treatment. They are adjusted for, and are not needed at scoring.
+    population : {"all", "treated", "overlap"}
+        Whose average effect is reported (the ATE, the ATT or the overlap-weighted effect).
+    unit : str, optional
+        The column with the group that was randomized, if rows were not.
     independent_rows : bool
-        Rows that share an id were still randomized one by one.
-    time, event, horizon, measure, event_label
-        A censored outcome, in place of `outcome`: two column names, and the rest as for `survival_outcome`.
+        Each row is one person, randomized alone, even if ids repeat or weights look like counts.
+    weight : str, optional
+        A column of sampling weights.
+    count : str, optional
+        A column with the number of independent people that each row stands for.
+    where : mapping, optional
+        A label for each of some columns. Only rows that have them all are used.
+    time, event : str, optional
+        For a censored outcome, in place of `outcome`: the time to the event or the last contact, and which it was.
+    horizon : number, optional
+        The time at which survival is judged.
+    measure : {"survival", "rmst"}
+        The probability of being free of the event at the horizon, or the restricted mean time free of it.
+    event_label : label, optional
+        The value that means the event, where that is not 1, True or "yes".
+    competing : label or list of labels, optional
+        The values that mean another event, which rules this one out.
     good_event : bool
         The event is welcome, as a recovery is. Otherwise it is a harm, with no need for `minimize`.
-    where : mapping
-        A label for each of some columns. Only rows that have them all are used.
-    value, margin, cost, conversion_cost
-        Prices, for a profit curve. Each amount is a number or a column's name, and a cost may be a mapping by
-        treatment. `value` is the worth of one success, or of one harm avoided, of which you keep `margin`.
+    value : number or str, optional
+        The worth of one success, or of one harm avoided, or a column of them. With a cost, it gives a profit curve.
+    margin : float, optional
+        The share of `value` that you keep.
+    cost, conversion_cost : number, str or mapping, optional
+        The cost of treating a row, and the cost paid only on a success. Each may be a mapping by treatment.
+    random_state : int, optional
+        Fixes the result, whatever `n_jobs` is.
+    n_jobs : int, optional
+        The number of threads. The default is every core.
+
+    Returns
+    -------
+    Analysis
+        The fitted model, the plain answers, the summary and the report.
     """
-    prices = PriceList.check(*(roles.pop(name, None) for name in ("value", "cost", "conversion_cost", "margin")))
-    job = (Roles(treatment, outcome, prices=prices, **roles), model, random_state, n_jobs)
+    settings = {name: given for name, given in locals().items() if name in Roles.__dataclass_fields__}
+    settings |= agreed_settings(model, control=control, positive=positive, assignment=assignment, vouch=vouch)
+    settings |= {
+        "where": {} if where is None else where,
+        "prices": PriceList.check(value, cost, conversion_cost, margin),
+    }
+    job = (Roles(**settings), model, random_state, n_jobs)
     if isinstance(table, str | os.PathLike):
         with open_table(table, n_jobs=n_jobs) as source:
             return Analysis(fit_table(source, *job))
@@ -88,7 +169,7 @@ class Analysis:
     def to_frame(self) -> pd.DataFrame:
         """A row a treatment: its effect, its area above random and the share worth treating."""
         frame = pd.DataFrame.from_dict(self.summary()["arms"], orient="index").rename_axis("treatment")
-        return frame.drop(columns=["importance", "scores", "comparisons", "profit", "type_shares"], errors="ignore")
+        return frame.drop(columns=[name for name in frame if any(isinstance(one, dict | list) for one in frame[name])])
 
     @cached_property
     def report(self) -> str:
@@ -106,7 +187,7 @@ class Analysis:
 
     def __repr__(self) -> str:
         data, lines = self.findings.data, [" ".join(lead(self.findings))]
-        if data.estimated_propensity:
+        if data.is_observational:
             lines.append("This assumes that nothing outside the features steered both treatment and outcome.")
         for effect in self.findings.effects:
             lines += ["", f"{arm_name(data, effect.treatment)}, against {arm_name(data, data.arms.control)}"]

@@ -5,8 +5,8 @@ from winnable.report.answer import Answer, nobody
 from winnable.report.money import share_that_pays
 from winnable.report.numbers import p_value, percent
 from winnable.report.scale import Scale, arm_name
-from winnable.workflows.evidence import Effect, Ranking
-from winnable.workflows.findings import Findings
+from winnable.workflows.fit.evidence import SIGNIFICANCE, Effect, Ranking
+from winnable.workflows.fit.findings import Findings
 
 # Above this p-value a finding is worded as likely, and not as settled.
 _CONVINCING = 0.01
@@ -61,14 +61,21 @@ def answers(findings: Findings, effect: Effect) -> list[Answer]:
 
 def _did_it_work(findings: Findings, effect: Effect, scale: Scale) -> Answer:
     data, estimate = findings.data, effect.estimate
-    question = f"Did the {'treatment' if data.is_trial or data.estimated_propensity else 'campaign'} work?"
+    question = f"Did the {'treatment' if data.is_trial or data.is_observational else 'campaign'} work?"
     subject = scale.subject[0].upper() + scale.subject[1:]
-    if data.overlap:
-        detail = f"Corrected for who was treated, {scale.subject} changed by {scale.stated(estimate)}"
+    if data.has_propensity or data.blank_outcomes:
+        corrected = "who was treated" if data.has_propensity else "missing outcomes"
+        whose = f" {data.whose}" * (data.has_propensity and data.roles.population != "all")
+        detail = f"Corrected for {corrected}, {scale.subject} changed{whose} by {scale.stated(estimate)}"
     else:
         means = data.by_arm["mean"].iloc[[data.arms.labels.index(effect.treatment), 0]].map(scale.level).tolist()
-        detail = f"{subject} was {means[0]} against {means[1]} in the control: {scale.stated(estimate)}"
+        detail = f"{subject} was {means[0]} against {means[1]} in the control"
+        detail += f"{'. Adjusted, the effect is' if data.is_adjusted else ':'} {scale.stated(estimate)}"
     detail += f", {p_value(effect.p_value)}."
+    if (overall := effect.beside.get("any")) is not None:
+        detail += f" Counting the competing events too, it is {scale.stated(overall)}."
+        if effect.is_shown and overall.p_value < SIGNIFICANCE and overall.value * estimate.value < 0:
+            return Answer(question, "Mixed: competing events outweigh it", detail)
     if not effect.is_shown:
         return Answer(question, "No clear effect", detail)
     hedge = effect.p_value >= _CONVINCING

@@ -11,9 +11,9 @@ from winnable.report.money import MONEY
 from winnable.report.numbers import amount
 from winnable.report.page import figure
 from winnable.report.scale import Scale
-from winnable.workflows.evidence import Ranking
-from winnable.workflows.findings import Description
-from winnable.workflows.money import Payoff
+from winnable.workflows.fit.evidence import Ranking
+from winnable.workflows.fit.findings import Description
+from winnable.workflows.fit.money import Payoff
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

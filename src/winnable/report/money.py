@@ -4,8 +4,8 @@ from winnable.evaluation.estimate import Estimate
 from winnable.report.answer import Answer, nobody
 from winnable.report.numbers import percent
 from winnable.report.scale import Scale, arm_name
-from winnable.workflows.findings import Description
-from winnable.workflows.money import Money, Payoff
+from winnable.workflows.fit.findings import Description
+from winnable.workflows.fit.money import Money, Payoff
 
 MONEY = Scale("profit", is_rate=False, minimize=False)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from winnable.arrays import Label
 from winnable.evaluation.estimate import Estimate
 from winnable.report.numbers import MISSING, amount, percent
-from winnable.workflows.findings import Description
+from winnable.workflows.fit.findings import Description
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,9 @@ class Scale:
     @property
     def unit(self) -> str:
         return " points" * self.is_rate
+
+    def size(self, value: float) -> str:
+        return amount(value * self.factor, 2) + self.unit
 
     def number(self, estimate: Estimate) -> str:
         return self._rounded(estimate.value, estimate)

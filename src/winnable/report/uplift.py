@@ -12,7 +12,7 @@ from winnable.report.intervals import lay_out
 from winnable.report.money import MONEY, choices, likeliest
 from winnable.report.page import render
 from winnable.report.scale import Scale, arm_name
-from winnable.workflows.findings import Findings
+from winnable.workflows.fit.findings import Findings
 
 _MOST_BALANCE_ROWS = 8
 

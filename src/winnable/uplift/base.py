@@ -19,17 +19,18 @@ from winnable.data.outcomes import Outcome
 from winnable.data.schema import Features, Schema, warn_of_novelties
 from winnable.errors import InputError
 from winnable.evaluation import partitioned
-from winnable.evaluation.design.assignment import count_without_overlap, settle_assignment
+from winnable.evaluation.design.assignment import settle_assignment
+from winnable.evaluation.design.overlap import count_without_overlap, warn_of_missing_overlap
 from winnable.evaluation.design.partitioned import settle_partitions
 from winnable.formula import Formula
 from winnable.io import model_file
+from winnable.nuisance.fitting import training_rows
 from winnable.parameters import RandomState, resolve_seed
 from winnable.partitions.experiments import Reading, check_partitions
 from winnable.partitions.tables import partitions_of
 from winnable.storable import require
-from winnable.uplift.scoring import mean_auuc
+from winnable.uplift.scoring import ROLES, mean_auuc, recall_roles
 
-ROLES = ("treatment", "sample_weight", "propensity", "unit")
 _ROW_ARGUMENTS = dict.fromkeys(ROLES, True)
 
 
@@ -44,7 +45,8 @@ class UpliftEstimator(BaseEstimator, ABC):
         The outcome that counts as a success, where that is not 1, True or "yes".
     assignment : {"check", "random", "observational"}
         "check" stops if a feature predicts the arm, "random" trusts the design, and "observational" corrects
-        with cross-fitted propensities. A `propensity` given to `fit` replaces all three.
+        with cross-fitted propensities. A `propensity` given to `fit` is used instead of those, and the features
+        are tested for balance under it unless this is "random".
     vouch : sequence of str
         Columns that all but restate the outcome, and that you know were measured before treatment.
     random_state : int, optional
@@ -90,29 +92,59 @@ class UpliftEstimator(BaseEstimator, ABC):
         sample_weight: Any = None,
         propensity: Any = None,
         unit: Any = None,
+        strata: Any = None,
+        adjust_for: Any = None,
+        count: Any = None,
+        population: str | None = None,
     ) -> Self:
         """Learn uplift from an experiment.
 
-        X is a pandas, polars, Arrow or Dask table, or an array. Each other argument is values, or the name of a
-        column of X, which is then no feature. `propensity` is the chance of treatment or, with several
-        treatments, one column an arm. `unit` is the group that was randomized, if rows were not.
+        Parameters
+        ----------
+        X : table or array
+            The features: a pandas, polars, Arrow or Dask table, or an array.
+        y : array-like or str
+            The outcome. This and the arguments that follow are values, or the name of a column of X, which is then
+            no feature.
+        treatment : array-like or str
+            Each row's arm.
+        sample_weight : array-like or str, optional
+            Sampling weights.
+        propensity : array-like, table, str or list of str, optional
+            The probability of treatment or, with several treatments, one column an arm.
+        unit : array-like or str, optional
+            The group that was randomized, if rows were not.
+        strata : array-like, table, str or list of str, optional
+            The groups within which the arms were drawn. A named column with up to 50 values stays a feature.
+        adjust_for : array-like, table, str or list of str, optional
+            Columns that came before treatment. They are adjusted for, and are not needed at scoring.
+        count : array-like or str, optional
+            The number of independent people that each row stands for.
+        population : {"all", "treated", "overlap"}, optional
+            Where propensities differ, the rows that the model should fit best. The default is all.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
-        roles = {"treatment": treatment, "sample_weight": sample_weight, "propensity": propensity, "unit": unit}
+        given = (treatment, sample_weight, propensity, unit, strata, adjust_for, count, population)
+        roles = {role: value for role, value in zip(ROLES, given, strict=True) if value is not None}
         seed = resolve_seed(self.random_state)
         if is_dask(X):
             self.fit_partitions(self._settled_partitions(X, y, roles, seed), seed)
         else:
-            experiment, n_jobs = self._check_experiment(X, y, roles), getattr(self, "n_jobs", None)
-            self.fit_experiment(settle_assignment(experiment, self.assignment, self.vouch, seed, n_jobs), seed)
+            self.fit_experiment(self._settled_experiment(X, y, roles, seed), seed)
         # None marks a role that was given as values, which `score` cannot find again.
-        given = {role: value for role, value in roles.items() if value is not None}
-        self.role_columns_ = {role: value if names_columns(role, value) else None for role, value in given.items()}
+        self.role_columns_ = {role: value if names_columns(role, value) else None for role, value in roles.items()}
         return self
 
-    def _check_experiment(self, X: Any, y: Any, roles: dict[str, Any]) -> Experiment:
-        return check_experiment(
-            X, y, control=self.control, positive=self.positive, takes_classes=self._takes_classes, **roles
-        )
+    def _settled_experiment(self, X: Any, y: Any, roles: dict[str, Any], seed: int) -> Experiment:
+        given: dict[str, Any] = {"treatment": None, "control": self.control, "positive": self.positive, **roles}
+        experiment = check_experiment(X, y, takes_classes=self._takes_classes, **given)
+        experiment = settle_assignment(experiment, self.assignment, self.vouch, seed, getattr(self, "n_jobs", None))
+        warn_of_missing_overlap(count_without_overlap(experiment))
+        return experiment
 
     def fit_experiment(self, experiment: Experiment, seed: int) -> Self:
         """Learn from an experiment that has been checked, and whose assignment has been settled."""
@@ -122,7 +154,7 @@ class UpliftEstimator(BaseEstimator, ABC):
             self.schema_, self.arms_, self.outcome_ = experiment.features.schema, experiment.arms, experiment.outcome
             self.rows_without_overlap_ = count_without_overlap(experiment)
             self.role_columns_ = {}
-            self._fit(experiment, seed)
+            self._fit(training_rows(experiment, seed, getattr(self, "n_jobs", None)), seed)
         except BaseException:
             # A failed or interrupted refit must not leave old trees under a new schema.
             self.__dict__ = before
@@ -146,6 +178,8 @@ class UpliftEstimator(BaseEstimator, ABC):
         self.require_fit_on_partitions()
         if y is None or roles.get("treatment") is None:
             raise InputError("Uplift requires y to be passed, and treatment: each row's outcome and its arm.")
+        if unsupported := [role for role in ROLES[4:] if role in roles]:
+            raise InputError(f"{unsupported[0]} cannot be used on Dask. Fit on rows that fit in memory.")
         reading = Reading(self.control, self.positive, self._takes_classes)
         rows = check_partitions(partitions_of({"X": X, "y": y, **roles}), reading)
         return settle_partitions(rows, self.assignment, self.vouch, seed)
@@ -157,6 +191,7 @@ class UpliftEstimator(BaseEstimator, ABC):
             lambda sample: (sample.features.schema, sample.arms, sample.outcome)
         )
         fitted.rows_without_overlap_ = rows.parts.map(count_without_overlap).sum().get()
+        warn_of_missing_overlap(fitted.rows_without_overlap_)
         fitted.role_columns_ = {}
         fitted._fit_partitions(rows, seed)
         self._forget_fit()
@@ -192,18 +227,30 @@ class UpliftEstimator(BaseEstimator, ABC):
         sample_weight: Any = None,
         propensity: Any = None,
         unit: Any = None,
+        strata: Any = None,
+        adjust_for: Any = None,
+        count: Any = None,
+        population: str | None = None,
     ) -> float:
-        """The AUUC, averaged over treatments. Columns that were named in `fit` are found again by name."""
+        """The area under the uplift curve, above random. Columns that were named in `fit` are found again by name.
+
+        Parameters
+        ----------
+        X : table or array
+            The features of rows that the model did not see.
+        y : array-like or str
+            The outcome.
+        treatment, sample_weight, propensity, unit, strata, adjust_for, count, population : optional
+            As for `fit`.
+
+        Returns
+        -------
+        float
+            The AUUC, averaged over treatments.
+        """
         check_is_fitted(self, "schema_")
-        given = {"treatment": treatment, "sample_weight": sample_weight, "propensity": propensity, "unit": unit}
-        roles = {role: self.role_columns_.get(role) if value is None else value for role, value in given.items()}
-        if roles["treatment"] is None:
-            raise InputError(
-                "score needs each row's arm. Pass treatment=. In a search, fit with the name of the treatment "
-                "column, or call sklearn.set_config(enable_metadata_routing=True)."
-            )
-        if roles["propensity"] is None and "propensity" in self.role_columns_:
-            raise InputError("The model was fitted with propensities, so score needs them too. Pass propensity=.")
+        given = (treatment, sample_weight, propensity, unit, strata, adjust_for, count, population)
+        roles = recall_roles(self, dict(zip(ROLES, given, strict=True)))
         return (partitioned.mean_auuc if is_dask(X) else mean_auuc)(self, X, y, roles)
 
     def formula(self) -> Formula:

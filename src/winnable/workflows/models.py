@@ -40,3 +40,22 @@ def make_model(model: Any, **settings: Any) -> "UpliftEstimator":
         )
     known = estimator.get_params(deep=False)
     return estimator.set_params(**{name: value for name, value in settings.items() if name in known})
+
+
+def agreed_settings(model: Any, **given: Any) -> dict[str, Any]:
+    """The settings that both `analyze` and an estimator have, from whichever of the two states each."""
+    own = model.get_params(deep=False) if hasattr(model, "get_params") else {}
+    agreed = {}
+    for name, value in given.items():
+        here, there = _stated(value), _stated(None if own.get(name) == "check" else own.get(name))
+        if here and there and here != there:
+            raise InputError(
+                f"{name} is {value!r} in analyze, but {own[name]!r} in the {type(model).__name__}. Give it only once."
+            )
+        agreed[name] = own[name] if there else value
+    return agreed | {"assignment": agreed["assignment"] or "check"}
+
+
+def _stated(value: Any) -> set[str]:
+    values = [] if value is None else value if isinstance(value, list | tuple | set) else [value]
+    return set(map(str, values))

@@ -10,7 +10,7 @@ from winnable.data.columns import find_label, label_text, spelling_key, to_label
 from winnable.data.frames import as_frame
 from winnable.errors import InputError, counted, quoted, warn
 from winnable.io import TableSource
-from winnable.workflows.roles import Roles
+from winnable.workflows.fit.roles import Roles
 
 ACTION, NET_GAIN, RANDOMIZED, PLANNED = "action", "net_gain", "randomized", "planned_action"
 

@@ -19,8 +19,8 @@ from winnable.io import Destination, TableSource, Written, check_output
 from winnable.parameters import check_integer, check_number, check_share, resolve_seed
 from winnable.uplift.base import UpliftEstimator
 from winnable.workflows.batches import Added, run_here, write_with_columns
+from winnable.workflows.fit.record import record_of
 from winnable.workflows.pricing import PriceList
-from winnable.workflows.record import record_of
 from winnable.workflows.selecting import ACTION, NET_GAIN, PLANNED, RANDOMIZED
 
 

@@ -5,9 +5,10 @@ import statsmodels.api as sm
 from scipy.stats import hypergeom
 
 from winnable.data.experiment import check_experiment
+from winnable.evaluation.design.assignment import find_predictors_of_arm
 from winnable.evaluation.design.balance import balance
 from winnable.evaluation.design.permutation import two_by_two_p_values
-from winnable.evaluation.design.predictors_of_arm import arm_p_values, find_predictors_of_arm
+from winnable.evaluation.design.predictors_of_arm import arm_p_values
 
 
 def experiment_of(table, arm, **roles):
@@ -70,14 +71,14 @@ def test_power_against_every_kind_of_dependence(design):
         }
     )
     roles = {"rows": {}, "weights": {"sample_weight": 1 + rng.random(rows)}, "units": {"unit": unit}}[design]
-    assert find_predictors_of_arm(experiment_of(table, arm, **roles)) == list(table.columns[1:])
+    assert find_predictors_of_arm(experiment_of(table, arm, **roles), {}, None) == list(table.columns[1:])
 
 
 def test_power_against_thousands_of_mildly_lopsided_categories():
     rng = np.random.default_rng(0)
     town = rng.integers(4_000, size=20_000)
     arm = (rng.random(len(town)) < 0.38 + 0.24 * (town % 2)).astype(int)
-    assert find_predictors_of_arm(experiment_of(pd.DataFrame({"town": town.astype(str)}), arm)) == ["town"]
+    assert find_predictors_of_arm(experiment_of(pd.DataFrame({"town": town.astype(str)}), arm), {}, None) == ["town"]
 
 
 def test_the_interval_matches_clustered_least_squares():

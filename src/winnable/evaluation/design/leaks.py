@@ -4,13 +4,14 @@ Every fit runs this, so columns are screened on a thousand rows, and only suspec
 """
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import betaln
 
 from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.data.experiment import Experiment
+from winnable.data.follow_up import CENSORED, EVENT
 from winnable.evaluation.design.permutation import ShuffleTest
 
 # The share of variance that a restatement explains: of an amount, and of a yes or no.
@@ -38,18 +39,48 @@ class _Fit:
 
 
 def find_leaks(experiment: Experiment, vouch: Collection[str] = ()) -> list[str]:
-    """The features, other than those in `vouch`, that all but restate the outcome."""
+    """The features and covariates, other than those in `vouch`, that all but restate the outcome."""
+    found: set[str] = set()
+    for features in filter(None, (experiment.features, experiment.covariates)):
+        for outcome, must_rise in _outcomes(replace(experiment, features=features, covariates=None)):
+            found |= _restating(outcome, {*vouch, *found}, must_rise)
+    return [name for name in experiment.take(slice(1)).columns_before_treatment().schema.names if name in found]
+
+
+def _outcomes(experiment: Experiment) -> Iterator[tuple[Experiment, bool]]:
+    """Each thing that was measured, on the rows where it was, and whether a copy of it must rise with it."""
+
+    def measured(values: Array, rows: Booleans) -> Experiment:
+        outcome = replace(experiment.outcome, kind="binary" if values.dtype == bool else "numeric")
+        return replace(experiment, y=values.astype(np.float64), outcome=outcome).keep(rows)
+
+    if (censored := experiment.censored) is None:
+        yield experiment.keep(~np.isnan(experiment.y)), False
+        return
+    has_ended, everyone = censored.status != CENSORED, np.ones(experiment.n_rows, dtype=bool)
+    yield measured(censored.status == EVENT, everyone), False
+    yield measured(has_ended, everyone), False
+    yield measured(censored.loss() > 0, ~censored.is_lost), False
+    yield measured(censored.time, has_ended), False
+    # The date of entry gives the time to the study's end too, but it falls as that rises.
+    yield measured(censored.time, ~has_ended), True
+
+
+def _restating(experiment: Experiment, cleared: Collection[str], must_rise: bool) -> set[str]:
     features, found = experiment.features, set()
     needed = np.log(max(len(features.schema), 1) / _LEVEL)
     for target in _targets(experiment):
         screen = _screen_rows(target)
         screened = target[screen]
-        for name, values in zip(features.schema.names, features.columns, strict=True):
-            if name in vouch or name in found or _fit(values[screen], screened).share < _SCREEN_SHARE:
+        for index, name in enumerate(features.schema.names):
+            glance = features.values_at(index, screen)
+            if name in cleared or name in found or _fit(glance, screened).share < _SCREEN_SHARE:
                 continue
-            if _restates(experiment, values, target, needed):
+            if must_rise and not (glance.dtype.kind == "f" and np.nansum(glance * (screened - screened.mean())) > 0):
+                continue
+            if _restates(experiment, features.columns[index], target, needed):
                 found.add(name)
-    return [name for name in features.schema.names if name in found]
+    return found
 
 
 def _targets(experiment: Experiment) -> Iterator[Array]:

@@ -30,11 +30,6 @@ def predicts_arm(p_values: Floats) -> Array:
     return p_values * len(p_values) < ASSIGNMENT_LEVEL
 
 
-def find_predictors_of_arm(experiment: Experiment) -> list[str]:
-    names = experiment.features.schema.names
-    return [names[index] for index in np.flatnonzero(predicts_arm(arm_p_values(experiment)))]
-
-
 def _choose_test(experiment: Experiment) -> Callable[[Array], float]:
     arm, unit = experiment.arm, experiment.unit
     if _weights_matter(experiment):

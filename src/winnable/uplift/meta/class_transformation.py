@@ -7,7 +7,7 @@ import numpy as np
 from winnable.arrays import Floats
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
-from winnable.nuisance.scores import arm_means, doubly_robust_uplift, inverse_chance_weights, midpoint_of_arms
+from winnable.nuisance.scores import arm_means, doubly_robust_uplift, inverse_propensity_weights, midpoint_of_arms
 from winnable.parameters import child_seeds
 from winnable.storable import storable
 from winnable.uplift.meta.base import MetaLearner, predict_each, rows_of_pair
@@ -61,7 +61,7 @@ class ClassTransformation(MetaLearner):
 
 def _fit_pair(experiment: Experiment, treatment: int, learner: Learner, seed: int) -> MeanModel:
     rows = rows_of_pair(experiment, treatment)
-    pair, weight = experiment.take(rows), inverse_chance_weights(experiment)[rows]
+    pair, weight = experiment.take(rows), inverse_propensity_weights(experiment)[rows]
     weight *= pair.weights().sum() / weight.sum()
     classifies = isinstance(learner, SklearnLearner) and is_probabilistic(learner.estimator)
     origin = 0.5 if classifies else midpoint_of_arms(experiment, treatment)

@@ -13,9 +13,9 @@ from winnable.arrays import Array, Floats, Integers, Label
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
 from winnable.errors import InputError
-from winnable.evaluation.design.assignment import settle_assignment
 from winnable.formula import Formula, LinearModel
 from winnable.limits import MAX_SVM_TERMS
+from winnable.nuisance.fitting import training_rows
 from winnable.nuisance.outcomes import cross_fit_outcomes
 from winnable.nuisance.scores import arm_means, doubly_robust_uplift
 from winnable.parameters import RandomState, check_choice, check_flag, check_integer, check_number, resolve_seed
@@ -225,6 +225,10 @@ class UpliftSVM(UpliftEstimator):
         sample_weight: Any = None,
         propensity: Any = None,
         unit: Any = None,
+        strata: Any = None,
+        adjust_for: Any = None,
+        count: Any = None,
+        population: str = "all",
     ) -> SharePath:
         """Refit at several values of C2/C1. The estimator itself is not changed, and need not be fitted.
 
@@ -244,6 +248,8 @@ class UpliftSVM(UpliftEstimator):
             Each row's probability of treatment.
         unit : array-like or str, optional
             The group that was randomized, if rows were not.
+        strata, adjust_for, count, population : optional
+            The rest of the design, as for `fit`.
 
         Returns
         -------
@@ -253,8 +259,8 @@ class UpliftSVM(UpliftEstimator):
         penalty, seed = self._check_parameters(), resolve_seed(self.random_state)
         given = None if ratios is None else sorted(check_number("A ratio C2/C1", ratio, 1) for ratio in ratios)
         roles = {"treatment": treatment, "sample_weight": sample_weight, "propensity": propensity, "unit": unit}
-        experiment = self._check_experiment(X, y, roles)
-        experiment = settle_assignment(experiment, self.assignment, self.vouch, seed, self.n_jobs)
+        design = {"strata": strata, "adjust_for": adjust_for, "count": count, "population": population}
+        experiment = training_rows(self._settled_experiment(X, y, roles | design, seed), seed, self.n_jobs)
         matrix = self._learn_basis(experiment, seed).matrix(experiment.features, self.n_jobs)
         rows = []
         for code, label in enumerate(experiment.arms.treatments, start=1):

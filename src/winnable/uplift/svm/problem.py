@@ -6,7 +6,7 @@ import numpy as np
 
 from winnable.arrays import Booleans, Floats
 from winnable.data.experiment import Experiment
-from winnable.nuisance.scores import inverse_chance_weights, midpoint_of_arms
+from winnable.nuisance.scores import inverse_propensity_weights, midpoint_of_arms
 from winnable.threads import row_blocks
 
 # A block of this many cells stays in the cache, and is all that is ever widened from float32.
@@ -104,7 +104,7 @@ def build_problem(experiment: Experiment, matrix: Floats, treatment: int, *, cen
     plain_origin = 0.5 if experiment.outcome.is_rate else 0.0
     origin = midpoint_of_arms(experiment, treatment) if center else plain_origin
     side = (experiment.arm == treatment).astype(np.int8) - (experiment.arm == 0)
-    psi = (experiment.y - origin) * side * inverse_chance_weights(experiment)
+    psi = (experiment.y - origin) * side * inverse_propensity_weights(experiment)
     weight = np.abs(psi)
     if weight.any():
         weight *= experiment.weights().sum(where=side != 0) / weight.sum()

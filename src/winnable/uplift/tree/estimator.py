@@ -108,12 +108,19 @@ class UpliftTree(ClassUpliftTrees):
         sample_weight: Any = None,
         propensity: Any = None,
         unit: Any = None,
+        strata: Any = None,
+        adjust_for: Any = None,
+        count: Any = None,
+        population: str | None = None,
     ) -> Self:
         """As for every estimator. Only a classical tree can do without `treatment`."""
         roles = {"treatment": treatment, "sample_weight": sample_weight, "propensity": propensity, "unit": unit}
+        design = {"strata": strata, "adjust_for": adjust_for, "count": count, "population": population}
         check_flag("classical", self.classical)
         if not self.classical:
-            return super().fit(X, y, **roles)
+            return super().fit(X, y, **roles, **design)
+        if given := [name for name, value in design.items() if value is not None]:
+            raise InputError(f"A classical tree has no arms to compare, so it takes no {given[0]}. Leave that out.")
         # With one group there is no assignment to settle.
         return self.fit_experiment(check_one_group(X, y, self.positive, roles), resolve_seed(self.random_state))
 

@@ -5,9 +5,9 @@ from typing import Any
 from winnable._version import __version__
 from winnable.evaluation.estimate import Estimate
 from winnable.explain.policy import PolicyTree
-from winnable.workflows.evidence import Effect, Ranking
-from winnable.workflows.findings import Findings, Rivalry
-from winnable.workflows.money import Payoff
+from winnable.workflows.fit.evidence import Effect, Ranking
+from winnable.workflows.fit.findings import Findings, Rivalry
+from winnable.workflows.fit.money import Payoff
 from winnable.workflows.results import plain_values
 
 _UNTESTED = {"auuc": None, "auuc_p_value": None, "beats_random": False}
@@ -25,6 +25,10 @@ def summarize(findings: Findings) -> dict[str, Any]:
         "minimize": data.outcome.minimize,
         "assignment": "propensity" if data.roles.propensity else data.roles.assignment,
         "unit": data.roles.unit,
+        "strata": data.strata,
+        "adjust_for": data.roles.adjust_for,
+        "count": data.roles.count,
+        "population": data.roles.population,
         "where": data.roles.where,
         "units": data.n_units,
         "control_rows": data.by_arm["rows"].iloc[0],
@@ -51,9 +55,14 @@ def _arm(findings: Findings, code: int, effect: Effect) -> dict[str, Any]:
         "effect_lower": estimate.lower,
         "effect_upper": estimate.upper,
         "effect_p_value": estimate.p_value,
+        "unadjusted_effect": effect.unadjusted.value,
+        "unadjusted_effect_se": effect.unadjusted.standard_error,
         **(_ranking(rankings[0]) if rankings else _UNTESTED),
         "share_to_treat": findings.share_to_treat(effect),
     }
+    if findings.data.blank_outcomes:
+        arm["tipping_point"] = effect.tipping_point
+    arm |= {f"effect_on_{name}_event": _interval(estimate) for name, estimate in effect.beside.items()}
     if findings.importance is not None:
         arm["importance"] = findings.importance.iloc[:, code - 1].sort_values(ascending=False).to_dict()
     if findings.money is not None:

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from winnable.arrays import Label
+from winnable.data.experiment import POPULATIONS
 from winnable.errors import InputError, quoted
+from winnable.parameters import check_choice
 from winnable.workflows.pricing import PriceList
 
-_ONE_COLUMN = ("treatment", "outcome", "time", "event", "weight", "unit")
-_MANY_COLUMNS = ("features", "ignore", "vouch", "propensity", "scores")
+_ONE_COLUMN = ("treatment", "outcome", "time", "event", "weight", "unit", "count")
+_MANY_COLUMNS = ("features", "ignore", "vouch", "propensity", "scores", "strata", "adjust_for")
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,15 @@ class Roles:
     propensity: Sequence[str] = ()
     weight: str | None = None
     unit: str | None = None
+    strata: Sequence[str] = ()
+    adjust_for: Sequence[str] = ()
+    count: str | None = None
+    population: str = "all"
     independent_rows: bool = False
     time: str | None = None
     event: str | None = None
     event_label: Label | None = None
+    competing: Label | Sequence[Label] | None = None
     horizon: float | None = None
     measure: str = "survival"
     good_event: bool = False
@@ -52,11 +59,12 @@ class Roles:
             raise InputError(f"where is {self.where!r}. Give a label for each column, as {{column: label}}.")
         if clash := [name for name in self.price_columns if name in (self.treatment, *self.outcome_columns)]:
             raise InputError(f"Column {quoted(clash)} is the arm or the outcome. Price rows by what was known before.")
-        if self.features and self.ignore:
+        check_choice("[[population|--population]]", self.population, POPULATIONS)
+        if self.features and self.ignore and not self.scores:
             raise InputError("Give [[features=|--features]] or [[ignore=|--ignore]], not both.")
         if self.unit and self.independent_rows:
             raise InputError("Give [[unit=|--unit]] or [[independent_rows=True|--independent-rows]], not both.")
-        used = [*self.design_columns, *self.features]
+        used = [*self.design_columns, *self.features, *(set(self.declared) - {self.unit, *self.propensity})]
         if twice := [name for name in self.design_columns if used.count(name) > 1]:
             raise InputError(f"Column {quoted(twice[:1])} is given two roles. Name a different column for each.")
         if clash := [name for name in self.scores if name in (self.treatment, *self.outcome_columns)]:
@@ -67,12 +75,13 @@ class Roles:
         given = [value is not None for value in (self.time, self.event, self.horizon)]
         if self.outcome is None and not all(given):
             raise InputError(f"Name the outcome with [[outcome=|--outcome]] or, if it is censored, all of {censored}.")
-        refined = self.event_label is not None or self.measure != "survival" or self.good_event
+        labelled = self.event_label is not None or self.competing is not None
+        refined = labelled or self.measure != "survival" or self.good_event
         if self.outcome is not None and (any(given) or refined):
             raise InputError(
                 f"Give either [[outcome=|--outcome]], or {censored} for a censored outcome. "
-                "[[measure=, event_label= and good_event=|--measure, --event-label and --good-event]] go only with "
-                "those three."
+                "[[measure=, event_label=, competing= and good_event=|--measure, --event-label, --competing and "
+                "--good-event]] go only with those three."
             )
         if self.outcome is None and self.positive is not None:
             raise InputError("A censored outcome has no success label. Use [[event_label=|--event-label]].")
@@ -89,8 +98,18 @@ class Roles:
     @property
     def design_columns(self) -> list[str]:
         """The columns that describe the experiment, and so are never features."""
-        names = (self.treatment, *self.outcome_columns, self.weight, self.unit, *self.propensity, *self.where)
-        return [name for name in names if name is not None]
+        names = (self.treatment, *self.outcome_columns, self.weight, self.count, self.unit, *self.propensity)
+        return [name for name in (*names, *self.where) if name is not None]
+
+    @property
+    def declared(self) -> list[str]:
+        """The columns that came before treatment and are allowed for. They may be features too."""
+        return list(dict.fromkeys([*self.strata, *self.adjust_for]))
+
+    @property
+    def is_estimated(self) -> bool:
+        """Whether any propensities come from a model."""
+        return not self.propensity and (self.assignment == "observational" or bool(self.adjust_for))
 
     @property
     def price_columns(self) -> list[str]:
@@ -102,10 +121,10 @@ class Roles:
         return [*self.scores, *self.price_columns]
 
     def candidates(self, columns: Sequence[str]) -> list[str]:
-        """The columns offered as features. Where scores are evaluated, only those that were named."""
-        if self.features or self.scores:
+        """The columns offered as features. Where scores are evaluated, those not named are only tested."""
+        if (self.features and not self.scores) or (self.scores and self.assignment == "random"):
             return list(self.features)
-        taken = {*self.design_columns, *self.ignore}
+        taken = {*self.design_columns, *self.ignore, *self.adjust_for, *self.scores} - set(self.features)
         return [name for name in columns if name not in taken]
 
     def resolved(self, resolve: Callable[[str, str], str]) -> "Roles":
@@ -115,7 +134,7 @@ class Roles:
             if (name := getattr(self, role)) is not None:
                 changes[role] = resolve(name, f"[[{role}=|--{role}]]")
         for role in _MANY_COLUMNS:
-            purpose = "[[scores=|--score]]" if role == "scores" else f"[[{role}=|--{role}]]"
+            purpose = "[[scores=|--score]]" if role == "scores" else f"[[{role}=|--{role.replace('_', '-')}]]"
             changes[role] = [resolve(name, purpose) for name in getattr(self, role)]
         changes["where"] = {resolve(name, "[[where=|--where]]"): label for name, label in self.where.items()}
         changes["prices"] = self.prices and self.prices.resolved(lambda name: resolve(name, "a value or a cost"))

@@ -10,8 +10,8 @@ from winnable.data.schema import Feature, Features
 from winnable.evaluation.effects import GroupEffects, group_effects_of
 from winnable.threads import stop_if_abandoned
 from winnable.uplift.base import UpliftEstimator
-from winnable.workflows.evidence import SIGNIFICANCE, holm
-from winnable.workflows.holdout import HeldOut, benefit_contrast
+from winnable.workflows.fit.evidence import SIGNIFICANCE, holm
+from winnable.workflows.fit.holdout import HeldOut, benefit_contrast
 
 _SAMPLE_ROWS = 1_000
 _MOST_SHUFFLED = 100

@@ -2,33 +2,34 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from campaigns import LinearUplift, censored_trial, step_table
+from campaigns import LinearUplift, step_table
 
 import winnable as wn
 from winnable.data.experiment import check_experiment
+from winnable.nuisance.fitting import fit_nuisances
 from winnable.parameters import child_seeds
-from winnable.workflows import holdout
-from winnable.workflows.evidence import holm, judge_ranking, overlap_weights
-from winnable.workflows.fitting import judge_model
-from winnable.workflows.holdout import hold_out
-from winnable.workflows.repeats import Scored
-from winnable.workflows.roles import Roles
-from winnable.workflows.study import prepare_study
+from winnable.workflows.fit import holdout
+from winnable.workflows.fit.evidence import holm, judge_ranking
+from winnable.workflows.fit.holdout import hold_out
+from winnable.workflows.fit.job import judge_model
+from winnable.workflows.fit.repeats import Scored
+from winnable.workflows.fit.roles import Roles
+from winnable.workflows.fit.study import check_design, read_study
 
 
-def study_of(table, **roles):
+def nuisances_of(table, seed=0, **roles):
     roles = {
         "treatment": "arm",
         "outcome": "y",
         "assignment": "random",
         "independent_rows": "unit" not in roles,
     } | roles
-    return prepare_study(table, Roles(**roles), 0, 1)
+    return fit_nuisances(check_design(read_study(table, Roles(**roles)), 0, 1).experiment, seed, 1)
 
 
 def reported_p_value(table):
-    study = study_of(table)
-    return judge_model(study.experiment, hold_out(study, LinearUplift(), 0, 1))[0].curve.p_value
+    nuisances = nuisances_of(table)
+    return judge_model(nuisances.experiment, hold_out(nuisances, LinearUplift(), 0, 1))[0].curve.p_value
 
 
 def without_uplift(rows, seed):
@@ -39,8 +40,9 @@ def without_uplift(rows, seed):
 def test_the_simulations_take_the_p_value_that_fit_reports():
     table = without_uplift(200, 0)
     analysis = wn.analyze(table, treatment="arm", outcome="y", model=LinearUplift(), random_state=3)
-    study, seed = study_of(table), child_seeds(3, 3)[0]
-    ranking = judge_model(study.experiment, hold_out(study, LinearUplift(), seed, 1))[0]
+    nuisance_seed, evidence_seed = child_seeds(3, 2)
+    nuisances, seed = nuisances_of(table, nuisance_seed), child_seeds(evidence_seed, 3)[0]
+    ranking = judge_model(nuisances.experiment, hold_out(nuisances, LinearUplift(), seed, 1))[0]
     assert analysis.summary()["arms"]["1"]["auuc_p_value"] == ranking.curve.p_value
 
 
@@ -54,29 +56,19 @@ def test_a_small_trial_with_a_real_subgroup_shows_it():
     assert reported_p_value(step_table(900, effect=0.5)) < 0.001
 
 
-def test_no_score_or_baseline_depends_on_its_own_fold_or_a_later_one():
-    study = study_of(step_table(1_500))
-    (before,) = hold_out(study, LinearUplift(), 0, 1)
-    flipped = np.where(before.fold >= 2, 1 - study.experiment.y, study.experiment.y)
-    (after,) = hold_out(replace(study, experiment=replace(study.experiment, y=flipped)), LinearUplift(), 0, 1)
-    for field in ("uplift", "outcomes"):
-        same = (getattr(before, field) == getattr(after, field)).all(axis=1)
-        assert same[before.fold <= 2].all()
-        assert not same[before.fold == 3].any()
-
-
-def test_censored_outcomes_owe_nothing_to_other_folds():
-    study = study_of(censored_trial(), outcome=None, time="t", event="died", horizon=1.0)
-    fold = np.arange(600) % 3
-    changed = replace(study.censoring, event=np.where(fold == 2, ~study.censoring.event, study.censoring.event))
-    same = study.within_folds(fold).y == replace(study, censoring=changed).within_folds(fold).y
-    assert same[fold < 2].all()
-    assert not same[fold == 2].all()
+def test_no_score_depends_on_its_own_fold_or_a_later_one():
+    nuisances = nuisances_of(step_table(1_500))
+    (before,) = hold_out(nuisances, LinearUplift(), 0, 1)
+    flipped = replace(nuisances.training, y=np.where(before.fold >= 2, 1 - before.experiment.y, before.experiment.y))
+    (after,) = hold_out(replace(nuisances, training=flipped), LinearUplift(), 0, 1)
+    same = (before.uplift == after.uplift).all(axis=1)
+    assert same[before.fold <= 2].all()
+    assert not same[before.fold == 3].any()
 
 
 def test_a_unit_stays_in_one_fold():
     table = step_table(300).assign(school=lambda rows: rows.index).loc[np.repeat(np.arange(300), 4)]
-    (split,) = hold_out(study_of(table, unit="school"), LinearUplift(), 0, 1)
+    (split,) = hold_out(nuisances_of(table, unit="school"), LinearUplift(), 0, 1)
     assert len(set(zip(split.experiment.unit, split.fold, strict=True))) == 300
 
 
@@ -105,7 +97,7 @@ def test_poor_overlap_does_not_pass_for_a_difference_in_uplift():
         y = 2 * x + x**2 + arm + rng.normal(size=1_000)
         experiment = check_experiment(None, y, treatment=arm, propensity=chance, for_fitting=False)
         scored = Scored(holdout.benefit_contrast(experiment, 1, np.column_stack([x, x + 1])), np.abs(x))
-        ranking = judge_ranking("score", [scored], overlap_weights(experiment, 1))
-        p_values.append((ranking.curve.p_value, ranking.own_p_value))
+        ranking = judge_ranking("score", [scored])
+        p_values.append((ranking.curve.auuc.p_above_zero, ranking.own_p_value))
     plain, guarded = np.mean(np.array(p_values) < 0.05, axis=0)
     assert guarded <= 0.075 < plain

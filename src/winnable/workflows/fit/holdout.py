@@ -1,11 +1,8 @@
 """Scores for rows that the scoring model never saw.
 
 Ordinary cross-validation would not do: each fold's model has seen the other folds' outcomes, so their errors move
-together, and noise passes for signal several times too often. Here each fold is scored from the folds before it,
-and so is the baseline that narrows its errors. Given the past, each fold is then a fresh experiment.
-
-Where propensities are estimated it is not, and the baseline has to mend their errors. There it is the most accurate
-one to be had, cross-fitted on all the rows.
+together, and noise passes for signal several times too often. Here each fold is scored from the folds before it.
+Given the past, each fold is then a fresh experiment.
 """
 
 import math
@@ -23,11 +20,10 @@ from winnable.data.folds import assign_folds
 from winnable.data.subsampling import units_by_arm
 from winnable.errors import InputError, without_warnings
 from winnable.evaluation.contrast import Contrast
+from winnable.nuisance.fitting import Nuisances
 from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.base import UpliftEstimator
-from winnable.workflows.baseline import learn_baseline
-from winnable.workflows.study import Study
 
 FEWEST_TO_HOLD_OUT = 10  # rows or units, in each arm
 _MOST_FOLDS = 5
@@ -38,7 +34,7 @@ _BLOCK_ROWS = 262_144
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """One split of the rows. Those in fold -1 were only learned from, and have neither score nor baseline.
+    """One split of the rows. Those in fold -1 were only learned from, and have no score.
 
     `early_model` learned from none of the folds from `early_fold` on, so what it picks can be measured on them.
     Of very many rows, one model scores every fold, and the folds only keep the work on each small.
@@ -53,14 +49,9 @@ class HeldOut:
     n_models: int
 
 
-def hold_out(
-    study: Study, model: UpliftEstimator, seed: int, n_jobs: int | None, baseline: Floats | None = None
-) -> list[HeldOut]:
-    """One split, several for a small trial, or none where an arm is too small to divide.
-
-    `baseline`, as (rows, arms), stands in for the one that is otherwise learned from the earlier folds.
-    """
-    experiment = study.experiment
+def hold_out(nuisances: Nuisances, model: UpliftEstimator, seed: int, n_jobs: int | None) -> list[HeldOut]:
+    """One split, several for a small trial, or none where an arm is too small to divide."""
+    experiment = nuisances.experiment
     smallest = int(units_by_arm(experiment).min())
     if smallest < FEWEST_TO_HOLD_OUT:
         return []
@@ -68,22 +59,18 @@ def hold_out(
     seeds = child_seeds(seed, _REPEATS if experiment.n_rows < _SMALL_TRIAL_ROWS else 1)
     if experiment.n_rows > _LARGE_ROWS and n_folds == _MOST_FOLDS:
         with progress.task("Testing on held-out rows", 1) as advance:
-            return [_hold_out_once(study, smallest, _Fitter(model, seeds[0], n_jobs, advance, baseline))]
+            return [_hold_out_once(nuisances, smallest, _Fitter(model, seeds[0], n_jobs, advance))]
     folds = [assign_folds(experiment, n_folds, split_seed) - 1 for split_seed in seeds]
     with progress.task("Testing on held-out rows", sum(int(fold.max()) + 1 for fold in folds)) as advance:
         return [
-            _score_folds(study.within_folds(fold), fold, _Fitter(model, split_seed, n_jobs, advance, baseline))
+            _score_folds(nuisances, fold, _Fitter(model, split_seed, n_jobs, advance))
             for fold, split_seed in zip(folds, seeds, strict=True)
         ]
 
 
 def benefit_contrast(experiment: Experiment, code: int, outcomes: Floats | None) -> Contrast:
     """One treatment against the control, signed so that more is better. `outcomes` are held-out predictions."""
-    baseline = outcomes
-    if outcomes is not None and experiment.propensity is None:
-        baseline = outcomes[:, 0] + outcomes[:, code]
-        baseline /= 2
-    contrast = Contrast.of(experiment, code, baseline)
+    contrast = Contrast.of(experiment, code, outcomes)
     return contrast.negated() if experiment.outcome.minimize else contrast
 
 
@@ -97,7 +84,6 @@ class _Fitter:
     seed: int
     n_jobs: int | None
     advance: progress.Advance
-    baseline: Floats | None
 
     def learn_uplift(self, earlier: Experiment) -> UpliftEstimator | None:
         """None where these rows are too few or too alike to learn from. The fold then has no ranking."""
@@ -108,12 +94,12 @@ class _Fitter:
             return None
 
 
-def _hold_out_once(study: Study, smallest_arm: int, fitter: _Fitter) -> HeldOut:
+def _hold_out_once(nuisances: Nuisances, smallest_arm: int, fitter: _Fitter) -> HeldOut:
     """With this many rows, one model on two fifths of them is nearly as good, for a fifth of the work."""
-    most = smallest_arm // (FEWEST_TO_HOLD_OUT * _MOST_FOLDS)
-    folds_a_fifth = min(math.ceil(study.experiment.n_rows / (_MOST_FOLDS * _LARGE_ROWS)), most)
-    fold = np.maximum(assign_folds(study.experiment, _MOST_FOLDS * folds_a_fifth, fitter.seed) - 2 * folds_a_fifth, -1)
-    split = _score_folds(study.within_folds(fold), np.minimum(fold, 0), fitter)
+    experiment, most = nuisances.experiment, smallest_arm // (FEWEST_TO_HOLD_OUT * _MOST_FOLDS)
+    folds_a_fifth = min(math.ceil(experiment.n_rows / (_MOST_FOLDS * _LARGE_ROWS)), most)
+    fold = np.maximum(assign_folds(experiment, _MOST_FOLDS * folds_a_fifth, fitter.seed) - 2 * folds_a_fifth, -1)
+    split = _score_folds(nuisances, np.minimum(fold, 0), fitter)
     for scores in split.uplift.T:
         _round_scores(scores, fold >= 0)
     return replace(split, fold=fold)
@@ -127,34 +113,23 @@ def _round_scores(scores: Floats, scored: Booleans) -> None:
         scores[block] = np.where(scored[block], center + spread * distance.astype(np.float64), 0.0)
 
 
-def _score_folds(experiment: Experiment, fold: Integers, fitter: _Fitter) -> HeldOut:
-    n_rows, n_arms = experiment.n_rows, experiment.n_arms
-    # Where every row had the same chances, one prediction of the outcome serves all arms.
-    uplift, n_baselines = np.zeros((n_rows, n_arms - 1)), 1 if experiment.propensity is None else n_arms
-    outcomes = np.zeros((n_rows, n_baselines)) if fitter.baseline is None else fitter.baseline
-    last = int(fold.max())
-    early_fold = last // 2
+def _score_folds(nuisances: Nuisances, fold: Integers, fitter: _Fitter) -> HeldOut:
+    experiment, last = nuisances.experiment, int(fold.max())
+    uplift, early_fold = np.zeros((experiment.n_rows, experiment.n_arms - 1)), last // 2
 
     def score(code: int) -> UpliftEstimator | None:
-        earlier = experiment.take(np.flatnonzero(fold < code))
-        model = fitter.learn_uplift(earlier)
-        predict_outcomes = learn_baseline(earlier, fitter.seed, fitter.n_jobs) if fitter.baseline is None else None
-        rows = np.flatnonzero(fold == code)
-        for block in row_blocks(len(rows), _BLOCK_ROWS):
-            features = experiment.features.take(rows[block])
-            if predict_outcomes is not None:
-                outcomes[rows[block]] = predict_outcomes(features)[:, :n_baselines]
-            if model is not None:
-                uplift[rows[block]] = model.predict_features(features)
+        model = fitter.learn_uplift(nuisances.training_rows(np.flatnonzero(fold < code)))
+        if model is not None:
+            rows = np.flatnonzero(fold == code)
+            for block in row_blocks(len(rows), _BLOCK_ROWS):
+                uplift[rows[block]] = model.predict_features(experiment.features.take(rows[block]))
         fitter.advance(1)
         return model if code == early_fold else None
 
     with _unannounced():
         # The largest fit goes first, so that the threads finish together.
         models = map_in_threads(score, range(last, -1, -1), fitter.n_jobs)[::-1]
-    return HeldOut(
-        experiment, fold, uplift, np.broadcast_to(outcomes, (n_rows, n_arms)), models[early_fold], early_fold, last + 1
-    )
+    return HeldOut(experiment, fold, uplift, nuisances.by_arm, models[early_fold], early_fold, last + 1)
 
 
 @contextmanager

@@ -7,19 +7,17 @@ from winnable import progress
 from winnable.arrays import Label
 from winnable.data.columns import find_label
 from winnable.errors import InputError
-from winnable.evaluation.inputs import warn_if_score_predicts_arm
 from winnable.evaluation.uplift_curves import comparison_of
 from winnable.limits import MAX_SCORES
-from winnable.nuisance.outcomes import cross_fit_outcomes
 from winnable.parameters import resolve_seed
-from winnable.workflows.evidence import allow_for_several, holm, judge_ranking, measure_effects, overlap_weights
-from winnable.workflows.findings import Description, Findings, Rivalry
-from winnable.workflows.holdout import benefit_contrast, benefit_sign
+from winnable.workflows.fit.evidence import allow_for_several, holm, judge_ranking, measure_effects
+from winnable.workflows.fit.findings import Description, Findings, Rivalry
+from winnable.workflows.fit.holdout import benefit_contrast, benefit_sign
+from winnable.workflows.fit.repeats import Scored
+from winnable.workflows.fit.roles import Roles
+from winnable.workflows.fit.study import Study, check_design, fit_study_nuisances, read_study
 from winnable.workflows.notes import keeping_notes
-from winnable.workflows.repeats import Scored
-from winnable.workflows.roles import Roles
 from winnable.workflows.selecting import for_target_list
-from winnable.workflows.study import Study, prepare_study
 
 
 def evaluate_table(table: Any, roles: Roles, seed: int, n_jobs: int | None) -> Findings:
@@ -28,22 +26,21 @@ def evaluate_table(table: Any, roles: Roles, seed: int, n_jobs: int | None) -> F
         raise InputError(f"Name from 1 to {MAX_SCORES} columns to evaluate with [[scores=|--score]].")
     seed = resolve_seed(seed)
     with keeping_notes() as notes:
-        study = prepare_study(table, for_target_list(table, roles), seed, n_jobs)
-        experiment, rankings, pairs = study.experiment, [], []
+        study = check_design(read_study(table, for_target_list(table, roles)), seed, n_jobs)
+        nuisances = fit_study_nuisances(study, seed, n_jobs)
+        experiment, rankings, pairs = nuisances.experiment, [], []
         with progress.task("Weighing the evidence"):
-            outcomes = cross_fit_outcomes(experiment, seed, n_jobs) if roles.features else None
             for code, label in enumerate(experiment.arms.treatments, start=1):
-                contrast = benefit_contrast(experiment, code, outcomes)
+                contrast = benefit_contrast(experiment, code, nuisances.outcomes)
                 scores = {name: benefit_sign(experiment) * study.scores[name] for name in _scores_for(label, study)}
                 for name, score in scores.items():
-                    warn_if_score_predicts_arm(contrast, score)
-                    rankings.append(judge_ranking(name, [Scored(contrast, score)], overlap_weights(experiment, code)))
+                    rankings.append(judge_ranking(name, [Scored(contrast, score)]))
                 for first, second in combinations(scores, 2):
                     pairs.append((label, first, second, comparison_of(contrast, scores[first], scores[second])))
             p_values = holm([comparison.p_value for *_, comparison in pairs])
             return Findings(
-                data=Description.of(study),
-                effects=measure_effects(experiment, outcomes),
+                data=Description.of(study, nuisances),
+                effects=measure_effects(study, nuisances, seed, n_jobs),
                 rankings=allow_for_several(rankings),
                 seed=seed,
                 notes=notes,

@@ -9,17 +9,20 @@ import pandas as pd
 from winnable.arrays import Label
 from winnable.data.arms import Arms
 from winnable.data.experiment import Experiment
+from winnable.data.follow_up import FollowUp
 from winnable.data.outcomes import Outcome
-from winnable.evaluation.design.assignment import count_without_overlap
 from winnable.evaluation.design.balance import experiment_balance
+from winnable.evaluation.design.overlap import POPULATION_NAMES, count_without_overlap
+from winnable.evaluation.survival import SurvivalCurves
 from winnable.evaluation.uplift_curves import Comparison
-from winnable.survival.curves import SurvivalCurves
-from winnable.workflows.drivers import Driver
-from winnable.workflows.evidence import SIGNIFICANCE, Effect, Ranking
-from winnable.workflows.money import Money
-from winnable.workflows.portraits import Portraits
-from winnable.workflows.roles import Roles
-from winnable.workflows.study import Study
+from winnable.nuisance.fitting import Nuisances
+from winnable.nuisance.scores import weigh_population
+from winnable.workflows.fit.drivers import Driver
+from winnable.workflows.fit.evidence import SIGNIFICANCE, Effect, Ranking
+from winnable.workflows.fit.money import Money
+from winnable.workflows.fit.portraits import Portraits
+from winnable.workflows.fit.roles import Roles
+from winnable.workflows.fit.study import Study
 
 _OVERLAP_EDGES = np.linspace(0, 1, 26)
 
@@ -38,7 +41,11 @@ class Description:
     id_columns: list[str]
     blank_outcomes: dict[str, int]
     blank_arms: int
-    estimated_propensity: bool
+    is_observational: bool
+    strata: tuple[str, ...]  # those named, and any that were found
+    n_strata: int
+    has_propensity: bool
+    is_adjusted: bool
     balance: pd.DataFrame | None
     overlap: dict[Label, pd.DataFrame]  # by treatment: the shares of its rows and the control's, by propensity
     rows_without_overlap: int
@@ -49,12 +56,18 @@ class Description:
         return int(self.by_arm["rows"].sum())
 
     @property
+    def whose(self) -> str:
+        """The population of the effects, in words."""
+        population = self.roles.population if self.has_propensity else "all"
+        return f"among {POPULATION_NAMES[population]}"
+
+    @property
     def is_trial(self) -> bool:
         """Whether to speak of help and harm, and not of a campaign."""
         return self.outcome.minimize or self.survival is not None
 
     @classmethod
-    def of(cls, study: Study) -> "Description":
+    def of(cls, study: Study, nuisances: Nuisances) -> "Description":
         experiment = study.experiment
         return cls(
             source=study.source,
@@ -67,11 +80,15 @@ class Description:
             id_columns=study.id_columns,
             blank_outcomes=study.blank_outcomes,
             blank_arms=study.blank_arms,
-            estimated_propensity=study.estimated_propensity,
-            balance=experiment_balance(experiment) if len(experiment.features.schema) else None,
-            overlap=_overlap(experiment),
+            is_observational=study.is_observational,
+            strata=experiment.strata_names,
+            n_strata=0 if experiment.stratum is None else int(experiment.stratum.max()) + 1,
+            has_propensity=experiment.propensity is not None,
+            is_adjusted=nuisances.outcomes is not None,
+            balance=experiment_balance(weigh_population(experiment)) if len(experiment.features.schema) else None,
+            overlap=_overlap(experiment) if study.roles.propensity or study.roles.is_estimated else {},
             rows_without_overlap=count_without_overlap(experiment),
-            survival=None if study.censoring is None else study.censoring.curves(experiment),
+            survival=_survival(experiment),
         )
 
 
@@ -135,12 +152,20 @@ class Findings:
 
 
 def _by_arm(experiment: Experiment) -> pd.DataFrame:
-    weight = experiment.weights()
-    means = np.bincount(experiment.arm, weight * experiment.y) / np.bincount(experiment.arm, weight)
+    weight = experiment.weights() * ~np.isnan(experiment.y)
+    means = np.bincount(experiment.arm, weight * np.nan_to_num(experiment.y)) / np.bincount(experiment.arm, weight)
     table = pd.DataFrame({"arm": experiment.arms.labels, "rows": np.bincount(experiment.arm), "mean": means})
     if experiment.unit is not None:
         table["units"] = pd.Series(experiment.unit).groupby(experiment.arm).nunique().to_numpy()
     return table
+
+
+def _survival(experiment: Experiment) -> SurvivalCurves | None:
+    if (censored := experiment.censored) is None:
+        return None
+    weight = weigh_population(experiment).balancing_weights()
+    follow_up = FollowUp(censored.time, censored.status, experiment.arm, experiment.arms.labels, weight)
+    return SurvivalCurves(follow_up, experiment.unit, 0.95)
 
 
 def _overlap(experiment: Experiment) -> dict[Label, pd.DataFrame]:

@@ -10,9 +10,9 @@ from winnable.arrays import Label
 from winnable.decisions.prices import Prices
 from winnable.decisions.profit import ProfitCurve, combine_profit_curves, profit_curve_of
 from winnable.evaluation.estimate import Estimate
-from winnable.workflows.evidence import SIGNIFICANCE, Ranking, holm
-from winnable.workflows.holdout import HeldOut
-from winnable.workflows.study import Study
+from winnable.workflows.fit.evidence import SIGNIFICANCE, Ranking, holm
+from winnable.workflows.fit.holdout import HeldOut
+from winnable.workflows.fit.study import Study
 
 _PRICED_OUT = 1e300
 

@@ -14,8 +14,8 @@ from winnable.data.packing import Levels, Packed, PackedColumns
 from winnable.data.schema import Feature, Features, Schema
 from winnable.io import TableSource, join_frames
 from winnable.threads import row_blocks
-from winnable.workflows.identifiers import ids_as_numbers, leave_out_ids, with_possible_ids
-from winnable.workflows.roles import Roles
+from winnable.workflows.fit.identifiers import ids_as_numbers, leave_out_ids, with_possible_ids
+from winnable.workflows.fit.roles import Roles
 
 MOST_RAW_ROWS = 1_000_000
 MOST_RAW_VALUES = 50_000_000
@@ -31,13 +31,14 @@ class Reading:
     frame: pd.DataFrame
     features: list[str]
     id_columns: list[str]
+    repeating_ids: list[str]
     packed: Mapping[str, tuple[Feature, Levels]] = field(default_factory=dict)
     is_large: bool = False
 
     @classmethod
     def of_frame(cls, frame: pd.DataFrame, offered: list[str], roles: Roles) -> "Reading":
-        features, id_columns = leave_out_ids(frame, offered, roles)
-        return cls(frame[_in_use(features, roles)], features, id_columns)
+        features, id_columns, repeating = leave_out_ids(frame, offered, roles)
+        return cls(frame[_in_use([*features, *repeating], roles)], features, id_columns, repeating)
 
     @classmethod
     def of_files(cls, table: TableSource, offered: list[str], roles: Roles) -> "Reading":
@@ -47,7 +48,8 @@ class Reading:
             return cls.of_frame(ids_as_numbers(table.read(**arguments), numeric_ids), offered, roles)
         sampled = np.random.default_rng(0).random(table.n_rows, dtype=np.float32) < most_rows / table.n_rows
         first = next(table.frames(**arguments))
-        to_pack = [name for name in offered if name not in roles.numbers and kind_of(first[name]) != "category"]
+        exact = {*roles.numbers, *roles.declared}
+        to_pack = [name for name in offered if name not in exact and kind_of(first[name]) != "category"]
         packed = table.map_columns(lambda column: _Coded.of(column, sampled), to_pack)
         # Ids are found in a sample, because millions of them would take more memory than all the features.
         others = [name for name in first if name not in packed]
@@ -55,14 +57,17 @@ class Reading:
         sample = pd.DataFrame(
             {name: packed[name].sample if name in packed else sample[name] for name in first}, copy=False
         )
-        features, id_columns = leave_out_ids(ids_as_numbers(sample, numeric_ids), offered, roles, is_sample=True)
-        in_use = _in_use(features, roles)
+        sample = ids_as_numbers(sample, numeric_ids)
+        features, id_columns, repeating = leave_out_ids(sample, offered, roles, is_sample=True)
+        # An id's levels would be ranges, which lump its groups together.
+        packed = {name: column for name, column in packed.items() if name not in repeating}
+        in_use = _in_use([*features, *repeating], roles)
         whole = table.map_columns(lambda column: column, **_only(arguments, set(in_use) - set(packed)))
         frame = pd.DataFrame(
             {name: packed[name].codes if name in packed else whole[name] for name in in_use}, copy=False
         )
         levels = {name: (packed[name].feature, packed[name].levels) for name in features if name in packed}
-        return cls(frame, features, id_columns, levels, is_large=True)
+        return cls(frame, features, id_columns, repeating, levels, is_large=True)
 
     def features_of(self, frame: pd.DataFrame) -> Features:
         """`frame` has some of the rows that were read."""
@@ -81,13 +86,13 @@ class Reading:
         feature, values = Feature.learn(column)
         if feature.kind == "category":
             return feature, Packed.of_categories(values)
-        # A feature that is also a score was read in full.
+        # A feature that is also a score or a stratum was read in full.
         levels = Levels.none().including(values)
         return feature, Packed.of_numbers(levels.encode(values), levels)
 
 
 def _in_use(features: Sequence[str], roles: Roles) -> list[str]:
-    return list(dict.fromkeys([*roles.design_columns, *features, *roles.numbers]))
+    return list(dict.fromkeys([*roles.design_columns, *roles.declared, *features, *roles.numbers]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,8 @@ from winnable.explain.policy import PolicyTree, policy_tree_of
 from winnable.explain.profiles import Profile, profiles_of
 from winnable.row_samples import sampled_rows
 from winnable.uplift.base import UpliftEstimator
-from winnable.workflows.drivers import MOST_GROUPS, Driver
-from winnable.workflows.holdout import HeldOut, benefit_contrast, benefit_sign
+from winnable.workflows.fit.drivers import MOST_GROUPS, Driver
+from winnable.workflows.fit.holdout import HeldOut, benefit_contrast, benefit_sign
 
 _MOST_ROWS = 300_000
 _MOST_CURVES = 2
@@ -50,7 +50,8 @@ def draw_portraits(
     for code, found in drivers.items():
         benefit, contrast = benefit_sign(later) * uplift[:, code - 1], benefit_contrast(later, code, outcomes)
         if shown := [later.features.schema.names.index(driver.feature) for driver in found if driver.is_shown]:
-            groups = profiles_of(_only(later.features, shown), benefit, contrast=contrast)
+            # A model leans on noise too, so only features that were shown to change the effect may describe a group.
+            groups = profiles_of(later.features.select(shown), benefit, contrast=contrast)
             smooth = [index for index in shown if _is_smooth(later.features, index)][:_MOST_CURVES]
             along = [_along(saved, split, index, code) for index in smooth]
             portraits[later.arms.labels[code]] = Portrait(_if_shown(groups.persuaded), _if_shown(groups.put_off), along)
@@ -81,12 +82,6 @@ def _if_shown(group: Profile | None) -> Profile | None:
     if group is None or group.observed is None:
         return None
     return group if (group.observed.lower > 0 if group.predicted > 0 else group.observed.upper < 0) else None
-
-
-def _only(features: Features, indices: list[int]) -> Features:
-    """A model leans on noise too, so only features that were shown to change the effect may describe a group."""
-    schema = replace(features.schema, features=tuple(features.schema.features[index] for index in indices))
-    return replace(features, schema=schema, columns=tuple(features.columns[index] for index in indices))
 
 
 def _is_smooth(features: Features, index: int) -> bool:

@@ -9,9 +9,9 @@ from tables import ab_table
 
 import winnable as wn
 from winnable.data.schema import Feature
-from winnable.workflows.drivers import feature_groups
-from winnable.workflows.evaluating import evaluate_table
-from winnable.workflows.roles import Roles
+from winnable.workflows.fit.drivers import feature_groups
+from winnable.workflows.fit.evaluate import evaluate_table
+from winnable.workflows.fit.roles import Roles
 
 
 def analyze(table, **options):
@@ -21,7 +21,8 @@ def analyze(table, **options):
 def test_ab_gives_its_known_figures():
     analysis = analyze(ab_table(5))
     arm = analysis.summary()["arms"]["1"]
-    assert arm["effect"] == pytest.approx(-0.1)
+    assert arm["unadjusted_effect"] == pytest.approx(-0.1)
+    assert arm["effect"] == pytest.approx(-0.1, abs=arm["effect_se"] / 10)
     assert arm["auuc"] == pytest.approx(0.075, abs=0.015)
     assert arm["share_to_treat"] == pytest.approx(0.5, abs=0.05)
     assert analysis.to_frame().loc["1", "beats_random"]
@@ -41,7 +42,8 @@ def test_minimizing_an_outcome_is_maximizing_its_opposite():
     good = analyze(table, model=LinearUplift()).summary()["arms"]["1"]
     harm = analyze(table.assign(y=1 - table["y"]), model=LinearUplift(), minimize=True)
     bad = harm.summary()["arms"]["1"]
-    assert bad["effect"] == pytest.approx(-good["effect"])
+    assert bad["unadjusted_effect"] == pytest.approx(-good["unadjusted_effect"])
+    assert bad["effect"] == pytest.approx(-good["effect"], abs=good["effect_se"] / 10)
     assert [bad["auuc"], good["auuc"]] == pytest.approx([0.3 / 8] * 2, abs=0.01)
     assert min(bad["share_to_treat"], good["share_to_treat"]) > 0.4
     assert harm.model.outcome_.minimize
@@ -96,7 +98,9 @@ def test_a_censored_effect_agrees_with_lifelines(measure):
         km.predict(1) if measure == "survival" else restricted_mean_survival_time(km, 1) for km in curves
     )
     analysis = analyze(table, outcome=None, time="t", event="died", horizon=1, measure=measure, model=LinearUplift())
-    assert analysis.summary()["arms"]["1"]["effect"] == pytest.approx(treated - control, abs=1e-4)
+    arm = analysis.summary()["arms"]["1"]
+    assert arm["unadjusted_effect"] == pytest.approx(treated - control, abs=1e-4)
+    assert arm["effect"] == pytest.approx(treated - control, abs=arm["effect_se"] / 5)
     assert analysis.summary()["features"] == ["age"]
     assert analysis.summary()["holdout"]["splits"] > 1
 
@@ -124,7 +128,7 @@ def test_nobody_is_a_firm_answer_only_where_every_other_share_is_ruled_out():
 def test_weights_act_as_repeats_and_zero_drops_a_row():
     table = ab_table().assign(w=lambda rows: np.where(rows["segment"] == "A", 3, 1))
     summary = analyze(pd.concat([table, table.head(30).assign(w=0, y=1)]), weight="w").summary()
-    assert (summary["rows"], summary["arms"]["1"]["effect"]) == (400, pytest.approx(0.05))
+    assert (summary["rows"], summary["arms"]["1"]["unadjusted_effect"]) == (400, pytest.approx(0.05))
 
 
 def test_too_few_rows_to_hold_out_is_said():

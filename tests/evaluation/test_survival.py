@@ -6,8 +6,7 @@ from lifelines.utils import restricted_mean_survival_time
 from matplotlib.figure import Figure
 
 from winnable.errors import InputError, WinnableWarning
-from winnable.survival.curves import survival_curves
-from winnable.survival.outcome import survival_outcome
+from winnable.evaluation.survival import survival_curves, survival_outcome
 
 MEASURES = ["survival", "rmst"]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from winnable.storable import require, storable
 from winnable.uplift.base import UpliftEstimator
-from winnable.workflows.findings import Findings
+from winnable.workflows.fit.findings import Findings
 
 _ATTRIBUTE = "track_record_"
 

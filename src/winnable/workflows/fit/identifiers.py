@@ -4,10 +4,11 @@ from typing import Any
 
 import pandas as pd
 
+from winnable.data.experiment import describing_strata
 from winnable.errors import InputError, counted, quoted, warn
 from winnable.evaluation.design.identifiers import Repeat, find_identifiers
 from winnable.io import ColumnFacts, TableSource
-from winnable.workflows.roles import Roles
+from winnable.workflows.fit.roles import Roles
 
 _FEWEST_IDS = 20
 
@@ -18,15 +19,20 @@ def with_possible_ids(table: TableSource, features: list[str], roles: Roles) -> 
     Those others are read as typed, so that a messy column which nobody asked for never stops the job.
     Returns the arguments of `read`, and the columns for `ids_as_numbers`.
     """
-    used = {*roles.design_columns, *features, *roles.numbers}
+    used = {*roles.design_columns, *roles.declared, *features, *roles.numbers}
     unused = [] if roles.independent_rows else [name for name in table.columns if name not in used]
     facts = table.facts(unused) if unused else {}
     suspects = [name for name in unused if _could_repeat(facts[name], table.n_rows)]
+    declared = [name for name in roles.declared if name not in (*roles.design_columns, *roles.numbers)]
+    # `evaluate` only tests the columns that nobody named, and for that a date or a label may stay as it was typed.
+    unnamed = [name for name in features if roles.scores and name not in (*roles.features, *roles.declared)]
+    as_text = [name for name, one in table.facts(unnamed).items() if one.kind != "number"] if unnamed else []
+    features = [name for name in features if name not in as_text]
     arguments = {
-        "columns": [*features, *filter(None, [roles.outcome, roles.time, roles.event])],
+        "columns": list(dict.fromkeys([*features, *declared, *roles.outcome_columns])),
         "labels": [roles.treatment, *roles.where],
-        "ids": [*suspects, *filter(None, [roles.unit])],
-        "numbers": [*roles.propensity, *roles.numbers, *filter(None, [roles.weight])],
+        "ids": [*suspects, *as_text, *filter(None, [roles.unit])],
+        "numbers": [*roles.propensity, *roles.numbers, *filter(None, [roles.weight, roles.count])],
     }
     return arguments, [name for name in suspects if facts[name].kind == "number"]
 
@@ -46,19 +52,25 @@ def _could_repeat(facts: ColumnFacts, n_rows: int) -> bool:
 
 def leave_out_ids(
     frame: pd.DataFrame, features: list[str], roles: Roles, *, is_sample: bool = False
-) -> tuple[list[str], list[str]]:
-    """The features that remain, and the ids among those offered. A column named as a feature always remains."""
-    found = find_identifiers(frame, roles.treatment, skip=[*roles.design_columns, *roles.numbers])
+) -> tuple[list[str], list[str], list[str]]:
+    """The features that remain, the ids among those offered, and the ids whose rows come in groups of mixed arms.
+
+    A column named as a feature always remains.
+    """
+    skip = [*roles.design_columns, *roles.declared, *roles.numbers]
+    found = find_identifiers(frame, roles.treatment, skip=skip)
     if roles.unit is not None:
         n_units = frame[roles.unit].nunique()
         _note_coarser_groups([one for one in found.repeats if one.name in found.names and one.n_values < n_units])
     elif not roles.independent_rows:
         _settle_repeats(found.repeats, f" in a sample of {counted(len(frame))}" if is_sample else "")
-    ids = [] if roles.features else [name for name in features if name in found.names and name not in roles.vouch]
-    if ids:
+    ids = [name for name in features if name in found.names and name not in (*roles.vouch, *roles.features)]
+    if ids and not roles.scores:
         what = "an id" if len(ids) == 1 else "ids"
         warn(f"Left out {quoted(ids)} as {what}. To use such a column, list it in [[features=|--features]].")
-    return [name for name in features if name not in ids], ids
+    blocks = set(roles.strata) - {*describing_strata(frame, list(roles.strata)), *roles.features}
+    remaining = [name for name in features if name not in (*ids, *blocks)]
+    return remaining, ids, [one.name for one in found.repeats if not one.arm_constant and one.name not in remaining]
 
 
 def _settle_repeats(repeats: tuple[Repeat, ...], where: str) -> None:

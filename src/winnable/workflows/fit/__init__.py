@@ -1,0 +1,1 @@
+"""The jobs of `winnable fit` and `winnable evaluate`, a file a stage. Start at `job.py`."""

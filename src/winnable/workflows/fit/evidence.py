@@ -1,0 +1,124 @@
+"""What the data show of each treatment: its effect, and whether a ranking of the rows beats random targeting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from winnable.arrays import Label
+from winnable.data.follow_up import COMPETING
+from winnable.evaluation.calibration import Calibration, calibration_of
+from winnable.evaluation.contrast import Contrast
+from winnable.evaluation.curve import Curve
+from winnable.evaluation.cutoff import Cutoff, combine_cutoffs, cutoff_of
+from winnable.evaluation.effects import effect_of
+from winnable.evaluation.estimate import Estimate
+from winnable.evaluation.repeats import combine_calibrations
+from winnable.nuisance.fitting import Nuisances, fit_nuisances
+from winnable.workflows.fit.repeats import Scored, credit_repeats
+from winnable.workflows.fit.study import Study
+
+SIGNIFICANCE = 0.05
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Treated minus control on all rows. `p_value` is two-sided, and allows for there being several treatments."""
+
+    treatment: Label
+    estimate: Estimate  # adjusted
+    p_value: float
+    unadjusted: Estimate  # the plain difference, among rows with an outcome
+    # How much worse the missing outcomes of one arm, and better those of the other, would undo a finding.
+    tipping_point: float | None = None
+    beside: dict[str, Estimate] = field(default_factory=dict)  # on being free of competing events, and of any
+
+    @property
+    def is_shown(self) -> bool:
+        return self.p_value < SIGNIFICANCE
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """One score for one treatment, signed so that more is better. `p_value` allows for all the rankings tested."""
+
+    treatment: Label
+    score: str
+    cutoff: Cutoff
+    calibration: Calibration
+    own_p_value: float
+    p_value: float
+
+    @property
+    def curve(self) -> Curve:
+        return self.cutoff.curve
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether all rows have the same score, in each fold."""
+        return self.curve.auuc.variance == 0
+
+    @property
+    def beats_random(self) -> bool:
+        return self.p_value < SIGNIFICANCE
+
+
+def measure_effects(study: Study, nuisances: Nuisances, seed: int, n_jobs: int | None) -> list[Effect]:
+    """The doubly robust effect of each treatment, with the plain one beside it."""
+    experiment, seen = study.experiment, ~np.isnan(study.experiment.y)
+    codes = range(1, experiment.n_arms)
+
+    def effects_in(fitted: Nuisances) -> list[Estimate]:
+        estimates = (effect_of(Contrast.of(fitted.experiment, code, fitted.outcomes)) for code in codes)
+        return [replace(estimate, limit=experiment.outcome.largest_uplift) for estimate in estimates]
+
+    estimates, beside = effects_in(nuisances), {}
+    if (censored := experiment.censored) is not None and np.any(censored.status == COMPETING):
+        for name, other in (("competing", censored.of_competing_events()), ("any", censored.of_any_event())):
+            beside[name] = effects_in(fit_nuisances(replace(experiment, censored=other), seed, n_jobs))
+    plain = replace(experiment, features=experiment.features.select([]), propensity=None).keep(seen)
+    weight = nuisances.experiment.balancing_weights()
+    missing = np.bincount(experiment.arm, weight * ~seen) / np.bincount(experiment.arm, weight)
+    return [
+        Effect(
+            treatment=experiment.arms.labels[code],
+            estimate=estimate,
+            p_value=p_value,
+            unadjusted=effect_of(Contrast.of(plain, code)),
+            tipping_point=_tipping_point(estimate, missing[0] + missing[code]) if p_value < SIGNIFICANCE else None,
+            beside={name: effects[code - 1] for name, effects in beside.items()},
+        )
+        for code, estimate, p_value in zip(codes, estimates, holm([one.p_value for one in estimates]), strict=True)
+    ]
+
+
+def _tipping_point(estimate: Estimate, missing: float) -> float | None:
+    """A shift of d in an arm's missing outcomes moves its mean by d times the share that is missing."""
+    return min(abs(estimate.lower), abs(estimate.upper)) / missing if missing else None
+
+
+def judge_ranking(name: str, splits: Sequence[Scored]) -> Ranking:
+    cutoffs = [cutoff_of(split.contrast, split.score, fold=split.fold) for split in splits]
+    calibrations = [calibration_of(split.contrast, split.score, fold=split.fold) for split in splits]
+    cutoff, calibration = cutoffs[0], calibrations[0]
+    if len(splits) > 1:
+        cutoff, calibration = combine_cutoffs(cutoffs), combine_calibrations(calibrations)
+        curve = replace(cutoff.curve, auuc=credit_repeats(cutoff.curve.auuc, splits))
+        if curve.overlap_auuc is not None:
+            in_overlap = [replace(split, contrast=split.contrast.in_overlap() or split.contrast) for split in splits]
+            curve = replace(curve, overlap_auuc=credit_repeats(curve.overlap_auuc, in_overlap))
+        cutoff = replace(cutoff, curve=curve)
+    return Ranking(splits[0].contrast.treatment, name, cutoff, calibration, cutoff.curve.p_value, cutoff.curve.p_value)
+
+
+def allow_for_several(rankings: Sequence[Ranking]) -> list[Ranking]:
+    p_values = holm([ranking.own_p_value for ranking in rankings])
+    return [replace(ranking, p_value=p) for ranking, p in zip(rankings, p_values, strict=True)]
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's adjusted p-values: the chance of any false claim among them is at most the level used."""
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.asarray(p_values, float)[order] * np.arange(len(order), 0, -1))
+    return [min(1.0, float(p)) for p in adjusted]
