@@ -29,6 +29,8 @@ MISSING_MARKERS = (
     *("na", "n/a", "n.a.", "n.a", "nan", "nat", "<na>", "null", "(null)", "\\n", "none", "nil", "missing"),
     *("(blank)", "#n/a", "#na", "#null!", "-", "--", "---", "–", "—", ".", "..", "?"),
 )
+# #DIV/0!, #NAME? and the rest, in any language. Among numbers or dates they are blank, as they are in a workbook.
+SPREADSHEET_ERROR = "^(#[^ 0-9][^ ]*[!?]|#n[/.]?[vdb][.]?|#getting_data|err:[0-9]{3})$"
 TRUTHS = {"true": True, "false": False, "yes": True, "no": False, "y": True, "n": False}
 BITS = TRUTHS | {"1": True, "0": False}
 # PostgreSQL exports booleans as t and f. They are too often initials of something else to be merged in fitting.
@@ -191,7 +193,6 @@ TRIMMING = Rewrite(f"^[{SPACES}{INVISIBLES}]+|[{SPACES}{INVISIBLES}]+$")
 PLAIN_NUMBER = "^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)(e[-+]?[0-9]+)?$"
 NEGATIVE = "[-(]"
 ONLY_DIGITS = Rewrite("[^0-9.]")
-_WORDS = dict.fromkeys(("", *MISSING_MARKERS), math.nan) | {word: float(truth) for word, truth in TRUTHS.items()}
 _CURRENCY = "[$£€¥₹]"
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _DAY = datetime.timedelta(days=1)
@@ -234,8 +235,10 @@ class NumberRule:
     def _read_text(self, text: str) -> float | None:
         if re.match(PLAIN_NUMBER, text):
             return float(text)
-        if text in _WORDS or not re.match(self.formatted, text):
-            return _WORDS.get(text)
+        if text in TRUTHS:
+            return float(TRUTHS[text])
+        if not re.match(self.formatted, text):
+            return math.nan if _is_blank(text) else None
         # Moving the point gives the float that 0.073 gives, which dividing 7.3 by 100 does not.
         return float("-" * bool(re.search(NEGATIVE, text)) + ONLY_DIGITS(text) + "e-2" * ("%" in text))
 
@@ -244,7 +247,7 @@ def read_day(value: Any) -> float | None:
     """Days since 1970, NaN for a blank, and None for what is no date. A time without a zone is taken as UTC."""
     if isinstance(value, str):
         text = TRIMMING(value).lower()
-        if not text or text in MISSING_MARKERS:
+        if _is_blank(text):
             return math.nan
         value = _parse_date(text.upper().replace(" UTC", "Z"))
     elif is_missing(value):
@@ -256,6 +259,10 @@ def read_day(value: Any) -> float | None:
     if isinstance(value, datetime.datetime):
         return (value.replace(tzinfo=datetime.UTC) - _EPOCH if value.tzinfo is None else value - _EPOCH) / _DAY
     return float((value - _EPOCH.date()).days) if isinstance(value, datetime.date) else None
+
+
+def _is_blank(text: str) -> bool:
+    return not text or text in MISSING_MARKERS or bool(re.match(SPREADSHEET_ERROR, text))
 
 
 def _parse_date(text: str) -> datetime.datetime | None:

@@ -16,7 +16,6 @@ from winnable.export.dialects import Dialect
 from winnable.export.query import Query
 
 _ANY_NUMBERS = NumberRule()
-_BLANKS = ["", *values.MISSING_MARKERS]
 _MICROSECONDS_A_DAY = 86_400e6
 _ISO_DATE = "^[0-9]{4}[-/][0-9]{1,2}[-/][0-9]{1,2}([ t][0-9][-+0-9:. ]*(z|utc)?)?$"
 _ENDS_IN_A_ZONE = ":[0-9.]+ ?(Z|UTC|[+-][0-9:]+)$"
@@ -47,7 +46,7 @@ def read_number(query: Query, name: str, rule: NumberRule = _ANY_NUMBERS) -> str
     plain = (
         f"CASE WHEN {dialect.matches(text, values.PLAIN_NUMBER)} THEN {text}\n"
         f"      WHEN {dialect.is_among(text, yes)} THEN '1' WHEN {dialect.is_among(text, no)} THEN '0'\n"
-        f"      WHEN {dialect.is_among(text, _BLANKS)} THEN NULL\n"
+        f"      WHEN {_is_blank(dialect, text)} THEN NULL\n"
         f"      WHEN {dialect.matches(text, rule.formatted)} THEN {digits}\n"
         f"      ELSE {_failure(dialect, f'Column {name!r} should hold numbers as in fitting, but has ', text)} END"
     )
@@ -70,7 +69,7 @@ def _read_date(query: Query, name: str) -> str:
     failure = _failure(dialect, f"Column {name!r} should hold dates, written as 2025-12-31, but has ", text)
     iso = query.let(
         f"CASE WHEN {dialect.matches(text, _ISO_DATE)} THEN upper(replace({text}, '/', '-'))\n"
-        f"      WHEN NOT ({dialect.is_among(text, _BLANKS)}) THEN {failure} END"
+        f"      WHEN NOT ({_is_blank(dialect, text)}) THEN {failure} END"
     )
     microseconds = (
         f"CASE WHEN {dialect.matches(iso, _ENDS_IN_A_ZONE)} THEN {dialect.zoned_microseconds.format(iso)} "
@@ -81,6 +80,12 @@ def _read_date(query: Query, name: str) -> str:
 
 def _trimmed(dialect: Dialect, text: str) -> str:
     return f"lower({dialect.rewritten(dialect.uncollated.format(text), values.TRIMMING)})"
+
+
+def _is_blank(dialect: Dialect, text: str) -> str:
+    return (
+        f"{dialect.is_among(text, ['', *values.MISSING_MARKERS])} OR {dialect.matches(text, values.SPREADSHEET_ERROR)}"
+    )
 
 
 def _failure(dialect: Dialect, message: str, text: str) -> str:

@@ -11,17 +11,9 @@ import pyarrow.compute as pc
 
 from winnable.arrays import Booleans
 from winnable.data.columns import Kind
+from winnable.data.values import MISSING_MARKERS, SPREADSHEET_ERROR
 
-# What people and programs write for a missing number or date. In a column of text, these are labels.
-_MARKERS = pa.array(
-    [
-        *("na", "n/a", "n.a.", "n.a", "nan", "nat", "<na>", "null", "(null)", "\\n", "none", "nil", "missing"),
-        *("(blank)", "#n/a", "#na", "#null!", "-", "--", "---", "–", "—", ".", "..", "?"),
-    ]
-)
-# #DIV/0!, #NAME? and the rest, in any language. A workbook gives such cells as blanks too.
-_SPREADSHEET_ERROR = r"#[¡¿]?\pL[\pL/0._]*[!?]|#n[/.]?[vdb]\.?|#getting_data|err:\d{3}"
-TRUTHS = {"true": True, "false": False, "yes": True, "no": False, "y": True, "n": False}
+_MARKERS = pa.array(MISSING_MARKERS)
 _LARGEST_EXACT = 2**53
 _INVISIBLE = " \t\r\n\u00a0\u2009\u202f\u200b\u200e\u200f\u3000\ufeff"
 
@@ -107,7 +99,7 @@ def matches(text: pa.Array, pattern: str) -> Booleans:
 
 def is_marker(text: pa.Array) -> Booleans:
     lower = pc.utf8_lower(text)
-    return flags(pc.is_in(lower, _MARKERS)) | matches(lower, _SPREADSHEET_ERROR)
+    return flags(pc.is_in(lower, _MARKERS)) | matches(lower, SPREADSHEET_ERROR)
 
 
 def per_distinct(text: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:

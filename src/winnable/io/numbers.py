@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from winnable.arrays import Booleans
-from winnable.io.cells import TRUTHS, flags, is_marker, matches, per_distinct, trimmed
+from winnable.data.values import TRUTHS
+from winnable.io.cells import flags, is_marker, matches, per_distinct, trimmed
 
 _CURRENCY = (
     r"(?:US|AU|CA|NZ|HK|MX|[ACRS])?\p{Sc}|kr\.?|zł|Kč|Rs\.?|Fr\.|"

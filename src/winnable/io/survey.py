@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from winnable.arrays import Booleans, Integers
-from winnable.io.cells import TRUTHS, as_text, flags, is_marker, is_text, matches, trimmed, whole
+from winnable.data.values import TRUTHS
+from winnable.io.cells import as_text, flags, is_marker, is_text, matches, trimmed, whole
 from winnable.io.dates import Datings, iso_moments
 from winnable.io.numbers import Numerals, plain_numbers
 from winnable.io.part import DATE_ORDERS
