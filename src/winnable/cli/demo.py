@@ -51,9 +51,9 @@ def _experiment(out: Path, seed: int) -> Any:
 
 
 def _list(model: Any, prospects: "pd.DataFrame", out: Path, seed: int) -> None:
+    from winnable.decisions.price_list import PriceList
     from winnable.workflows.demo_profit import BUDGET, COST, MARGIN, true_profits
-    from winnable.workflows.pricing import PriceList
-    from winnable.workflows.targeting import Campaign, target_table
+    from winnable.workflows.target.job import Campaign, target_table
 
     terminal.say(f"\n3. The list. The budget is {BUDGET:,}, and a purchase is worth {MARGIN:.0%} of the headroom.\n")
     campaign = Campaign(PriceList("headroom", {None: COST}, {}, MARGIN), BUDGET, seed=seed)

@@ -46,7 +46,7 @@ def fit(
 def _on_cluster(backend: Any, table: Any, roles: Any, *settings: Any) -> Any:
     from winnable.workflows import partitioned
     from winnable.workflows.fit.record import keep_record
-    from winnable.workflows.selecting import for_target_list
+    from winnable.workflows.fit.selecting import for_target_list
 
     roles = for_target_list(table, roles)
     if roles.where or roles.prices:

@@ -8,7 +8,7 @@ from winnable.cli.options import option
 from winnable.errors import InputError
 
 if TYPE_CHECKING:
-    from winnable.workflows.pricing import PriceList
+    from winnable.decisions.price_list import PriceList
 
 _MONEY = "Values and costs"
 Repeated = list[str] | None
@@ -25,7 +25,7 @@ class PriceOptions:
     conversion_cost: Annotated[Repeated, option("[ARM=]N", "Paid only on a success, as a coupon is.", _MONEY)] = None
 
     def price_list(self, columns: Collection[str]) -> "PriceList | None":
-        from winnable.workflows.pricing import PriceList
+        from winnable.decisions.price_list import PriceList
 
         if self.value is not None and self.value_column is not None:
             raise InputError("Give --value or --value-column, not both. To keep a part of a column, use --margin.")

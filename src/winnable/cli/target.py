@@ -24,7 +24,7 @@ from winnable.cli.price_options import PriceOptions
 from winnable.errors import InputError, counted, warn
 
 if TYPE_CHECKING:
-    from winnable.workflows.targeting import TargetList
+    from winnable.workflows.target.job import TargetList
 
 _FEWEST_TO_MEASURE = 10
 
@@ -55,7 +55,7 @@ def target(
     Adds each row's action and expected net gain to the table.
     """
     from winnable import load
-    from winnable.workflows.targeting import Campaign, target_table
+    from winnable.workflows.target.job import Campaign, target_table
 
     fitted, place = load(model, trusted=trust or ()), destination(out, replace)
     with reading.open(data) as table:
@@ -86,7 +86,7 @@ def describe_list(chosen: "TargetList", budget: float | None) -> str:
 
 
 def _tell_how_to_measure(model: Any, chosen: "TargetList", path: object) -> None:
-    from winnable.workflows.selecting import ACTION, PLANNED
+    from winnable.workflows.fit.selecting import ACTION, PLANNED
 
     if "unit" in model.role_columns_:
         warn("The experiment randomized whole groups, but this control was drawn row by row.")

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from winnable.arrays import Label
+from winnable.decisions.price_list import PriceList
 from winnable.io import open_table
 from winnable.parameters import RandomState, suggesting_keywords
 from winnable.report.answers import answers, lead
@@ -21,7 +22,6 @@ from winnable.workflows.fit.job import fit_table
 from winnable.workflows.fit.roles import Roles
 from winnable.workflows.fit.summary import summarize
 from winnable.workflows.models import agreed_settings
-from winnable.workflows.pricing import PriceList
 from winnable.workflows.results import MODEL, REPORT, SUMMARY, to_json, write_folder
 
 Names = str | Sequence[str] | None

@@ -15,9 +15,9 @@ from winnable.workflows.fit.findings import Description, Findings, Rivalry
 from winnable.workflows.fit.holdout import benefit_contrast, benefit_sign
 from winnable.workflows.fit.repeats import Scored
 from winnable.workflows.fit.roles import Roles
+from winnable.workflows.fit.selecting import for_target_list
 from winnable.workflows.fit.study import Study, check_design, fit_study_nuisances, read_study
 from winnable.workflows.notes import keeping_notes
-from winnable.workflows.selecting import for_target_list
 
 
 def evaluate_table(table: Any, roles: Roles, seed: int, n_jobs: int | None) -> Findings:

@@ -21,10 +21,10 @@ from winnable.workflows.fit.portraits import Portraits, draw_portraits
 from winnable.workflows.fit.record import keep_record
 from winnable.workflows.fit.repeats import Scored
 from winnable.workflows.fit.roles import Roles
+from winnable.workflows.fit.selecting import for_target_list
 from winnable.workflows.fit.study import Study, check_design, fit_study_nuisances, read_study
 from winnable.workflows.models import make_model
 from winnable.workflows.notes import keeping_notes
-from winnable.workflows.selecting import for_target_list
 
 
 def fit_table(table: Any, roles: Roles, model: Any, seed: RandomState, n_jobs: int | None) -> Findings:

@@ -6,9 +6,9 @@ from typing import Any
 
 from winnable.arrays import Label
 from winnable.data.experiment import POPULATIONS
+from winnable.decisions.price_list import PriceList
 from winnable.errors import InputError, quoted
 from winnable.parameters import check_choice
-from winnable.workflows.pricing import PriceList
 
 _ONE_COLUMN = ("treatment", "outcome", "time", "event", "weight", "unit", "count")
 _MANY_COLUMNS = ("features", "ignore", "vouch", "propensity", "scores", "strata", "adjust_for")

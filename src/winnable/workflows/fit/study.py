@@ -34,7 +34,7 @@ from winnable.nuisance.fitting import Nuisances, fit_nuisances
 from winnable.threads import row_blocks
 from winnable.workflows.fit.reading import Reading
 from winnable.workflows.fit.roles import Roles
-from winnable.workflows.selecting import select_rows
+from winnable.workflows.fit.selecting import select_rows
 
 # Weights are taken for counts if independent rows would have had this many pairs alike in every column, and none are.
 _EXPECTED_TWINS = 2

@@ -14,14 +14,14 @@ from winnable.data.arms import Arms
 from winnable.data.columns import label_text
 from winnable.data.schema import warn_of_novelties
 from winnable.decisions.allocation import allocate
+from winnable.decisions.price_list import PriceList
 from winnable.errors import InputError, warn, without_warnings
 from winnable.io import Destination, TableSource, Written, check_output
 from winnable.parameters import check_integer, check_number, check_share, resolve_seed
 from winnable.uplift.base import UpliftEstimator
 from winnable.workflows.batches import Added, run_here, write_with_columns
 from winnable.workflows.fit.record import record_of
-from winnable.workflows.pricing import PriceList
-from winnable.workflows.selecting import ACTION, NET_GAIN, PLANNED, RANDOMIZED
+from winnable.workflows.fit.selecting import ACTION, NET_GAIN, PLANNED, RANDOMIZED
 
 
 @dataclass(frozen=True)

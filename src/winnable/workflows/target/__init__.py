@@ -1,0 +1,1 @@
+"""The job of `winnable target`. Start at job.py."""
