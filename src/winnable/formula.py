@@ -105,6 +105,16 @@ class Formula:
         """The values that a step or an output needs."""
         return {index for step in self.steps for index in step.inputs} | set(self.outputs)
 
+    def sums(self) -> list["Sum"]:
+        """The outputs, to be combined with others. Each source must have a single output."""
+        pieces: list[Piece] = list(self.sources)
+        for step in self.steps:
+            total = Sum(
+                {pieces[index]: weight for index, weight in zip(step.inputs, step.weights, strict=True)}, step.bias
+            )
+            pieces.append(LinkedSum(total, step.link, step.low, step.high))
+        return [Sum({pieces[index]: 1.0}) for index in self.outputs]
+
     def clipped(self, low: float, high: float) -> "Formula":
         first = self.n_source_values + len(self.steps)
         clips = tuple(Step((output,), (1.0,), low=low, high=high) for output in self.outputs)

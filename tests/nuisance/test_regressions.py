@@ -12,11 +12,10 @@ from winnable.engine.boosting import Boosting
 from winnable.engine.losses import Objective
 from winnable.formula import Sum, write_formula
 from winnable.nuisance.regression.additive import fit_additive
-from winnable.nuisance.regression.arm_trees import divide_by_arm, with_arm
-from winnable.nuisance.regression.boosted import fit_boosted
+from winnable.nuisance.regression.boosted import divide_by_arm, fit_boosted, with_arm
 from winnable.nuisance.regression.rows import FULL_FIT, FoldedRows
 from winnable.nuisance.regression.shapes import GENTLE, LEVELS, SIZES, STEP, Shapes
-from winnable.uplift.auto.stacking import weigh
+from winnable.uplift.auto.stacking import Likelihood, weigh
 
 
 @pytest.fixture(scope="module")
@@ -44,13 +43,14 @@ def test_a_look_s_evidence_and_mean_are_those_of_the_normal_model(look):
     rng, size = np.random.default_rng(1), 3
     precision, means, basis = rng.uniform(5, 20, 6), rng.normal(size=6), rng.normal(size=(6, 3))
     means -= np.average(means, weights=precision)
-    shapes = Shapes(look == LEVELS, np.ones(6), {0: basis[:, :1], GENTLE: basis})
+    shapes = Shapes(look == LEVELS, np.ones(6), None)
+    vars(shapes)["bases"] = {0: basis[:, :1], GENTLE: basis}
     steps = [4.0 * np.outer(np.arange(6) >= cut, np.arange(6) >= cut) for cut in range(1, 6)]
     priors = {GENTLE: [basis @ basis.T], LEVELS: [np.eye(6)], STEP: steps}[look]
     posteriors = [normal_posterior(prior * SIZES[size] / precision.sum(), precision, means) for prior in priors]
     log_factors, posterior_means = map(np.array, zip(*posteriors, strict=True))
-    evidence = shapes.weigh(precision[None], (precision * means)[None])[look]
-    mean = evidence.mean[0, size]
+    evidence = shapes.weigh(precision[None], (precision * means)[None], shapes.diagonalize(precision[None]))[look]
+    mean = evidence.mean(np.eye(len(SIZES))[None, size])[0]
     assert evidence.log_factor[0, size] == pytest.approx(np.log(np.exp(log_factors).mean()), abs=1e-3)
     assert mean - np.average(mean, weights=precision) == pytest.approx(softmax(log_factors) @ posterior_means, abs=1e-3)
 
@@ -86,8 +86,9 @@ def test_trees_divided_by_arm_and_merged_in_a_formula_predict_as_before(world):
 
 def test_weights_follow_strong_evidence_and_vanish_without_any():
     gram, priors = 1e4 * np.eye(3), np.ones(3)
-    assert weigh(gram, gram @ [0.7, 0.3, 0.0], priors, 1.0)[0] == pytest.approx([0.7, 0.3, 0.0], abs=0.02)
-    assert not weigh(gram, np.zeros(3), priors, 1.0)[0].any()
+    strong, none = (weigh([Likelihood(gram, gram @ best, 1.0)], priors)[0] for best in ([0.7, 0.3, 0], [0, 0, 0]))
+    assert strong.weights == pytest.approx([0.7, 0.3, 0.0], abs=0.02)
+    assert not none.weights.any()
 
 
 def test_a_sample_keeps_a_small_arm_whole_and_its_propensities_true():

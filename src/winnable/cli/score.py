@@ -26,6 +26,7 @@ def score(
     out: OutTable,
     replace: Replace = False,
     explain: Annotated[bool, flag("--explain", "Add each feature's contribution to each row's uplift.")] = False,
+    intervals: Annotated[bool, flag("--intervals", "Add the ends of a 95% interval for each row's uplift.")] = False,
     verbatim: Verbatim = False,
     trust: Trust = None,
     scheduler: Scheduler = None,
@@ -37,7 +38,7 @@ def score(
 
     fitted, place = load(model, trusted=trust or ()), destination(out, replace)
     with backend_at(scheduler) as backend, reading.open(data) as table:
-        written, added = score_table(fitted, table, place, verbatim, backend.stream, explain)
+        written, added = score_table(fitted, table, place, verbatim, backend.stream, explain, intervals)
     for note in written.notes:
         warn(note)
     terminal.deliver(f"Added {quoted(added)} to {counted(written.n_rows)}.", [written.path])

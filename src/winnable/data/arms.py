@@ -1,6 +1,6 @@
 """Which arm each row was in. Code 0 is the control, and code k is the k-th treatment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from winnable.data.columns import (
     sorted_labels,
     to_labels,
 )
-from winnable.data.values import LabelLookup, spelling_key
+from winnable.data.doses import Doses
+from winnable.data.values import LabelLookup, plain_label, spelling_key
 from winnable.errors import InputError, counted, quoted
 from winnable.limits import MAX_ARMS
 from winnable.storable import require, storable
@@ -26,9 +27,11 @@ class Arms:
     name: str
     control: Label
     treatments: tuple[Label, ...]
+    doses: Doses | None = None  # where the arms are amounts of one treatment
 
     def __post_init__(self) -> None:
         require(0 < len(self.treatments) < MAX_ARMS, "the list of treatments is malformed")
+        require(isinstance(self.doses, Doses | None), "its doses are malformed")
 
     def __len__(self) -> int:
         return 1 + len(self.treatments)
@@ -38,8 +41,14 @@ class Arms:
         return (self.control, *self.treatments)
 
     @classmethod
-    def learn(cls, column: pd.Series, control: Any, repeats: Integers | None = None) -> tuple["Arms", Integers]:
-        """With `repeats`, each entry of `column` stands for that many rows."""
+    def learn(
+        cls, column: pd.Series, control: Any, repeats: Integers | None = None, *, dose: bool = False
+    ) -> tuple["Arms", Integers]:
+        """With `repeats`, each entry of `column` stands for that many rows. With `dose`, the entries are amounts."""
+        if dose:
+            doses = Doses.learn(column, control, repeats)
+            arms, arm = cls.learn(doses.level_of(column), plain_label(doses.control), repeats)
+            return replace(arms, doses=doses), arm
         codes, labels = _read_arms(column)
         refuse_mixed_spellings(labels, column, "arm")
         found = _describe(labels, np.bincount(codes, repeats, minlength=len(labels)).astype(int))
@@ -62,6 +71,7 @@ class Arms:
         return arms, arms._recode(codes, labels, column)
 
     def encode(self, column: pd.Series) -> Integers:
+        column = column if self.doses is None else self.doses.level_of(column)
         return self._recode(*_read_arms(column), column)
 
     def require_rows(self, arm: Integers, fewest: int, repeats: Integers | None = None) -> None:
@@ -89,7 +99,7 @@ def _read_arms(column: pd.Series) -> tuple[Integers, list[Label]]:
     if len(labels) > MAX_ARMS:
         raise InputError(
             f"Column {column.name!r} has {len(labels):,} different values, over the limit of {MAX_ARMS} arms. "
-            "Name the column that holds each row's arm, or group a dose into a few levels."
+            "Name the column that holds each row's arm, or pass [[dose=True|--dose]] if it is an amount."
         )
     return codes, labels
 

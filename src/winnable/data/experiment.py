@@ -128,6 +128,7 @@ def check_experiment(
     adjust_for: Any = None,
     count: Any = None,
     population: str = "all",
+    dose: bool = False,
     takes_classes: bool = False,
     takes_missing: bool = False,
     for_fitting: bool = True,
@@ -155,7 +156,7 @@ def check_experiment(
     def column(argument: str, role: str) -> pd.Series:
         return as_series(inputs[argument], role).iloc[kept]
 
-    arms, arm = Arms.learn(column("treatment", "treatment"), control)
+    arms, arm = Arms.learn(column("treatment", "treatment"), control, dose=dose)
     outcome_column = column("y", "outcome")
     seen = ~is_blank(outcome_column) if takes_missing else np.True_
     outcome_column = outcome_column if seen.all() else outcome_column[seen]

@@ -9,13 +9,22 @@ from winnable.export.dialects import DIALECTS
 from winnable.export.query import Query
 from winnable.export.wallets import write_latent_target, write_wallets
 from winnable.parameters import check_choice
+from winnable.uplift.auto.estimator import AutoUplift
 from winnable.uplift.base import UpliftEstimator, uplift_columns
+from winnable.uplift.intervals import interval_columns
 from winnable.wallet.latent.model import LatentTargetModel
 from winnable.wallet.latent.views import column_names
 from winnable.wallet.money.model import WalletModel
 
 
-def to_sql(model: Any, table: str | Sequence[str], dialect: str = "duckdb", *, absent: Sequence[str] = ()) -> str:
+def to_sql(
+    model: Any,
+    table: str | Sequence[str],
+    dialect: str = "duckdb",
+    *,
+    absent: Sequence[str] = (),
+    intervals: bool = False,
+) -> str:
     """A query that gives the table's own columns, and then what the model predicts for each row.
 
     Parameters
@@ -28,6 +37,8 @@ def to_sql(model: Any, table: str | Sequence[str], dialect: str = "duckdb", *, a
         The engine that will run the query.
     absent : sequence of str
         For a wallet or a latent target: columns of spend, views or known values that the table lacks.
+    intervals : bool, default False
+        For the default model: add the ends of each row's 95% interval, as `score --intervals` does.
 
     Returns
     -------
@@ -36,6 +47,8 @@ def to_sql(model: Any, table: str | Sequence[str], dialect: str = "duckdb", *, a
     """
     check_choice("[[dialect|--sql]]", dialect, DIALECTS)
     query, lacking = Query(DIALECTS[dialect], table), column_names(absent, "absent")
+    if intervals and not isinstance(model, AutoUplift):
+        raise InputError("[[intervals=True|--intervals]] is for the default uplift model. Leave it out for this one.")
     if isinstance(model, WalletModel):
         return query.finish(write_wallets(query, model, lacking))
     if isinstance(model, LatentTargetModel):
@@ -47,5 +60,6 @@ def to_sql(model: Any, table: str | Sequence[str], dialect: str = "duckdb", *, a
         )
     if lacking:
         raise InputError("absent= is for wallets. An uplift model needs its features: add one that is missing as NULL.")
-    outputs = write_outputs(query, model.schema_, model.formula())
-    return query.finish(dict(zip(uplift_columns(model), outputs, strict=True)))
+    names = uplift_columns(model) + (interval_columns(model) if intervals else [])
+    formula = model.interval_formula() if intervals and isinstance(model, AutoUplift) else model.formula()
+    return query.finish(dict(zip(names, write_outputs(query, model.schema_, formula), strict=True)))

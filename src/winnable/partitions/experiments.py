@@ -84,6 +84,7 @@ class Reading:
     positive: Any = None
     takes_classes: bool = False
     for_fitting: bool = True
+    dose: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +161,7 @@ def check_partitions(given: Parts[dict[str, Any]], reading: Reading) -> Partitio
     places, n_rows = find_places(columns.map(lambda part: fingerprint(part.all())))
     treatment, y, *features = columns.map(_Columns.survey).sum().get()
     labels, sizes = treatment.distinct("arm")
-    arms, codes = Arms.learn(labels, reading.control, sizes)
+    arms, codes = Arms.learn(labels, reading.control, sizes, dose=reading.dose)
     if reading.for_fitting:
         arms.require_rows(codes, MIN_ARM_ROWS, sizes)
     outcome = Outcome.learn(y.distinct("outcome")[0], reading.positive, takes_classes=reading.takes_classes)

@@ -141,7 +141,7 @@ class UpliftEstimator(BaseEstimator, ABC):
 
     def _settled_experiment(self, X: Any, y: Any, roles: dict[str, Any], seed: int) -> Experiment:
         given: dict[str, Any] = {"treatment": None, "control": self.control, "positive": self.positive, **roles}
-        experiment = check_experiment(X, y, takes_classes=self._takes_classes, **given)
+        experiment = check_experiment(X, y, takes_classes=self._takes_classes, dose=self.takes_doses, **given)
         experiment = settle_assignment(experiment, self.assignment, self.vouch, seed, getattr(self, "n_jobs", None))
         warn_of_missing_overlap(count_without_overlap(experiment))
         return experiment
@@ -180,7 +180,7 @@ class UpliftEstimator(BaseEstimator, ABC):
             raise InputError("Uplift requires y to be passed, and treatment: each row's outcome and its arm.")
         if unsupported := [role for role in ROLES[4:] if role in roles]:
             raise InputError(f"{unsupported[0]} cannot be used on Dask. Fit on rows that fit in memory.")
-        reading = Reading(self.control, self.positive, self._takes_classes)
+        reading = Reading(self.control, self.positive, self._takes_classes, dose=self.takes_doses)
         rows = check_partitions(partitions_of({"X": X, "y": y, **roles}), reading)
         return settle_partitions(rows, self.assignment, self.vouch, seed)
 
@@ -269,6 +269,11 @@ class UpliftEstimator(BaseEstimator, ABC):
         """Write the model to a file that `winnable.load` opens."""
         check_is_fitted(self, "schema_")
         model_file.save(self, path)
+
+    @property
+    def takes_doses(self) -> bool:
+        """Whether the arms are read as amounts of one treatment."""
+        return False
 
     @property
     def treatments_(self) -> Array:

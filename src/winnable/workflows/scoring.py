@@ -8,6 +8,7 @@ from winnable.errors import InputError, warn
 from winnable.explain.contributions import Explainer
 from winnable.io import Destination, TableSource, Written, check_output
 from winnable.uplift.base import UpliftEstimator, uplift_columns
+from winnable.uplift.intervals import IntervalUplift, interval_columns
 from winnable.workflows.batches import Added, Runner, run_here, write_with_columns
 from winnable.workflows.wallet.scoring import Scorer, output_columns, score_wallets
 
@@ -19,29 +20,42 @@ def score_table(
     verbatim: bool,
     run: Runner = run_here,
     explain: bool = False,
+    intervals: bool = False,
 ) -> tuple[Written, list[str]]:
     """What was written, and the names of the added columns. Rows keep their order and their own columns."""
     if isinstance(model, UpliftEstimator):
-        return _score_uplift(model, table, out, verbatim, run, explain)
+        return _score_uplift(model, table, out, verbatim, run, explain, intervals)
     if not isinstance(model, Scorer):
         raise InputError(
             f"A {type(model).__name__} gives neither uplift nor wallets. Load it in Python, and call predict."
         )
     if explain:
         raise InputError("--explain is for uplift models. A wallet's drivers are in its report.")
+    if intervals:
+        raise InputError("--intervals is for uplift models. A wallet model adds its intervals without being asked.")
     return score_wallets([model], table, out, verbatim, run), list(output_columns(model))
 
 
 def _score_uplift(
-    model: UpliftEstimator, table: TableSource, out: Destination, verbatim: bool, run: Runner, explain: bool
+    model: UpliftEstimator,
+    table: TableSource,
+    out: Destination,
+    verbatim: bool,
+    run: Runner,
+    explain: bool,
+    intervals: bool,
 ) -> tuple[Written, list[str]]:
     explainer = Explainer(model.formula()) if explain else None
-    names = uplift_columns(model) + (_explanation_columns(model) if explain else [])
+    bounded = _with_intervals(model) if intervals else None
+    names = uplift_columns(model) + (interval_columns(model) if intervals else [])
+    names += _explanation_columns(model) if explain else []
     check_output(out, table, names)
 
     def add(typed: pd.DataFrame) -> Added:
         features = model.schema_.encode(typed)
         columns = list(model.predict_features(features).T)
+        if bounded is not None:
+            columns += [column for end in bounded.interval_of(features) for column in end.T]
         if explainer is not None:
             columns += [pd.Series(baseline, range(len(typed))) for baseline in explainer.baseline]
             columns += list(explainer.contributions(features).reshape(len(typed), -1).T)
@@ -51,6 +65,15 @@ def _score_uplift(
     if model.outcome_.minimize:
         warn("The outcome is a harm, and uplift is treated minus control: treat the most negative scores first.")
     return written, names
+
+
+def _with_intervals(model: UpliftEstimator) -> IntervalUplift:
+    if not isinstance(model, IntervalUplift):
+        raise InputError(
+            f"A {type(model).__name__} has no intervals. Leave out --intervals, or fit the default model or the forest."
+        )
+    model.require_intervals()
+    return model
 
 
 def _explanation_columns(model: UpliftEstimator) -> list[str]:

@@ -1,7 +1,8 @@
 """A sparse Bayesian additive model: link = offset + the sum over components of multiplier * (sum of shapes).
 
-Each feature in turn takes the posterior mean of its shape, given the others (variational backfitting). Nothing is
-tuned: the prior is learned as it goes. All the fits advance together, so that one pass over the rows serves them all.
+Each feature in turn takes the posterior mean of its shape, given the others (variational backfitting, after
+Carbonetto and Stephens, 2012). Nothing is tuned: the prior is learned as it goes. All the fits advance together, so
+that one pass over the rows serves them all. Gradients here are those of the log likelihood.
 """
 
 from collections.abc import Sequence
@@ -9,14 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from winnable.arrays import Array, Floats, Integers
+from winnable.arrays import Array, Booleans, Floats, Integers
+from winnable.engine.binning import MAX_BINS, MISSING_BIN
 from winnable.engine.jit import kernel
 from winnable.engine.losses import Objective, inverse_link, variance_at
-from winnable.engine.trees import TreeModel, Trees
-from winnable.nuisance.regression.lookup_trees import lookup_tree
-from winnable.nuisance.regression.rows import FULL_FIT, N_FITS, FoldedRows
-from winnable.nuisance.regression.shape_prior import ShapePrior
-from winnable.nuisance.regression.shapes import LEVELS, Shapes, weigh_levels
+from winnable.engine.trees import TreeModel, Trees, ValuedTree
+from winnable.nuisance.regression.rows import FULL_FIT, N_FITS, FoldedRows, highest
+from winnable.nuisance.regression.shapes import LEVELS, ShapePrior, Shapes, Spectrum, weigh_levels
 from winnable.threads import stop_if_abandoned
 
 _MOST_SWEEPS = 12
@@ -26,6 +26,13 @@ _NEGLIGIBLE_CHANGE = 0.002
 # On the logit and log scales, Newton's step is trusted only so far, and its curvature not even so far.
 _LONGEST_STEP = 1.5
 _STALE_STEP = 0.4
+# A feature's bases are diagonalized again once its bins' shares of the precision have moved this much in all.
+_STALE_SHARES = 0.02
+# The second screening finds the features that the strongest ones had hidden.
+_SCREENING_SWEEPS = (0, 2)
+# A split of a term's tree must be worth this many squared standard errors, and this share of the term's variance.
+_SMALLEST_GAIN = 0.004
+_SMALLEST_SHARE = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,21 +51,10 @@ class Additive:
                 scores += table.take(X_binned[:, feature], axis=0)
         return scores
 
-    def strengths(self, shapes: Sequence[Shapes]) -> Floats:
-        """The variance of each feature's shape in squared standard errors, as (fits, features)."""
-        shares = (shape.counts / shape.counts.sum() for shape in shapes)
-        variances = [share @ (table - share @ table) ** 2 for share, table in zip(shares, self.tables, strict=True)]
-        return np.asarray(np.transpose(variances) * self.precision[:, None])
-
     def model(self, rows: FoldedRows) -> TreeModel:
-        """The fit on all rows, as a tree for each feature that matters."""
-        trees = [
-            lookup_tree(feature, shapes, table[:, FULL_FIT], self.precision[FULL_FIT])
-            for feature, (shapes, table) in enumerate(zip(rows.shapes, self.tables, strict=True))
-        ]
-        intercept = self.constant[FULL_FIT] + sum(tree.value[0] for tree in trees if len(tree.left) == 1)
-        kept = [tree for tree in trees if len(tree.left) > 1]
-        return TreeModel(rows.binned.binner, Trees.gather(kept, 1), np.atleast_1d(intercept))
+        """The fit on all rows."""
+        tables = {feature: table[:, FULL_FIT] for feature, table in enumerate(self.tables) if table[:, FULL_FIT].any()}
+        return tables_as_trees(rows, tables, self.constant[FULL_FIT], self.precision[FULL_FIT])
 
 
 def fit_additive(
@@ -76,12 +72,24 @@ def fit_additive(
     for component in reversed(components):
         component.fit_constant(state)
     for sweep in range(_MOST_SWEEPS):
+        if sweep in _SCREENING_SWEEPS:
+            _screen(rows, state, components)
         change = sum(component.sweep(state, sweep) for component in components)
         if sweep and change < _SETTLED_SWEEP * len(components):
             break
     for component in components:
         component.fit_constant(state)
     return [component.fitted for component in components]
+
+
+def _screen(rows: FoldedRows, state: "_Residuals", components: Sequence["_Component"]) -> None:
+    """Admit every term to each fit or, where there are many, those that would now improve that fit most."""
+    admitted = np.ones((N_FITS, len(components), len(rows.shapes)), dtype=bool)
+    if admitted[0].size > 2 * rows.most_terms:
+        scores = [rows.marginal_scores(one.multiplier, state.hessians, state.gradients) for one in components]
+        admitted = highest(np.stack(scores, axis=1), rows.most_terms)
+    for index, component in enumerate(components):
+        component.admitted |= admitted[:, index]
 
 
 class _Residuals:
@@ -91,7 +99,7 @@ class _Residuals:
         self._rows, self._objective = rows, objective
         self.is_quadratic = objective.loss_name == "squared"
         self._link = link
-        self._descent, self._curvature = np.empty_like(self._link), np.empty_like(self._link)
+        self.gradients, self.hessians = np.empty_like(self._link), np.empty_like(self._link)
         self._refresh()
 
     def dispersion(self, multiplier: Floats) -> float:
@@ -105,15 +113,14 @@ class _Residuals:
         return max(noise / supposed, 1e-6 * self._objective.scale**2) if supposed > 0 else 1.0
 
     def sums(self, feature: int, multiplier: Floats) -> tuple[Floats, Floats]:
-        """Curvature and descent, each as (fits, bins)."""
-        sums = np.zeros((len(self._rows.shapes[feature].counts), 2, N_FITS))
-        _sum_by_bin(self._rows.binned.X_binned, feature, multiplier, self._curvature, self._descent, sums)
-        return sums[:, 0].T, sums[:, 1].T
+        """Hessians and gradients, each as (fits, bins)."""
+        sums = self._rows.sums_by_bin(np.array([feature]), multiplier, self.hessians, self.gradients)
+        return sums[0, 0], sums[1, 0]
 
     def move(self, feature: int, multiplier: Floats, change: Floats) -> Floats:
         """Add as much of `change`, of shape (bins, fits), as is safe, and return that."""
         change = np.array(change if self.is_quadratic else np.clip(change, -_LONGEST_STEP, _LONGEST_STEP), order="C")
-        _move(self._rows.binned.X_binned, feature, multiplier, change, self._curvature, self._descent, self._link)
+        _move(self._rows.binned.X_binned, feature, multiplier, change, self.hessians, self.gradients, self._link)
         if not self.is_quadratic and np.abs(change).max() > _STALE_STEP:
             self._refresh()
         return change
@@ -121,59 +128,74 @@ class _Residuals:
     def _refresh(self) -> None:
         loss, (_, y, weight, *_) = self._objective.loss_name, self._objective
         mean = inverse_link(loss, self._link)
-        np.multiply(y[:, None] - mean, weight[:, None], out=self._descent)
-        np.multiply(variance_at(loss, mean), weight[:, None], out=self._curvature)
+        np.multiply(y[:, None] - mean, weight[:, None], out=self.gradients)
+        np.multiply(variance_at(loss, mean), weight[:, None], out=self.hessians)
         left_out = np.arange(len(y)), self._rows.fold
-        self._descent[left_out] = self._curvature[left_out] = 0.0
+        self.gradients[left_out] = self.hessians[left_out] = 0.0
 
 
 class _Component:
     def __init__(self, rows: FoldedRows, multiplier: Floats, constant: float) -> None:
-        self._shapes, self._multiplier = rows.shapes, np.array(multiplier, dtype=np.float64)
+        self._shapes, self.multiplier = rows.shapes, np.array(multiplier, dtype=np.float64)
         tables: list[Floats] = [np.zeros((len(shapes.counts), N_FITS)) for shapes in rows.shapes]
         self.fitted = Additive(np.full(N_FITS, constant), tables, np.zeros(N_FITS))
-        self._prior = ShapePrior(2 * len(tables), N_FITS)
-        self._order: Integers = np.flatnonzero([shapes.varies for shapes in rows.shapes])
-        self._changes = np.zeros(len(tables))
+        self.admitted = np.zeros((N_FITS, len(tables)), dtype=bool)
+        self._prior = ShapePrior(N_FITS)
+        self._spectra: dict[int, tuple[Floats, dict[int, Spectrum]]] = {}
+        self._varies = np.array([shapes.varies for shapes in rows.shapes])
+        self._changes, self._visited = np.zeros(len(tables)), np.zeros(len(tables), dtype=bool)
 
     def fit_constant(self, state: _Residuals) -> None:
-        curvature, descent = state.sums(0, self._multiplier)
-        step = np.broadcast_to(_mean(descent, curvature).T, curvature.T.shape)
-        self.fitted.constant[:] += state.move(0, self._multiplier, step)[0]
+        hessians, gradients = state.sums(0, self.multiplier)
+        step = np.broadcast_to(_mean(gradients, hessians).T, hessians.T.shape)
+        self.fitted.constant[:] += state.move(0, self.multiplier, step)[0]
 
     def sweep(self, state: _Residuals, number: int) -> float:
         """Refit the features once, and return how much they changed."""
-        dispersion = state.dispersion(self._multiplier)
+        admitted = self._varies & self.admitted.any(axis=0)
         # Features that have settled are looked at again only now and then.
         settled = (self._changes < _NEGLIGIBLE_CHANGE) & (number % 3 == 2 or number % 3 == 0 < number)
-        for feature in self._order[~settled[self._order]].tolist():
+        due = np.flatnonzero(admitted & ~(settled & self._visited)).tolist()
+        if not due:
+            return 0.0
+        dispersion = state.dispersion(self.multiplier)
+        self._visited[due] = True
+        for feature in due:
             stop_if_abandoned()
             self._changes[feature] = self._refit(state, feature, dispersion)
-        self._prior.learn()
+        self._prior.learn(int(np.sum(self._varies & ~admitted)))
         return float(self._changes.sum())
 
     def _refit(self, state: _Residuals, feature: int, dispersion: float) -> float:
-        precision, descent = (sums / dispersion for sums in state.sums(feature, self._multiplier))
+        precision, gradients = (sums / dispersion for sums in state.sums(feature, self.multiplier))
         self.fitted.precision[:] = precision.sum(axis=1)
         table = self.fitted.tables[feature]
-        total = descent + precision * table.T
+        total = gradients + precision * table.T
         change = (self._posterior_mean(feature, precision, total) + _mean(total, precision)).T - table
         size = float((precision * change.T**2).sum(axis=1).mean())
         if size >= _NEGLIGIBLE_CHANGE:
-            table += state.move(feature, self._multiplier, change)
+            table += state.move(feature, self.multiplier, change)
         return size
 
+    def _spectra_of(self, feature: int, precision: Floats) -> dict[int, Spectrum]:
+        share = precision[FULL_FIT] / (precision[FULL_FIT].sum() + 1e-300)
+        if feature not in self._spectra or np.abs(share - self._spectra[feature][0]).sum() > _STALE_SHARES:
+            self._spectra[feature] = share, self._shapes[feature].diagonalize(precision)
+        return self._spectra[feature][1]
+
     def _posterior_mean(self, feature: int, precision: Floats, total: Floats) -> Floats:
-        """A number's known values have one shape, and being blank is a part of its own."""
-        shapes, values = self._shapes[feature], np.zeros_like(total)
+        """A number's known values have one shape, and being missing is a term of its own."""
+        shapes, values, admitted = self._shapes[feature], np.zeros_like(total), self.admitted[:, feature]
         known = slice(0 if shapes.is_category else 1, None)
-        if looks := shapes.weigh(precision[:, known], _centred(total[:, known], precision[:, known])):
-            shape = self._prior.posterior_mean(2 * feature, looks)
+        spectra = self._spectra_of(feature, precision[:, known])
+        if evidence := shapes.weigh(precision[:, known], _centred(total[:, known], precision[:, known]), spectra):
+            shape = self._prior.posterior_mean(2 * feature, evidence, admitted)
             values[:, known] = shape - _mean(shape * precision[:, known], precision[:, known])
-        if shapes.has_blank_part:
+        if shapes.has_missing_term:
             in_two, total_in_two = (np.add.reduceat(sums, [0, 1], axis=1) for sums in (precision, total))
-            looks = {LEVELS: weigh_levels(in_two, _centred(total_in_two, in_two))}
-            values += np.repeat(self._prior.posterior_mean(2 * feature + 1, looks), [1, values.shape[1] - 1], axis=1)
+            evidence = {LEVELS: weigh_levels(in_two, _centred(total_in_two, in_two))}
+            of_two = self._prior.posterior_mean(2 * feature + 1, evidence, admitted)
+            values += np.repeat(of_two, [1, values.shape[1] - 1], axis=1)
         return np.asarray(values - _mean(values * precision, precision))
 
 
@@ -186,23 +208,68 @@ def _centred(total: Floats, precision: Floats) -> Floats:
 
 
 @kernel
-def _sum_by_bin(
-    X_binned: Array, feature: int, multiplier: Floats, curvature: Floats, descent: Floats, sums: Floats
-) -> None:
-    for row in range(len(X_binned)):
-        bin_, factor = X_binned[row, feature], multiplier[row]
-        for fit in range(N_FITS):
-            sums[bin_, 0, fit] += factor * factor * curvature[row, fit]
-            sums[bin_, 1, fit] += factor * descent[row, fit]
-
-
-@kernel
 def _move(
-    X_binned: Array, feature: int, multiplier: Floats, change: Floats, curvature: Floats, descent: Floats, link: Floats
+    X_binned: Array, feature: int, multiplier: Floats, change: Floats, hessians: Floats, gradients: Floats, link: Floats
 ) -> None:
     for row in range(len(X_binned)):
         bin_, factor = X_binned[row, feature], multiplier[row]
         for fit in range(N_FITS):
             step = factor * change[bin_, fit]
             link[row, fit] += step
-            descent[row, fit] -= step * curvature[row, fit]
+            gradients[row, fit] -= step * hessians[row, fit]
+
+
+def tables_as_trees(rows: FoldedRows, tables: dict[int, Floats], constant: float, precision: float) -> TreeModel:
+    """constant + a value for each bin of some features. `precision` is that of a mean over all rows."""
+    trees = [_lookup_tree(feature, rows.shapes[feature], table, precision) for feature, table in tables.items()]
+    intercept = constant + sum(tree.value[0] for tree in trees if len(tree.left) == 1)
+    kept = [tree for tree in trees if len(tree.left) > 1]
+    return TreeModel(rows.binned.binner, Trees.gather(kept, 1), np.atleast_1d(intercept))
+
+
+def _lookup_tree(feature: int, shapes: Shapes, values: Floats, precision: float) -> ValuedTree:
+    """A value for each bin, as a tree with no more leaves than the data can tell apart."""
+    counts = shapes.counts
+    share = counts / counts.sum()
+    smallest_gain = max(
+        _SMALLEST_GAIN / max(precision, 1e-300), _SMALLEST_SHARE * share @ (values - share @ values) ** 2
+    )
+    order = np.argsort(values, kind="stable") if shapes.is_category else np.arange(len(values))
+    spans, left, goes_right = [order[counts[order] > 0]], [], []
+    for node, bins in enumerate(spans):
+        cut = _best_cut(share[bins], values[bins], smallest_gain)
+        left.append(len(spans) if cut else node)
+        goes_right.append(_right_bins(shapes, values, bins[cut]) if cut else np.zeros(MAX_BINS, dtype=bool))
+        if cut:
+            spans += [bins[:cut], bins[cut:]]
+    children = np.array(left, dtype=np.uint32)
+    return ValuedTree(
+        feature=np.where(children == np.arange(len(spans)), 0, feature).astype(np.uint16),
+        left=children,
+        goes_right=np.packbits(goes_right, axis=1, bitorder="little"),
+        value=np.array([[counts[bins] @ values[bins] / counts[bins].sum()] for bins in spans]),
+        cover=np.array([counts[bins].sum() for bins in spans]),
+    )
+
+
+def _best_cut(share: Floats, values: Floats, smallest_gain: float) -> int:
+    """How many bins go left, or 0 for no split."""
+    if len(share) < 2:
+        return 0
+    whole = share.sum()
+    squares = share * (values - share @ values / whole)
+    below = np.cumsum(share)[:-1]
+    gains = np.cumsum(squares)[:-1] ** 2 * whole / (below * (whole - below))
+    return int(gains.argmax()) + 1 if gains.max() > smallest_gain else 0
+
+
+def _right_bins(shapes: Shapes, values: Floats, first_right: Integers) -> Booleans:
+    right = np.zeros(MAX_BINS, dtype=bool)
+    if shapes.is_category:
+        right[: len(values)] = values >= values[first_right]
+    else:
+        right[first_right:] = True
+        if not shapes.counts[MISSING_BIN]:
+            # A missing value that fitting never saw goes the way of the median.
+            right[MISSING_BIN] = right[np.searchsorted(np.cumsum(shapes.counts), shapes.counts.sum() / 2)]
+    return right

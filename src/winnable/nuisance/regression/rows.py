@@ -1,20 +1,29 @@
-"""Rows that are binned and dealt into folds once, for all the regressions of a fit."""
+"""Rows that are binned and dealt into folds once, for all the regressions of a fit, and their screening."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from winnable.arrays import Floats, Integers
+from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.data.experiment import Experiment
 from winnable.data.folds import assign_folds
 from winnable.data.schema import Features
 from winnable.engine.binning import MAX_BINS, Binned
+from winnable.engine.jit import kernel
 from winnable.nuisance.regression.shapes import Shapes
+from winnable.threads import row_blocks
 
 N_FOLDS = 5
 # A regression is fitted N_FOLDS + 1 times. Fit k leaves out fold k, so the last leaves out nothing.
 N_FITS = N_FOLDS + 1
 FULL_FIT = N_FOLDS
+
+# A model can learn about one term for each this many rows, so on a wide table no more are worth fitting.
+_ROWS_A_TERM, _FEWEST_TERMS = 40, 24
+# What the best of a feature's cuts gains by chance, in squared standard errors, over a single test.
+_COST_OF_A_CUT = 3.0
+# In a smaller group, one large outcome would pass the screen.
+_SMALLEST_SIDE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +67,69 @@ class FoldedRows:
         """From (rows, fits), each row's value in the fit that left it out."""
         return by_fit[np.arange(len(self)), self.fold]
 
-    def noise(self, descent: Floats) -> float:
+    def noise(self, gradients: Floats) -> float:
         """The variance of a sum of the rows' terms, which move together within a unit."""
-        by_row = float(descent @ descent)
-        return by_row if self.unit is None else max(by_row, float(np.sum(np.bincount(self.unit, descent) ** 2)))
+        by_row = float(gradients @ gradients)
+        return by_row if self.unit is None else max(by_row, float(np.sum(np.bincount(self.unit, gradients) ** 2)))
+
+    def kept_in(self, values: Floats) -> Floats:
+        """As (rows, fits): each row's value, or 0 in the fit that leaves it out."""
+        return np.asarray(values[:, None] * (self.fold[:, None] != np.arange(N_FITS)))
+
+    def sums_by_bin(self, features: Integers, multiplier: Floats, hessians: Floats, gradients: Floats) -> Floats:
+        """The sums of multiplier^2 * hessian and of multiplier * gradient, as (2, features, fits, bins)."""
+        sums = np.zeros((len(features), self.binned.binner.n_bins[features].max(), 2, N_FITS))
+        _sum_by_bin(self.binned.X_binned, features, multiplier, hessians, gradients, sums)
+        return sums.transpose(2, 0, 3, 1)
+
+    @property
+    def most_terms(self) -> int:
+        """How many terms are kept where there are over twice as many to choose from."""
+        return max(_FEWEST_TERMS, len(self) // _ROWS_A_TERM)
+
+    def marginal_scores(self, multiplier: Floats, hessians: Floats, gradients: Floats) -> Floats:
+        """How well each feature alone explains the gradients, in squared standard errors, as (fits, features).
+
+        It is the score test of a trend, of the best cut, or of a category's levels: sure independence screening
+        (Fan and Lv, 2008). A fit's scores use none of the rows that it leaves out.
+        """
+        scores = np.empty((len(self.shapes), N_FITS))
+        dispersion = np.sum((multiplier[:, None] * gradients) ** 2, axis=0) / (multiplier**2 @ hessians + 1e-300)
+        for block in row_blocks(len(self.shapes), 64):
+            features = np.arange(block.start, block.stop)
+            precision, total = self.sums_by_bin(features, multiplier, hessians, gradients)
+            whole = precision.sum(axis=2, keepdims=True) + 1e-300
+            share = precision / whole
+            total = (total - share * total.sum(axis=2, keepdims=True)) / np.sqrt(whole * dispersion[:, None] + 1e-300)
+            below = np.cumsum(share, axis=2)
+            spread = below * (1 - below)
+            cuts = np.cumsum(total, axis=2) ** 2 * (spread > _SMALLEST_SIDE) / np.maximum(spread, _SMALLEST_SIDE)
+            rank = below - share / 2 - 0.5
+            scores[block] = np.maximum(cuts.max(axis=2) - _COST_OF_A_CUT, 12 * np.sum(rank * total, axis=2) ** 2)
+            is_category = self.binned.binner.is_category[block]
+            share, total = share[is_category], total[is_category]
+            freedom = np.maximum(np.count_nonzero(share, axis=2) - 1, 1)
+            excess = np.sum(total**2 / np.maximum(share, 1e-300), axis=2) - freedom
+            scores[features[is_category]] = 1 + excess / np.sqrt(freedom)
+        return scores.T
+
+
+def highest(scores: Floats, count: int) -> Booleans:
+    """Marks the `count` highest of each fit's scores, which lie along the other axes."""
+    flat = scores.reshape(len(scores), -1)
+    marked = np.zeros(flat.shape, dtype=bool)
+    np.put_along_axis(marked, np.argsort(-flat, axis=1, kind="stable")[:, :count], True, axis=1)
+    return marked.reshape(scores.shape)
+
+
+@kernel
+def _sum_by_bin(
+    X_binned: Array, features: Integers, multiplier: Floats, hessians: Floats, gradients: Floats, sums: Floats
+) -> None:
+    for index in range(len(features)):
+        feature, own = features[index], sums[index]
+        for row in range(len(X_binned)):
+            bin_, factor = X_binned[row, feature], multiplier[row]
+            for fit in range(N_FITS):
+                own[bin_, 0, fit] += factor * factor * hessians[row, fit]
+                own[bin_, 1, fit] += factor * gradients[row, fit]

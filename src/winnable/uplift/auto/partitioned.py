@@ -19,8 +19,8 @@ from winnable.nuisance.residuals import Residuals
 from winnable.parameters import child_seeds
 from winnable.partitions.experiments import Partition, folds_of, together
 from winnable.threads import map_in_threads
+from winnable.uplift.auto.blend import effect_boosting
 from winnable.uplift.auto.comparison import precision_of
-from winnable.uplift.auto.regressions import effect_boosting
 from winnable.uplift.boosting import holding_out, r_loss_rows
 
 if TYPE_CHECKING:

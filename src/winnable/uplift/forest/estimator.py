@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from operator import itemgetter
-from typing import Any
+from typing import cast
 
 import numpy as np
 from scipy.special import ndtri
@@ -13,7 +13,7 @@ from scipy.special import ndtri
 from winnable.arrays import Floats, Label
 from winnable.backend import Partitioned, whole
 from winnable.data.experiment import Experiment
-from winnable.data.frames import is_dask, predict_lazily
+from winnable.data.schema import Features
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.criteria import SplitParameters
 from winnable.engine.trees import TreeModel, Trees
@@ -24,7 +24,6 @@ from winnable.parameters import (
     check_choice,
     check_flag,
     check_integer,
-    check_level,
     check_number,
     child_seeds,
     integer_or_auto,
@@ -35,6 +34,7 @@ from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.forest.calibration import Calibration, calibrate
 from winnable.uplift.forest.growing import ForestJob, GrownForest, Sampling, grow_forest
 from winnable.uplift.forest.intervals import FEWEST_TREES, ForestErrors
+from winnable.uplift.intervals import IntervalUplift
 from winnable.uplift.tree.base import ClassUpliftTrees, Scales, TreeInputs, split_parameters
 
 # Averaging many trees smooths thresholds anyway, and half as many bins halve the search for a split.
@@ -48,7 +48,7 @@ _MOST_RARITY = 16
 
 
 @storable("UpliftForest")
-class UpliftForest(ClassUpliftTrees):
+class UpliftForest(ClassUpliftTrees, IntervalUplift):
     """A random forest of uplift trees: by default an honest causal forest (Athey, Tibshirani and Wager, 2019).
 
     Each tree is grown on a sample of the rows, and a leaf's value is its treated rows' mean outcome minus its control
@@ -199,35 +199,17 @@ class UpliftForest(ClassUpliftTrees):
         errors = ForestErrors.learn(trees, grown.leaf_noise, calibration, binned.X_binned) if has_intervals else None
         return model, calibration.slope, errors
 
-    def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Floats, Floats]:
-        """A confidence interval for each row's true uplift.
-
-        The level holds on average over rows. It does not hold at every row, least of all beside a sudden step.
-
-        Parameters
-        ----------
-        X : table or array
-            Rows with the features that the model was fitted on.
-        level : float, default 0.95
-            The confidence level.
-
-        Returns
-        -------
-        lower, upper : ndarray
-            The interval's ends, each shaped as `predict` is.
-        """
-        if is_dask(X):
-            lazy = predict_lazily(self, X, lambda model, rows: np.column_stack(model.predict_interval(rows, level)))
-            lower, upper = (self._named_lazily(lazy[list(end)]) for end in np.split(lazy.columns.to_numpy(), 2))
-            return lower, upper
-        features, outputs, errors = self._encode(X), self._uplift_outputs(), self.errors_
-        z = ndtri((1 + check_level(level)) / 2)
-        if errors is None:
+    def require_intervals(self) -> None:
+        """Raise an `InputError` unless the trees are honest, many, and grown on halves of the rows."""
+        if self.errors_ is None:
             raise InputError(
                 "This forest has no intervals, because they come from comparing honest trees grown on different "
                 "halves of the rows. Fit it with honest=True, max_samples of at most 0.5, and at least "
                 f"{FEWEST_TREES} trees."
             )
+
+    def _interval(self, features: Features, level: float) -> Floats:
+        outputs, errors, z = self._uplift_outputs(), cast(ForestErrors, self.errors_), ndtri((1 + level) / 2)
         ends = np.empty((2, features.n_rows, len(self.arms_.treatments)))
 
         def predict_block(block: slice) -> None:
@@ -235,8 +217,7 @@ class UpliftForest(ClassUpliftTrees):
             ends[:, block] = (uplift - z * error)[:, outputs], (uplift + z * error)[:, outputs]
 
         map_in_threads(predict_block, row_blocks(features.n_rows, 8_192), self.n_jobs)
-        ends = np.clip(ends, -self.outcome_.largest_uplift, self.outcome_.largest_uplift)
-        return self._as_returned(ends[0]), self._as_returned(ends[1])
+        return ends
 
     def _check_learned(self) -> None:
         super()._check_learned()

@@ -1,0 +1,60 @@
+"""How far each row's predicted uplift may be from its true uplift, as a model of its own.
+
+The error is measured on a sample of rows, as a posterior variance around the blend. It has three parts: the variance
+of the average effect; the posterior variance of the sampled model, which covers both noise and what shrinkage hides;
+and how far the other candidates lie from the blend, which covers the choice among them. Trees then learn its log.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from winnable.arrays import Floats
+from winnable.engine.binning import Binned
+from winnable.engine.boosting import Boosting, BoostingRun
+from winnable.engine.losses import Objective
+from winnable.formula import Sum
+from winnable.nuisance.regression.rows import FoldedRows
+from winnable.uplift.auto.candidates import Candidate, probed_rows
+
+# Every candidate is heard a little, even where the blend is a constant.
+_LEAST_SAY = 0.05
+# With more treatments than this, their errors share one shape, since each would need trees of its own.
+_MOST_SHAPES = 4
+_SETTINGS = Boosting(0.3, max_rounds=25, max_depth=4, min_rows_leaf=10, ridge_rows=2.0, row_share=1.0)
+
+
+def error_variance(candidates: Sequence[Candidate], weights: Floats, blend: Floats, of_averages: Floats) -> Floats:
+    """At the probed rows, as (rows, treatments).
+
+    `weights` is (candidates, treatments), and `blend` holds each row's held-out departure from the average.
+    """
+    probed = probed_rows(len(blend))
+    say = weights + _LEAST_SAY * np.array([[one.prior] for one in candidates]) / len(candidates)
+    distances = np.array([(one.held_out[probed] - blend[probed]) ** 2 for one in candidates])
+    between = np.einsum("ct,crt->rt", say / say.sum(axis=0), distances)
+    sampled = [(one.variance, own) for one, own in zip(candidates, say, strict=True) if one.variance is not None]
+    within = sum(variance * own for variance, own in sampled) / sum(own for _, own in sampled) if sampled else 0.0
+    return np.asarray(2.5 * of_averages + 1.2 * within + between)
+
+
+def error_models(rows: FoldedRows, variance: Floats) -> list[Sum]:
+    """Each treatment's standard error, from `error_variance`."""
+    binned, levels = rows.binned.take(probed_rows(len(rows))), variance.mean(axis=0)
+    relative = variance / np.where(levels > 0, levels, 1.0)
+    if len(levels) > _MOST_SHAPES:
+        shapes = [_root_of_mean(binned, relative.mean(axis=1))] * len(levels)
+    else:
+        shapes = [_root_of_mean(binned, column) for column in relative.T]
+    return [shape * np.sqrt(level) for shape, level in zip(shapes, levels, strict=True)]
+
+
+def _root_of_mean(binned: Binned, variance: Floats) -> Sum:
+    """The trees fit the log, so that they attend to small and large errors alike. The level is then set by the mean."""
+    variance, everyone = variance + 1e-6, np.arange(len(variance), dtype=np.uint32)
+    objective = Objective.of("squared", np.log(variance) / 2)
+    run = BoostingRun(binned, objective, _SETTINGS, everyone, everyone[:0], 0)
+    run.advance(_SETTINGS.max_rounds)
+    trees = run.model(_SETTINGS.max_rounds)
+    level = np.sqrt(np.mean(variance / np.exp(2 * trees.predict_binned(binned.X_binned)[:, 0])))
+    return Sum.of(trees).linked("exp") * level

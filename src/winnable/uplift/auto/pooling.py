@@ -1,0 +1,94 @@
+"""What several treatments may have in common: who responds to them, and how large their average effects are.
+
+A pooled effect is a function of the features times a loading for each treatment. For doses, the loadings are smooth
+curves in the dose.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from winnable.arrays import Floats
+from winnable.data.experiment import Experiment
+from winnable.nuisance.outcome_model import treatments_as_they_appear
+
+# The prior variance of the averages around what they share, over their mean sampling variance.
+_SPREADS = 4.0 ** np.arange(-1, 10)
+# How far along the range of doses the response stays alike.
+_LENGTH_SCALES = (2.0, 1.0, 0.5, 0.25, 0.1)
+# Pseudo-counts of terms that follow any one pooled pattern, and of those that belong to a single treatment.
+_PRIOR_POOLED, _PRIOR_OWN, _PRIOR_OWN_DOSE = 1.2, 1.5, 0.2
+_VAGUE = 1e4
+
+
+@dataclass(frozen=True, eq=False)
+class Pooling:
+    own: Floats  # the identity over treatments, with its rows in an order that their names do not change
+    doses: Floats | None  # each treatment's dose less the control's, over the largest such distance
+
+    @classmethod
+    def of(cls, experiment: Experiment) -> "Pooling":
+        own, arms = treatments_as_they_appear(experiment), experiment.arms
+        if arms.doses is None:
+            return cls(own, None)
+        return cls(own, _unit(np.array(arms.treatments, dtype=np.float64) - arms.doses.control))
+
+    def components(self, averages: Floats) -> Floats:
+        """Two orthogonal loadings, as (2, treatments): the likeliest pattern, and the likeliest departure from it."""
+        if self.doses is None:
+            first, second = np.ones(len(averages)), averages
+        else:
+            first, second = _saturating(self.doses, 1.2), self.doses**2
+        return np.array([first, _unit(second - first * (first @ second) / (first @ first))])
+
+    def patterns(self, averages: Floats) -> tuple[Floats, Floats]:
+        """Every loading that a term may have, as (patterns, treatments), and each one's pseudo-count."""
+        if len(self.own) == 1:
+            return self.own, np.ones(1)
+        pooled, own_prior = [np.ones(len(averages)), _unit(averages)], _PRIOR_OWN
+        if (doses := self.doses) is not None:
+            curves = [_saturating(doses, 1.2), doses, _saturating(doses, 3.0), doses**2, doses * (1.2 - np.abs(doses))]
+            pooled, own_prior = [*curves, *pooled], _PRIOR_OWN_DOSE
+        priors = [
+            np.full(len(group), total / len(group)) for group, total in ((pooled, _PRIOR_POOLED), (self.own, own_prior))
+        ]
+        return np.vstack([pooled, self.own]), np.concatenate(priors)
+
+    def averages(self, estimates: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+        """The posterior means and variances of the average effects, under a Gaussian process over the treatments.
+
+        Its kernel is averaged over by the marginal likelihood, so treatments that clearly differ are left as they are.
+        """
+        unit = np.sqrt(np.trace(covariance) / len(estimates))
+        if len(estimates) == 1 or not unit:
+            return estimates, np.diag(covariance)
+        estimates, noise = estimates / unit, covariance / unit**2 + 1e-6 * np.eye(len(estimates))
+        shared, kernels = self._kernels()
+        shared = shared * max(_VAGUE, float(estimates @ estimates))
+        totals = np.array([shared + spread * kernel + noise for kernel in kernels for spread in _SPREADS])
+        inverses = np.linalg.inv(totals)
+        weights = softmax(-(np.linalg.slogdet(totals)[1] + estimates @ inverses @ estimates) / 2)
+        means = estimates - inverses @ estimates @ noise
+        variances = np.diagonal(noise - noise @ inverses @ noise, axis1=1, axis2=2)
+        mean = weights @ means
+        return mean * unit, weights @ (variances + (means - mean) ** 2) * unit**2
+
+    def _kernels(self) -> tuple[Floats, list[Floats]]:
+        """The pattern that is free, and the covariances that departures from it may have."""
+        if self.doses is None:
+            return np.ones_like(self.own), [np.eye(len(self.own))]
+        doses, kernels = np.append(0.0, self.doses), []
+        for length in _LENGTH_SCALES:
+            distance = np.sqrt(5) * np.abs(doses[:, None] - doses) / length
+            matern = (1 + distance + distance**2 / 3) * np.exp(-distance)
+            kernels.append(matern[1:, 1:] - matern[1:, :1] - matern[:1, 1:] + 1)
+        return np.outer(self.doses, self.doses), kernels
+
+
+def _saturating(doses: Floats, rate: float) -> Floats:
+    return _unit(np.sign(doses) * -np.expm1(-rate * np.abs(doses)))
+
+
+def _unit(loading: Floats) -> Floats:
+    return np.asarray(loading / (np.abs(loading).max() or 1.0))
