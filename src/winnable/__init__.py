@@ -1,7 +1,9 @@
 """Whom does our action change (uplift), and how much is there to win (wallet)."""
 
+import ast
+from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
+from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 from winnable._version import __version__ as __version__
@@ -11,14 +13,21 @@ if TYPE_CHECKING:
 else:
     # A type checker that saw this would accept any name, however misspelt.
     def __getattr__(name: str) -> Any:
-        # The numerical stack takes seconds to import, which `winnable --help` must not pay.
-        # `from winnable import progress` asks here first, and must go on to import that module alone.
-        if name == "__all__" or not (name.startswith("_") or find_spec(f"winnable.{name}")):
-            api = import_module("winnable.api")
-            if name == "__all__" or name in api.__all__:
-                return getattr(api, name)
-        raise AttributeError(f"module 'winnable' has no attribute {name!r}")
+        # Importing everything takes seconds, which a command that needs one model, or none, must not pay.
+        if name == "__all__":
+            return import_module("winnable.api").__all__
+        if name not in _homes():
+            raise AttributeError(f"module 'winnable' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(import_module(_homes()[name]), name))
 
 
 def __dir__() -> list[str]:
-    return sorted([*import_module("winnable.api").__all__, "__version__"])
+    return sorted([*_homes(), "__version__"])
+
+
+@cache
+def _homes() -> dict[str, str]:
+    """The module of each public name, read from the imports in api.py without running them."""
+    statements = ast.parse(files("winnable").joinpath("api.py").read_bytes()).body
+    imports = (statement for statement in statements if isinstance(statement, ast.ImportFrom))
+    return {alias.name: str(statement.module) for statement in imports for alias in statement.names}

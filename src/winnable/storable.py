@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import winnable
+
 Class = TypeVar("Class", bound=type)
 
 
@@ -46,6 +48,15 @@ def storable(name: str, stored_as: Mapping[str, str] | None = None) -> Callable[
         return cls
 
     return register
+
+
+def stored_type(name: str) -> StoredType:
+    """A type is registered when its module is imported, and a model's own module brings nearly all that it holds."""
+    for public_name in (name, "__all__"):
+        if name not in BY_NAME:
+            getattr(winnable, public_name, None)
+    require(name in BY_NAME, f"it holds an unknown type, {name!r}")
+    return BY_NAME[name]
 
 
 def _path(cls: type) -> tuple[str, str]:

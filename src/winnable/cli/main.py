@@ -1,5 +1,6 @@
 """The `winnable` command. Each command has a file, and imports the numerical stack only when it runs."""
 
+import gc
 import signal
 import sys
 import threading
@@ -34,6 +35,7 @@ _UsageError: Any = typer.BadParameter.__base__
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    ends_process = arguments is None
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     with _stop_signals() as received:
         try:
@@ -42,6 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             # Libraries dress an interruption up as errors of their own.
             if not received:
                 raise
+    # On its way out, Python would spend a fifth of a second looking for garbage among the libraries' objects.
+    (gc.freeze if ends_process else gc.unfreeze)()
     if received:
         with suppress(OSError):  # After a hang-up there is no terminal to tell.
             terminal.note("Stopped. No file was left half written.")

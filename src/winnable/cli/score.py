@@ -1,5 +1,8 @@
 """`winnable score`."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 from winnable.cli import terminal
@@ -33,12 +36,24 @@ def score(
     reading: Reading,
 ) -> None:
     """Add a model's uplift or wallets to a table, keeping its rows, order and columns."""
-    from winnable import load
-    from winnable.workflows.scoring import score_table
+    with _loading():
+        from winnable import load
+        from winnable.workflows.scoring import score_table
 
-    fitted, place = load(model, trusted=trust or ()), destination(out, replace)
+        fitted, place = load(model, trusted=trust or ()), destination(out, replace)
     with backend_at(scheduler) as backend, reading.open(data) as table:
         written, added = score_table(fitted, table, place, verbatim, backend.stream, explain, intervals)
     for note in written.notes:
         warn(note)
     terminal.deliver(f"Added {quoted(added)} to {counted(written.n_rows)}.", [written.path])
+
+
+@contextmanager
+def _loading() -> Iterator[None]:
+    """Modules and the model last to the end, so looking for garbage among them is a tenth of a small job wasted."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 
 from winnable.errors import InputError
 from winnable.io import foreign
-from winnable.storable import BY_CLASS, BY_NAME, StoredType, require
+from winnable.storable import BY_CLASS, require, stored_type
 
 _ARRAY_KINDS = "biuf"
 
@@ -118,7 +118,7 @@ class Decoder:
             case {"skops": str(member)}:
                 return foreign.loads(self._read_member(member), self._trusted)
             case {"record": str(name), "fields": dict(fields)}:
-                stored = _stored_type(name)
+                stored = stored_type(name)
                 return stored.cls(**self._fields(stored.from_stored(fields)))
             case {"estimator": str(name), "parameters": dict(parameters), "fitted": dict(fitted)}:
                 return self._estimator(name, parameters, fitted)
@@ -127,7 +127,7 @@ class Decoder:
         return node
 
     def _estimator(self, name: str, parameters: dict[str, Any], fitted: dict[str, Any]) -> Any:
-        stored = _stored_type(name)
+        stored = stored_type(name)
         estimator = stored.cls(**self._fields(parameters))
         require(all(map(_is_fitted_name, fitted)), f"{name} has an attribute that no fit sets")
         vars(estimator).update(self._fields(stored.from_stored(fitted)))
@@ -137,11 +137,6 @@ class Decoder:
 
     def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
         return {key: self.decode(item) for key, item in fields.items()}
-
-
-def _stored_type(name: str) -> StoredType:
-    require(name in BY_NAME, f"it holds an unknown type, {name!r}")
-    return BY_NAME[name]
 
 
 def _is_fitted_name(name: str) -> bool:
