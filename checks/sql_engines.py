@@ -118,13 +118,17 @@ def snowflake() -> Iterator[Run]:
 
         def run(query: str, table: pa.Table) -> pd.DataFrame:
             cursor, quote = connection.cursor(), DIALECTS["snowflake"].identifier
-            columns = ", ".join(f"{quote(field.name)} {kinds[str(field.type)]}" for field in table.schema)
-            cursor.execute(f"CREATE OR REPLACE TABLE customers ({columns})")
+            # fakesnow cannot create a column whose name holds an apostrophe, so the query names them.
+            columns = ", ".join(f"c{at} {kinds[str(field.type)]}" for at, field in enumerate(table.schema))
+            named = ", ".join(f"c{at} AS {quote(name)}" for at, name in enumerate(table.column_names))
+            cursor.execute(f"CREATE OR REPLACE TABLE sent ({columns})")
             slots = ", ".join([f"({', '.join('?' * table.num_columns)})"] * len(table))
             cursor.execute(
-                f"INSERT INTO customers VALUES {slots}", [one for row in table.to_pylist() for one in row.values()]
+                f"INSERT INTO sent VALUES {slots}", [one for row in table.to_pylist() for one in row.values()]
             )
-            return cursor.execute(query).fetch_pandas_all()
+            return cursor.execute(
+                f"WITH customers AS (SELECT {named} FROM sent) SELECT * FROM ({query})"
+            ).fetch_pandas_all()
 
         yield run
 

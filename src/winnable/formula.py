@@ -74,6 +74,14 @@ class Step:
     def apply_link(self, total: Floats) -> Floats:
         return np.asarray(LINKS[self.link](np.clip(total, self.low, self.high)))
 
+    def of_numbers(self, values: Sequence[float]) -> float:
+        """The step's value for a single row."""
+        total = self.bias
+        for index, weight in zip(self.inputs, self.weights, strict=True):
+            total += weight * values[index]
+        total = min(max(total, self.low), self.high)
+        return total if self.link == "identity" else float(LINKS[self.link](total))
+
 
 @storable("Formula")
 @dataclass(frozen=True, eq=False)
@@ -122,6 +130,12 @@ class Formula:
 
     def predict(self, features: Features, n_jobs: int | None = 1) -> Floats:
         """As (rows, outputs)."""
+        if features.n_rows == 1:
+            # Arithmetic on plain floats takes a twentieth of the time that it does on arrays of one.
+            numbers = [number for source in self.sources for number in source.predict(features)[0].tolist()]
+            for step in self.steps:
+                numbers.append(step.of_numbers(numbers))
+            return np.array([[numbers[index] for index in self.outputs]])
         out = np.empty((features.n_rows, len(self.outputs)))
 
         def predict_block(block: slice) -> None:

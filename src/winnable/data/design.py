@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -41,6 +42,15 @@ class Term:
             raw[values == UNSEEN_CODE if feature.has_blanks else values <= BLANK_CODE] = np.nan
         return raw
 
+    def of_value(self, feature: Feature, value: float) -> float:
+        """The matrix's entry for a single value."""
+        if feature.kind == "category":
+            is_unknown = value == UNSEEN_CODE or (value == BLANK_CODE and not feature.has_blanks)
+            raw = self.fill if is_unknown else value == (BLANK_CODE if self.kind == "blank" else self.code)
+        else:
+            raw = math.isnan(value) if self.kind == "blank" else self.fill if math.isnan(value) else value
+        return (raw - self.center) / self.scale
+
 
 @storable("Design")
 @dataclass(frozen=True)
@@ -76,6 +86,8 @@ class Design:
 
     def matrix(self, features: Features, dtype: Any = np.float64) -> Floats:
         """Stored by column. Large jobs should pass `features.take(block)`, a block of rows at a time."""
+        if features.n_rows == 1:
+            return features.of_only_row(self._key, partial(self._only_row, features.schema)).astype(dtype)
         matrix = np.empty((features.n_rows, len(self)), dtype=dtype, order="F")
         for position, term in enumerate(self.terms):
             raw = term.raw(features.schema.features[term.feature], features.columns[term.feature])
@@ -83,6 +95,15 @@ class Design:
             raw -= term.center
             np.divide(raw, term.scale, out=matrix[:, position], casting="same_kind")
         return matrix
+
+    def _only_row(self, schema: Schema, values: list[float]) -> Floats:
+        features = schema.features
+        return np.array([[term.of_value(features[term.feature], values[term.feature]) for term in self.terms]])
+
+    @cached_property
+    def _key(self) -> str:
+        """Equal for equal designs. Text, since its hash is computed only once."""
+        return repr(self.terms)
 
     def check(self, schema: Schema) -> None:
         require(all(0 <= term.feature < len(schema) for term in self.terms), "a term names no feature")

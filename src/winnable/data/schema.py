@@ -1,7 +1,7 @@
 """The stored description of a model's features, and the typed columns that it produces."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, get_args
@@ -154,6 +154,8 @@ class Features:
 
     def take(self, rows: Array | slice) -> "Features":
         """The rows at some positions, under a mask, or in a slice (which copies nothing)."""
+        if isinstance(rows, slice) and rows == slice(0, self.n_rows):
+            return self
         n_rows = len(np.broadcast_to(False, self.n_rows)[rows])
         if isinstance(self.columns, PackedColumns):
             return Features(self.schema, self.columns.take(rows), n_rows)
@@ -172,6 +174,19 @@ class Features:
         schema = Schema(self.schema.features + other.schema.features, self.schema.named)
         return Features(schema, (*self.columns, *other.columns), self.n_rows) if other.columns else self
 
+    def of_only_row(self, key: Hashable, derive: Callable[[list[float]], Array]) -> Array:
+        """An array made from the values of a table of one row, for which plain Python is far quicker than NumPy.
+
+        It is made once for each `key`, because the parts of a model mostly ask for the same bins or terms.
+        """
+        if key not in self._derived:
+            self._derived[key] = derive([column.item() for column in self.columns])
+        return self._derived[key]
+
+    @cached_property
+    def _derived(self) -> dict[Hashable, Array]:
+        return {}
+
     def values_at(self, feature: int, rows: Array | slice) -> Array:
         """Some rows of one column. Of a packed one, only these are unpacked."""
         if isinstance(self.columns, PackedColumns):
@@ -186,6 +201,8 @@ class Features:
         """Rows with a value that fitting never saw, keyed by a phrase that says which column and what."""
         counts = {}
         for feature, values in zip(self.schema.features, self.columns, strict=True):
+            if self.n_rows == 1 and values.item() >= (0 if feature.kind == "category" else -math.inf):
+                continue
             if feature.kind == "category" and (count := np.count_nonzero(values == UNSEEN_CODE)):
                 counts[f"a new category in {feature.name!r}"] = int(count)
             if not feature.has_blanks and (count := np.count_nonzero(feature.is_blank(values))):

@@ -4,6 +4,7 @@ Bin 0 is the blank. A number x is in bin 1 + (how many edges lie below x). Of a 
 and the unseen, and the commonest categories follow in the schema's order.
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -67,6 +68,8 @@ class Binner:
         return self.edges[self._starts[feature] : self._starts[feature + 1]]
 
     def transform(self, features: Features, n_jobs: int | None = 1) -> Array:
+        if features.n_rows == 1:
+            return features.of_only_row(self._key, self._bin_only_row)
         X_binned = np.empty((features.n_rows, len(self)), dtype=np.uint8)
 
         def bin_block(block: slice) -> None:
@@ -80,6 +83,28 @@ class Binner:
 
         map_in_threads(bin_block, row_blocks(features.n_rows, 8_192), n_jobs)
         return X_binned
+
+    def _bin_only_row(self, values: list[float]) -> Array:
+        bins = []
+        for value, (edges, n_bins) in zip(values, self._as_lists, strict=True):
+            if edges is not None:
+                bins.append(MISSING_BIN if value != value else 1 + bisect_left(edges, value))
+            elif 0 <= value < n_bins - FIRST_CATEGORY_BIN:
+                bins.append(int(value) + FIRST_CATEGORY_BIN)
+            else:
+                bins.append(MISSING_BIN if value == BLANK_CODE else OTHER_BIN)
+        return np.array([bins], dtype=np.uint8)
+
+    @cached_property
+    def _as_lists(self) -> list[tuple[list[float] | None, int]]:
+        """Each feature's edges, or None for a category, and its count of bins."""
+        counts = enumerate(self.n_bins.tolist())
+        return [(None if self.is_category[at] else self.edges_of(at).tolist(), count) for at, count in counts]
+
+    @cached_property
+    def _key(self) -> bytes:
+        """Equal for equal binners."""
+        return self.n_bins.tobytes() + self.edges.tobytes()
 
     def check(self, schema: Schema) -> None:
         n_categories = np.array([len(feature.categories) for feature in schema.features])

@@ -124,6 +124,8 @@ class TreeModel:
 
     def predict(self, features: Features, n_jobs: int | None = 1) -> Floats:
         """As (rows, outputs)."""
+        if features.n_rows == 1:
+            return self.predict_binned(self.binner.transform(features))
         out = np.empty((features.n_rows, len(self.intercept)))
 
         def predict_block(block: slice) -> None:

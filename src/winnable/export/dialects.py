@@ -1,6 +1,7 @@
 """What differs between SQL engines. A dialect is one subclass of `Dialect`, and nothing else names it."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -288,21 +289,25 @@ class BigQuery(Dialect):
     _MOST_CHARACTERS = 1_024_000
     _MOST_COLUMNS = 10_000
     _NAME_CHARACTERS = 300
-    _NOT_IN_NAMES = re.compile(r'[!"$()*,./;?@[\\\]^`{}~]')
+    _CATEGORIES_IN_NAMES = ("L", "N", "M", "Pc", "Pd", "Zs")
+    _SIGNS_IN_NAMES = "&%=+:'<>#|"
 
     def identifier(self, name: str) -> str:
         """A quoted name has the escapes of a string."""
         return "`" + self.string(name)[1:-1].replace("`", "\\`") + "`"
 
     def stored_name(self, name: str) -> str:
-        if found := self._NOT_IN_NAMES.search(name):
+        if found := [one for one in name if not self._is_allowed(one)]:
             warn(f"BigQuery allows no {found[0]!r} in a name, so it cannot find {name!r}. Rename it, and fit again.")
         return name
+
+    def _is_allowed(self, one: str) -> bool:
+        return one in self._SIGNS_IN_NAMES or unicodedata.category(one).startswith(self._CATEGORIES_IN_NAMES)
 
     def output_name(self, name: str) -> str:
         if len(name) > self._NAME_CHARACTERS:
             raise _too_long("BigQuery", name, f"{self._NAME_CHARACTERS} characters")
-        return self._NOT_IN_NAMES.sub("_", name)
+        return "".join(one if self._is_allowed(one) else "_" for one in name)
 
     def as_date_text(self, column: str) -> str:
         """BigQuery reads a time only with its seconds, and with at most six decimals."""

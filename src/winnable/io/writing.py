@@ -19,9 +19,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-import xlsxwriter
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
-from xlsxwriter.exceptions import FileCreateError
 
 from winnable.data.columns import spelling_key
 from winnable.errors import InputError, counted, quoted
@@ -239,6 +237,10 @@ def _refuse_too_many_rows(n_rows: int) -> None:
 
 
 def _write_xlsx(path: Path, tables: Iterable[pa.Table]) -> int:
+    # Imported here, so that a small job that writes CSV starts sooner.
+    import xlsxwriter
+    from xlsxwriter.exceptions import FileCreateError
+
     with TemporaryDirectory(prefix="winnable-") as scratch:
         try:
             with xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}) as book:
@@ -248,7 +250,7 @@ def _write_xlsx(path: Path, tables: Iterable[pa.Table]) -> int:
 
 
 class _Sheet:
-    def __init__(self, book: xlsxwriter.Workbook) -> None:
+    def __init__(self, book: Any) -> None:
         self._sheet = book.add_worksheet()
         self._bold = book.add_format({"bold": True})
         self._whole = book.add_format({"num_format": "0"})

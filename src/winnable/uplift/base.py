@@ -299,7 +299,8 @@ class UpliftEstimator(BaseEstimator, ABC):
         return np.array(self.schema_.names, dtype=object)
 
     def _encode(self, X: Any) -> Features:
-        check_is_fitted(self, "schema_")
+        if not hasattr(self, "schema_"):  # The check itself takes longer than a tree does on one row.
+            check_is_fitted(self, "schema_")
         features = self.schema_.encode(X)
         warn_of_novelties(features.count_novelties())
         return features

@@ -10,7 +10,7 @@ from winnable.io import Destination, TableSource, Written, check_output
 from winnable.uplift.base import UpliftEstimator, uplift_columns
 from winnable.uplift.intervals import IntervalUplift, interval_columns
 from winnable.workflows.batches import Added, Runner, run_here, write_with_columns
-from winnable.workflows.wallet.scoring import Scorer, output_columns, score_wallets
+from winnable.workflows.fit import record  # noqa: F401  A model from `fit` holds one. This spares importing all else.
 
 
 def score_table(
@@ -25,6 +25,9 @@ def score_table(
     """What was written, and the names of the added columns. Rows keep their order and their own columns."""
     if isinstance(model, UpliftEstimator):
         return _score_uplift(model, table, out, verbatim, run, explain, intervals)
+    # Each kind of model imports its own code alone, since importing takes longer than scoring a small table.
+    from winnable.workflows.wallet.scoring import Scorer, output_columns, score_wallets
+
     if not isinstance(model, Scorer):
         raise InputError(
             f"A {type(model).__name__} gives neither uplift nor wallets. Load it in Python, and call predict."

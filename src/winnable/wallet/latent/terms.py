@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from sklearn.linear_model import lars_path_gram
 
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.errors import InputError, counted, quoted
@@ -107,6 +106,9 @@ def _stepwise(basis: Basis, sums: Floats, candidates: Booleans, response: int) -
 
 def _lasso(basis: Basis, sums: Floats, candidates: Booleans, response: int) -> Booleans:
     """Among the sets of predictors on the lasso path, the one whose least-squares refit has the lowest BIC."""
+    # Imported here, since scoring has no use for it and would start a tenth of a second later.
+    from sklearn.linear_model import lars_path_gram
+
     columns = np.flatnonzero(candidates)
     if not len(columns):
         return candidates
