@@ -280,7 +280,7 @@ class BigQuery(Dialect):
     zoned_microseconds = "unix_micros(timestamp({0}, 'UTC'))"
     plain_microseconds = zoned_microseconds
     matching = "regexp_contains({0}, {1})"
-    uncollated = "collate({0}, '')"
+    uncollated = "CAST(CAST({0} AS BYTES) AS STRING)"
     is_nan = "is_nan({0})"
     failure = "error({0})"
     put_down = "* EXCEPT ({0})"

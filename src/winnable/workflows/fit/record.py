@@ -26,7 +26,7 @@ class TrackRecord:
         require(is_sound and len(self.effects) == len(self.beats_random), "its track record is malformed")
 
 
-def keep_record(findings: "Findings") -> Findings:
+def keep_record(findings: "Findings") -> "Findings":
     """Write the record into the findings' model."""
     beats_random = tuple(ranking.beats_random for ranking in findings.rankings) or (False,) * len(findings.effects)
     shown = tuple(effect.estimate.value if effect.is_shown else None for effect in findings.effects)
