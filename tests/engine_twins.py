@@ -2,21 +2,20 @@
 
 import numpy as np
 
-from winnable.engine.criteria import score_splits
+from winnable.engine.criteria import criterion_of
 from winnable.engine.histogram import fill_histogram
 from winnable.engine.jit import kernel
 
 
-@kernel
-def _score(sums, node, parameters, scores):
-    score_splits(sums, len(sums), node, parameters, scores)
-
-
 def score(sums, parameters):
     """One split's (gain, score)."""
-    scores = np.empty((1, 2))
-    _score(np.ascontiguousarray(sums), sums.sum(axis=0, keepdims=True), parameters.typed(), scores)
-    return tuple(scores[0])
+    criterion, gain, denominator = criterion_of(parameters), np.empty(1), np.ones(1)
+    node = sums.sum(axis=0, keepdims=True)
+    arguments = np.ascontiguousarray(sums), len(sums), node, parameters.n_arms, float(parameters.smoothing)
+    criterion.gain(*arguments, gain)
+    if parameters.gain_ratio and criterion.normalizer:
+        criterion.normalizer(*arguments, denominator)
+    return gain[0], gain[0] / denominator[0]
 
 
 @kernel

@@ -11,12 +11,14 @@ from scipy.stats import kstest
 
 from winnable.data.schema import Features
 from winnable.engine.binning import Binned, Binner, find_edges
-from winnable.engine.criteria import SQUARED_ERROR, UPLIFT_CRITERIA, VARIANCE, SplitParameters
+from winnable.engine.criteria import SQUARED_ERROR, UPLIFT_CRITERIA, SplitParameters
 from winnable.engine.growing import Grower
 from winnable.engine.histogram import empty_histograms
 from winnable.engine.leaves import Responses, node_uplift, sum_by_node
 from winnable.engine.sampling import as_units, sample_rows
 from winnable.engine.trees import Trees, ValuedTree
+
+VARIANCE = UPLIFT_CRITERIA["variance"]
 
 
 def features_of(**columns):

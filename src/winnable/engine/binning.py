@@ -1,9 +1,10 @@
 """Features become one byte a value, stored by row, so that a row's features share a cache line.
 
-Bin 0 is the blank. A number x is in bin 1 + (how many edges lie below x). Of a category's bins, 1 pools the rare
-and the unseen, and the commonest categories follow in the schema's order.
+Bin 0 holds missing values. A number x is in bin 1 + (how many edges lie below x). Of a category's bins, 1 pools
+the rare and the unseen, and the commonest categories follow in the schema's order.
 """
 
+import math
 from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,7 @@ import numpy as np
 
 from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.data.schema import BLANK_CODE, Features, Schema
-from winnable.engine.jit import kernel
+from winnable.engine.jit import in_place_kernel
 from winnable.storable import require, storable
 from winnable.threads import map_in_threads, row_blocks
 
@@ -21,7 +22,11 @@ MISSING_BIN = 0
 OTHER_BIN = 1
 FIRST_CATEGORY_BIN = 2
 
+# About 400 rows a bin, which places each edge to a small part of a bin.
 _SAMPLE_ROWS = 100_000
+# Rows whose searches are interleaved. They stay in the first-level cache.
+_RUN = 256
+# A category of one row says nothing that holds for another row.
 _MIN_CATEGORY_ROWS = 2
 
 
@@ -29,7 +34,7 @@ _MIN_CATEGORY_ROWS = 2
 @dataclass(frozen=True, eq=False)
 class Binner:
     edges: Floats  # every number's ascending edges, one feature after another
-    n_bins: Integers  # by feature, with the blank's
+    n_bins: Integers  # by feature, with the bin for missing values
     is_category: Booleans
 
     def __post_init__(self) -> None:
@@ -73,13 +78,14 @@ class Binner:
         X_binned = np.empty((features.n_rows, len(self)), dtype=np.uint8)
 
         def bin_block(block: slice) -> None:
+            below = np.empty(_RUN, dtype=np.uint8)
             for feature, column in enumerate(features.take(block).columns):
                 if self.is_category[feature]:
                     X_binned[block, feature] = _bin_categories(column, self.n_bins[feature])
                 else:
                     # The copy gives the kernel one type to compile for, whatever the user's column is.
                     values = np.array(column, dtype=np.float64)
-                    bin_numbers(values, self._padded_edges[feature], X_binned[block], feature)
+                    bin_numbers(values, self._padded_edges[feature], X_binned[block], feature, below)
 
         map_in_threads(bin_block, row_blocks(features.n_rows, 8_192), n_jobs)
         return X_binned
@@ -167,12 +173,11 @@ def _halfway(below: Floats, above: Floats) -> Floats:
     return np.where((below <= halfway) & (halfway < above), halfway, below)
 
 
-@kernel
-def bin_numbers(values: Floats, padded_edges: Floats, X_binned: Array, feature: int) -> None:
+@in_place_kernel
+def bin_numbers(values: Floats, padded_edges: Floats, X_binned: Array, feature: int, below: Array) -> None:
     """A binary search without branches, a step at a time over a run of rows so that their loads overlap."""
-    below = np.empty(256, dtype=np.uint8)
-    for start in range(0, len(values), 256):
-        run = values[start : start + 256]
+    for start in range(0, len(values), len(below)):
+        run = values[start : start + len(below)]
         for row in range(len(run)):
             below[row] = 0
         for shift in range(7, -1, -1):
@@ -180,7 +185,7 @@ def bin_numbers(values: Floats, padded_edges: Floats, X_binned: Array, feature: 
             for row in range(len(run)):
                 below[row] |= np.uint8(padded_edges[np.uint8(below[row] + step - 1)] < run[row]) << shift
         for row in range(len(run)):
-            X_binned[start + row, feature] = MISSING_BIN if np.isnan(run[row]) else below[row] + 1
+            X_binned[start + row, feature] = MISSING_BIN if math.isnan(run[row]) else below[row] + 1
 
 
 def _count_category_bins(codes: Integers) -> int:

@@ -15,7 +15,7 @@ from winnable.engine.binning import Binned
 from winnable.engine.criteria import SQUARED_ERROR, SplitParameters
 from winnable.engine.growing import Grower
 from winnable.engine.histogram import COUNT, ENTRY, SUM, WEIGHT
-from winnable.engine.jit import kernel
+from winnable.engine.jit import in_place_kernel
 from winnable.engine.levelwise import TreeRequest, grow_levelwise
 from winnable.engine.losses import LOSSES, Objective, best_constant, inverse_link, newton_entries
 from winnable.engine.sampling import as_units, sample_rows
@@ -173,7 +173,7 @@ class BoostingRun(PartitionedRun):
         self.held_out = held_out
 
 
-@kernel
+@in_place_kernel
 def _add_values(score: Floats, rows: Integers, leaves: Integers, value: Floats) -> None:
     for index in range(len(rows)):
         score[rows[index]] += value[leaves[index], 0]

@@ -1,34 +1,45 @@
-"""The gain of candidate splits, from their branches' sums.
+"""Split criteria: the gain of candidate splits, from their branches' sums. Each is one entry of `CRITERIA`.
 
-`sums` has the shape (candidates * branches, cells, 4), a candidate's branches side by side, and `node` has the
-shape (1, cells, 4). A whole batch is scored in one call, which keeps the choice of criterion out of the loops.
+A gain is a kernel `gain(sums, n_branches, node, n_arms, smoothing, gains)`, which writes one number for each candidate
+to `gains`. `sums` has the shape (candidates * n_branches, cells, 4), with a candidate's branches side by side, and
+`node` is their parent, of the shape (1, cells, 4). The grower calls a gain by its address, so that only the criteria
+in use are ever compiled.
 """
 
 import math
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from numba import types
 
 from winnable.arrays import Floats
 from winnable.engine.histogram import COUNT, SQUARES, SUM, WEIGHT
-from winnable.engine.jit import inner_kernel
+from winnable.engine.intrinsics import keep_loops_plain
+from winnable.engine.jit import compiled_address, in_place_kernel, inlined, inner_kernel
 
-KL, EUCLIDEAN, CHI2, DDP, SIGNIFICANCE, VARIANCE, SQUARED_ERROR = range(7)
+Gain = Callable[[Floats, int, Floats, int, float, Floats], None]
+_GAIN_TYPES = (
+    types.float64[:, :, ::1],
+    types.intp,
+    types.float64[:, :, ::1],
+    types.intp,
+    types.float64,
+    types.float64[::1],
+)
 
-UPLIFT_CRITERIA = {
-    "kl": KL,
-    "euclidean": EUCLIDEAN,
-    "chi2": CHI2,
-    "ddp": DDP,
-    "significance": SIGNIFICANCE,
-    "variance": VARIANCE,
-}
-DIVERGENCES = ("kl", "euclidean", "chi2")
 UNLIMITED_DEPTH = 1_000
+# Targets are scaled to about unit variance. This keeps the gain of a perfect split finite.
+SMALLEST_VARIANCE = 1e-12
+# A branch's variance is shrunk to its parent's by this many rows, so that a few equal outcomes do not look certain.
+_VARIANCE_PRIOR_ROWS = 50.0
+# Without smoothing a class can be absent from an arm. This keeps the divergence finite, and still the largest.
+_SMALLEST_PROBABILITY = 1e-9
 
 
 class SplitParameters(NamedTuple):
-    criterion: int
+    criterion: int  # a value of UPLIFT_CRITERIA, or SQUARED_ERROR
     n_arms: int = 1
     n_classes: int = 1  # above 1 only for an outcome of several classes
     max_depth: int = UNLIMITED_DEPTH
@@ -50,93 +61,132 @@ class SplitParameters(NamedTuple):
         )
 
 
-GAIN, SCORE = range(2)  # the score chooses the split: it is the gain, or the gain ratio
-
-# A branch's variance leans on its parent's by this many rows, so that a few equal outcomes do not look certain.
-_VARIANCE_PRIOR_ROWS = 50.0
-# Targets are scaled to about unit variance. This keeps the gain of a perfect split finite.
-SMALLEST_VARIANCE = 1e-12
-# Rounding alone gives gains below this.
-_SMALLEST_GAIN = 1e-12
+class Criterion(NamedTuple):
+    gain: Gain
+    normalizer: Gain | None = None  # writes the denominators of the gain ratio
+    is_divergence: bool = False  # compares the arms' class probabilities, so it needs an outcome of classes
 
 
-@inner_kernel
-def score_splits(sums: Floats, n_branches: int, node: Floats, parameters: SplitParameters, scores: Floats) -> None:
-    """Write each candidate's gain and score to `scores`, of shape (candidates, 2)."""
-    if parameters.criterion <= CHI2:
-        _divergence_gains(sums, n_branches, node, parameters, scores)
-        return
-    for candidate in range(len(scores)):
-        scores[candidate, GAIN] = 0.0
-    if parameters.criterion == SQUARED_ERROR:
-        _squared_error_gains(sums, n_branches, node, parameters.smoothing, scores)
-    else:
-        for control in range(0, parameters.n_classes * parameters.n_arms, parameters.n_arms):
-            for treated in range(control + 1, control + parameters.n_arms):
-                if parameters.criterion == DDP:
-                    _add_uplift_ranges(sums, n_branches, treated, control, scores)
-                else:
-                    pooled = parameters.criterion == SIGNIFICANCE
-                    _add_heterogeneity(sums, n_branches, node, treated, control, pooled, scores)
-        for candidate in range(len(scores)):
-            scores[candidate, GAIN] /= parameters.n_classes * (parameters.n_arms - 1)
-    for candidate in range(len(scores)):
-        scores[candidate, SCORE] = scores[candidate, GAIN]
-
-
-@inner_kernel
-def _divergence_gains(sums: Floats, n_branches: int, node: Floats, parameters: SplitParameters, scores: Floats) -> None:
-    before = weighted_divergence(node, np.intp(0), parameters, parameters.smoothing)
-    for candidate in range(len(scores)):
-        first, after = candidate * n_branches, 0.0
-        for branch in range(first, first + n_branches):
-            after += weighted_divergence(sums, branch, parameters, parameters.smoothing)
-        scores[candidate, GAIN] = scores[candidate, SCORE] = (after - before) / _total_weight(node, parameters)
-    if parameters.gain_ratio:
-        for candidate in range(len(scores)):
-            scores[candidate, SCORE] /= normalizer(sums, candidate * n_branches, n_branches, node, parameters)
-
-
-@inner_kernel
-def has_positive_gain(
-    penalized_score: float, gain: float, sums: Floats, node: Floats, parameters: SplitParameters
-) -> bool:
-    """Whether to make the best split, whose branches have `sums`.
-
-    Smoothing weighs more in a branch than in its parent, which can hide the gain of even a perfect split. So
-    it chooses among splits, but cannot veto one that gains on the raw rates.
-    """
-    if gain > _SMALLEST_GAIN or parameters.criterion > CHI2:
-        return penalized_score > _SMALLEST_GAIN
-    raw_gain = -weighted_divergence(node, np.intp(0), parameters, 0.0)
-    for branch in range(len(sums)):
-        raw_gain += weighted_divergence(sums, branch, parameters, 0.0)
-    return raw_gain > _SMALLEST_GAIN * _total_weight(node, parameters)
-
-
-@inner_kernel
-def _total_weight(node: Floats, parameters: SplitParameters) -> float:
-    weight = 0.0
-    for arm in range(parameters.n_arms):
-        weight += node[0, arm, WEIGHT]
-    return weight
-
-
-@inner_kernel
-def _squared_error_gains(sums: Floats, n_branches: int, node: Floats, ridge: float, scores: Floats) -> None:
-    before = node[0, 0, SUM] ** 2 / (node[0, 0, WEIGHT] + ridge)
-    for candidate in range(len(scores)):
+@in_place_kernel
+def squared_error_gain(
+    sums: Floats, n_branches: int, node: Floats, n_arms: int, smoothing: float, gains: Floats
+) -> None:
+    """The fall in weighted squared error, with `smoothing` as the ridge penalty (Chen and Guestrin, 2016)."""
+    keep_loops_plain()
+    before = node[0, 0, SUM] ** 2 / (node[0, 0, WEIGHT] + smoothing)
+    for candidate in range(len(gains)):
         after = 0.0
         for index in range(n_branches):
             branch = np.uintp(candidate * n_branches + index)
-            after += sums[branch, 0, SUM] ** 2 / (sums[branch, 0, WEIGHT] + ridge)
-        scores[candidate, GAIN] = after - before
+            total = sums[branch, 0, SUM]
+            after += total * total / (sums[branch, 0, WEIGHT] + smoothing)
+        gains[candidate] = after - before
 
 
-@inner_kernel
-def _add_uplift_ranges(sums: Floats, n_branches: int, treated: int, control: int, scores: Floats) -> None:
-    """Hansotia and Rukstales's delta-delta-P: the largest uplift among the branches minus the smallest."""
-    for candidate in range(len(scores)):
+@in_place_kernel
+def variance_gain(sums: Floats, n_branches: int, node: Floats, n_arms: int, smoothing: float, gains: Floats) -> None:
+    """Welch's (1951) statistic for the differences among the branches' uplifts: with two, a squared t statistic.
+
+    Each arm of each branch has its own variance, so that a few huge outcomes do not pass for an effect.
+    """
+    _mean_over_contrasts(_add_welch_statistics, sums, n_branches, node, n_arms, gains)
+
+
+@in_place_kernel
+def significance_gain(
+    sums: Floats, n_branches: int, node: Floats, n_arms: int, smoothing: float, gains: Floats
+) -> None:
+    """Radcliffe and Surry's (2011) F statistic of the branch-by-treatment term in a least-squares fit."""
+    _mean_over_contrasts(_add_f_statistics, sums, n_branches, node, n_arms, gains)
+
+
+@in_place_kernel
+def ddp_gain(sums: Floats, n_branches: int, node: Floats, n_arms: int, smoothing: float, gains: Floats) -> None:
+    """Hansotia and Rukstales's (2002) delta-delta-P: the largest uplift among the branches minus the smallest."""
+    _mean_over_contrasts(_add_uplift_ranges, sums, n_branches, node, n_arms, gains)
+
+
+@in_place_kernel
+def kl_gain(sums: Floats, n_branches: int, node: Floats, n_arms: int, smoothing: float, gains: Floats) -> None:
+    """The rise in the Kullback-Leibler divergence between the arms (Rzepakowski and Jaroszewicz, 2012)."""
+    _divergence_gains(_kl_term, sums, n_branches, node, n_arms, smoothing, gains)
+
+
+@in_place_kernel
+def kl_normalizer(sums: Floats, n_branches: int, node: Floats, n_arms: int, smoothing: float, out: Floats) -> None:
+    _normalizers(_kl_term, _entropy_term, sums, n_branches, node, n_arms, smoothing, out)
+
+
+@in_place_kernel
+def euclidean_gain(sums: Floats, n_branches: int, node: Floats, n_arms: int, smoothing: float, gains: Floats) -> None:
+    """As `kl_gain`, with the squared Euclidean distance."""
+    _divergence_gains(_euclidean_term, sums, n_branches, node, n_arms, smoothing, gains)
+
+
+@in_place_kernel
+def euclidean_normalizer(
+    sums: Floats, n_branches: int, node: Floats, n_arms: int, smoothing: float, out: Floats
+) -> None:
+    _normalizers(_euclidean_term, _gini_term, sums, n_branches, node, n_arms, smoothing, out)
+
+
+@in_place_kernel
+def chi2_gain(sums: Floats, n_branches: int, node: Floats, n_arms: int, smoothing: float, gains: Floats) -> None:
+    """As `kl_gain`, with the chi-squared divergence."""
+    _divergence_gains(_chi2_term, sums, n_branches, node, n_arms, smoothing, gains)
+
+
+@in_place_kernel
+def chi2_normalizer(sums: Floats, n_branches: int, node: Floats, n_arms: int, smoothing: float, out: Floats) -> None:
+    _normalizers(_chi2_term, _gini_term, sums, n_branches, node, n_arms, smoothing, out)
+
+
+CRITERIA = {
+    "kl": Criterion(kl_gain, kl_normalizer, is_divergence=True),
+    "euclidean": Criterion(euclidean_gain, euclidean_normalizer, is_divergence=True),
+    "chi2": Criterion(chi2_gain, chi2_normalizer, is_divergence=True),
+    "ddp": Criterion(ddp_gain),
+    "significance": Criterion(significance_gain),
+    "variance": Criterion(variance_gain),
+    "squared_error": Criterion(squared_error_gain),
+}
+
+# Kernels take no strings, so `SplitParameters` names a criterion by a number. Only `criterion_of` reads it.
+UPLIFT_CRITERIA = {name: number for number, name in enumerate(CRITERIA)}
+SQUARED_ERROR = UPLIFT_CRITERIA.pop("squared_error")
+DIVERGENCES = tuple(name for name, criterion in CRITERIA.items() if criterion.is_divergence)
+
+
+def criterion_of(parameters: SplitParameters) -> Criterion:
+    return list(CRITERIA.values())[parameters.criterion]
+
+
+@cache
+def gain_address(gain: Gain) -> int:
+    return compiled_address(gain, _GAIN_TYPES)
+
+
+@inlined
+def _mean_over_contrasts(
+    add_gains: Callable[..., None], sums: Floats, n_branches: int, node: Floats, n_arms: int, gains: Floats
+) -> None:
+    """For a gain that compares one treated cell with its control: the mean over all treatments and classes."""
+    keep_loops_plain()
+    n_classes = node.shape[1] // n_arms
+    for candidate in range(len(gains)):
+        gains[candidate] = 0.0
+    for class_ in range(n_classes):
+        for arm in range(1, n_arms):
+            add_gains(sums, n_branches, node, class_ * n_arms + arm, class_ * n_arms, gains)
+    n_contrasts = n_classes * (n_arms - 1)
+    if n_contrasts > 1:
+        for candidate in range(len(gains)):
+            gains[candidate] /= n_contrasts
+
+
+@inlined
+def _add_uplift_ranges(sums: Floats, n_branches: int, node: Floats, treated: int, control: int, gains: Floats) -> None:
+    for candidate in range(len(gains)):
         lowest, highest = np.inf, -np.inf
         for branch in range(candidate * n_branches, (candidate + 1) * n_branches):
             uplift = (
@@ -144,24 +194,31 @@ def _add_uplift_ranges(sums: Floats, n_branches: int, treated: int, control: int
                 - sums[branch, control, SUM] / sums[branch, control, WEIGHT]
             )
             lowest, highest = min(lowest, uplift), max(highest, uplift)
-        scores[candidate, GAIN] += highest - lowest
+        gains[candidate] += highest - lowest
 
 
-@inner_kernel
-def _add_heterogeneity(
-    sums: Floats, n_branches: int, node: Floats, treated: int, control: int, pooled: bool, scores: Floats
+@inlined
+def _add_welch_statistics(
+    sums: Floats, n_branches: int, node: Floats, treated: int, control: int, gains: Floats
 ) -> None:
-    """How far the branches' uplifts differ, against their noise: with two branches, a squared t statistic.
+    _add_heterogeneity(sums, n_branches, node, treated, control, False, gains)
 
-    With `pooled` variance it is Radcliffe and Surry's test of the branch-by-treatment term in a least-squares
-    fit. Otherwise each arm of each branch has its own variance, as in Welch's test, so that a few huge
-    outcomes in a branch do not pass for an effect.
-    """
+
+@inlined
+def _add_f_statistics(sums: Floats, n_branches: int, node: Floats, treated: int, control: int, gains: Floats) -> None:
+    _add_heterogeneity(sums, n_branches, node, treated, control, True, gains)
+
+
+@inlined
+def _add_heterogeneity(
+    sums: Floats, n_branches: int, node: Floats, treated: int, control: int, pooled: bool, gains: Floats
+) -> None:
+    """The precision-weighted variance of the branches' uplifts, with one `pooled` residual variance or each its own."""
     t, c = np.uintp(treated), np.uintp(control)
     treated_prior = _VARIANCE_PRIOR_ROWS * _variance(node[0, t, WEIGHT], node[0, t, SUM], node[0, t, SQUARES])
     control_prior = _VARIANCE_PRIOR_ROWS * _variance(node[0, c, WEIGHT], node[0, c, SUM], node[0, c, SQUARES])
     residual_df = max(node[0, t, COUNT] + node[0, c, COUNT] - 2 * n_branches, 1.0)
-    for candidate in range(len(scores)):
+    for candidate in range(len(gains)):
         precision = weighted = squared = residual = first_uplift = 0.0
         for index in range(n_branches):
             branch = np.uintp(candidate * n_branches + index)
@@ -187,32 +244,37 @@ def _add_heterogeneity(
             weighted += inverse * uplift
             squared += inverse * uplift * uplift
         statistic = (squared - weighted * weighted / precision) / (n_branches - 1)
-        scores[candidate, GAIN] += statistic / max(residual / residual_df, SMALLEST_VARIANCE) if pooled else statistic
+        gains[candidate] += statistic / max(residual / residual_df, SMALLEST_VARIANCE) if pooled else statistic
 
 
 @inner_kernel
 def _variance(weight: float, total: float, squares: float) -> float:
-    return max(squares / weight - (total / weight) ** 2, 0.0)
-
-
-# Without smoothing a class can be absent from an arm. This keeps the divergence finite, and still the largest.
-_SMALLEST_PROBABILITY = 1e-9
+    mean = total / weight
+    return max(squares / weight - mean * mean, 0.0)
 
 
 @inner_kernel
-def _term(criterion: int, p: float, q: float) -> float:
-    if criterion == EUCLIDEAN:
-        return (p - q) ** 2
-    if criterion == KL:
-        return p * math.log2(p / max(q, _SMALLEST_PROBABILITY)) if p > 0 else 0.0
+def _kl_term(p: float, q: float) -> float:
+    return p * math.log2(p / max(q, _SMALLEST_PROBABILITY)) if p > 0 else 0.0
+
+
+@inner_kernel
+def _euclidean_term(p: float, q: float) -> float:
+    return (p - q) ** 2
+
+
+@inner_kernel
+def _chi2_term(p: float, q: float) -> float:
     return (p - q) ** 2 / max(q, _SMALLEST_PROBABILITY)
 
 
 @inner_kernel
-def _impurity_term(criterion: int, share: float) -> float:
-    """Summed over shares, this is entropy in bits for KL, and the Gini index for the others."""
-    if criterion == KL:
-        return -share * math.log2(share) if share > 0 else 0.0
+def _entropy_term(share: float) -> float:
+    return -share * math.log2(share) if share > 0 else 0.0
+
+
+@inner_kernel
+def _gini_term(share: float) -> float:
     return share * (1 - share)
 
 
@@ -222,48 +284,104 @@ def _smoothed(count: float, total: float, n_kinds: int, smoothing: float) -> flo
     return (count + smoothing) / denominator if denominator > 0 else 1 / n_kinds
 
 
-@inner_kernel
-def weighted_divergence(sums: Floats, group: int | np.intp, parameters: SplitParameters, smoothing: float) -> float:
-    """A group's weight times D: each treatment against the control and, with several, against each other."""
-    n_arms, n_treatments = parameters.n_arms, parameters.n_arms - 1
+@inlined
+def _divergence_gains(
+    term: Callable[[float, float], float],
+    sums: Floats,
+    n_branches: int,
+    node: Floats,
+    n_arms: int,
+    smoothing: float,
+    gains: Floats,
+) -> None:
+    keep_loops_plain()
+    n_classes, weight = node.shape[1] // n_arms, 0.0
+    for arm in range(n_arms):
+        weight += node[0, arm, WEIGHT]
+    before = _weighted_divergence(term, node, np.uintp(0), n_arms, n_classes, smoothing)
+    for candidate in range(len(gains)):
+        after = 0.0
+        for index in range(n_branches):
+            after += _weighted_divergence(
+                term, sums, np.uintp(candidate * n_branches + index), n_arms, n_classes, smoothing
+            )
+        gains[candidate] = (after - before) / weight
+
+
+@inlined
+def _weighted_divergence(
+    term: Callable[[float, float], float], sums: Floats, group: np.uintp, n_arms: int, n_classes: int, smoothing: float
+) -> float:
+    """A group's weight times D: each treatment against the control and, with several, against each other.
+
+    One class stands for a 0/1 outcome, whose other class is implied.
+    """
+    n_treatments, n_kinds = n_arms - 1, max(n_classes, 2)
     against_control = 1.0 if n_treatments == 1 else 0.5 / n_treatments
-    against_treatment = 0.5 / n_treatments**2
-    n_classes = max(parameters.n_classes, 2)
+    against_treatment = 0.5 / (n_treatments * n_treatments)
     total, weight = 0.0, sums[group, 0, WEIGHT]
     for arm in range(1, n_arms):
-        weight += sums[group, arm, WEIGHT]
+        own_weight = sums[group, np.uintp(arm), WEIGHT]
+        weight += own_weight
         for other in range(n_arms):
             if other == arm:
                 continue
             between = 0.0
-            for first in range(0, parameters.n_classes * n_arms, n_arms):
-                p = _smoothed(sums[group, first + arm, SUM], sums[group, arm, WEIGHT], n_classes, smoothing)
-                q = _smoothed(sums[group, first + other, SUM], sums[group, other, WEIGHT], n_classes, smoothing)
-                between += _term(parameters.criterion, p, q)
-                if parameters.n_classes == 1:
-                    between += _term(parameters.criterion, 1 - p, 1 - q)
+            for class_ in range(n_classes):
+                p = _smoothed(sums[group, np.uintp(class_ * n_arms + arm), SUM], own_weight, n_kinds, smoothing)
+                q = _smoothed(
+                    sums[group, np.uintp(class_ * n_arms + other), SUM], sums[group, other, WEIGHT], n_kinds, smoothing
+                )
+                between += term(p, q)
+                if n_classes == 1:
+                    between += term(1 - p, 1 - q)
             total += between * (against_control if other == 0 else against_treatment)
     return weight * total
 
 
-@inner_kernel
-def normalizer(sums: Floats, first: int, n_branches: int, node: Floats, parameters: SplitParameters) -> float:
-    """The gain ratio's denominator. It grows with many branches, and with branches that separate the arms."""
-    criterion, control = parameters.criterion, node[0, 0, WEIGHT]
+@inlined
+def _normalizers(
+    term: Callable[[float, float], float],
+    impurity: Callable[[float], float],
+    sums: Floats,
+    n_branches: int,
+    node: Floats,
+    n_arms: int,
+    smoothing: float,
+    out: Floats,
+) -> None:
+    """The gain ratio's denominators. They grow with many branches, and with branches that separate the arms."""
+    keep_loops_plain()
+    for candidate in range(len(out)):
+        out[candidate] = _normalizer(term, impurity, sums, candidate * n_branches, n_branches, node, n_arms, smoothing)
+
+
+@inlined
+def _normalizer(
+    term: Callable[[float, float], float],
+    impurity: Callable[[float], float],
+    sums: Floats,
+    first: int,
+    n_branches: int,
+    node: Floats,
+    n_arms: int,
+    smoothing: float,
+) -> float:
+    control = node[0, 0, WEIGHT]
     everyone = 0.0
-    for arm in range(parameters.n_arms):
+    for arm in range(n_arms):
         everyone += node[0, arm, WEIGHT]
     total = 0.5
-    for arm in range(parameters.n_arms):
+    for arm in range(n_arms):
         size = node[0, arm, WEIGHT]
         if size > 0:
             for branch in range(first, first + n_branches):
-                total += size / everyone * _impurity_term(criterion, sums[branch, arm, WEIGHT] / size)
+                total += size / everyone * impurity(sums[branch, arm, WEIGHT] / size)
     if control <= 0:
         return total
     # With one treatment, the pooled comparison and that treatment's own are the same, so the halves add up.
-    for comparison in range(parameters.n_arms):
-        low, high = (1, parameters.n_arms) if comparison == 0 else (comparison, comparison + 1)
+    for comparison in range(n_arms):
+        low, high = (1, n_arms) if comparison == 0 else (comparison, comparison + 1)
         treated = 0.0
         for arm in range(low, high):
             treated += node[0, arm, WEIGHT]
@@ -272,9 +390,9 @@ def normalizer(sums: Floats, first: int, n_branches: int, node: Floats, paramete
             in_branch = 0.0
             for arm in range(low, high):
                 in_branch += sums[branch, arm, WEIGHT]
-            p = _smoothed(in_branch, treated, n_branches, parameters.smoothing)
-            q = _smoothed(sums[branch, 0, WEIGHT], control, n_branches, parameters.smoothing)
-            separation += _term(criterion, p, q)
+            p = _smoothed(in_branch, treated, n_branches, smoothing)
+            q = _smoothed(sums[branch, 0, WEIGHT], control, n_branches, smoothing)
+            separation += term(p, q)
         share = treated / (treated + control)
-        total += 0.5 * (_impurity_term(criterion, share) + _impurity_term(criterion, 1 - share)) * separation
+        total += 0.5 * (impurity(share) + impurity(1 - share)) * separation
     return total

@@ -6,27 +6,27 @@ import numpy as np
 
 from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.engine.binning import MAX_BINS, Binned
-from winnable.engine.criteria import SplitParameters, has_positive_gain
+from winnable.engine.criteria import SplitParameters
 from winnable.engine.histogram import (
+    CELL_BYTES,
     COUNT,
-    PREFETCH_ROWS,
+    GROUP,
+    RUN,
     empty_histograms,
     fill_histogram,
     subtract_histogram,
-    sum_branches,
 )
-from winnable.engine.jit import inner_kernel, kernel, prefetch
+from winnable.engine.intrinsics import bit_of, keep_loops_plain, load, plus, store
+from winnable.engine.jit import in_place_kernel, inlined, inner_kernel
 from winnable.engine.sampling import uniform
-from winnable.engine.splitting import NO_SPLIT, Scratch, is_large_enough, split_feature
+from winnable.engine.splitting import NO_SPLIT, Splitter, has_positive_gain, is_large_enough, split_feature
 from winnable.threads import stop_if_abandoned
 
 # Waiting histograms may take half as much memory as the binned rows, within these bounds.
 _BYTES_FOR_SUBTRACTION = 4 * 1024**2, 16 * 1024**2
 # A large tree is grown in turns of about this many values, so that Ctrl-C need not wait for all of it.
 _VALUES_A_TURN = 50_000_000
-_START, _END, _DEPTH = range(3)
-
-_RUN = 1024
+_START, _END, _DEPTH, _IN_SPARE = range(4)
 
 
 class GrownTree(NamedTuple):
@@ -70,13 +70,15 @@ class Columns(NamedTuple):
 class _Frontier(NamedTuple):
     """How far a tree has got."""
 
-    spans: Integers  # by node: where its entries start and end, and its depth
+    spans: Integers  # by node: where its entries start and end, its depth, and which array holds them
     waiting: Integers  # nodes yet to be split. With subtraction, each one's histogram has the same position
     counts: Integers  # of the waiting nodes, and of all nodes
 
     @classmethod
-    def allocate(cls, n_nodes: int) -> "_Frontier":
-        return cls(np.empty((n_nodes, 3), np.int64), np.zeros(n_nodes, np.int64), np.array([1, 1], np.int64))
+    def at_root(cls, n_nodes: int, n_rows: int) -> "_Frontier":
+        spans = np.zeros((n_nodes, 4), np.int64)
+        spans[0, _END] = n_rows
+        return cls(spans, np.zeros(n_nodes, np.int64), np.array([1, 1], np.int64))
 
 
 class Grower:
@@ -85,11 +87,11 @@ class Grower:
     def __init__(self, binned: Binned, parameters: SplitParameters) -> None:
         self._binned, self._parameters = binned, parameters.typed()
         self._n_cells = parameters.n_arms * parameters.n_classes
-        self._scratch = Scratch.allocate(self._n_cells)
+        self._splitter = Splitter.of(self._parameters)
         self._histograms: Floats = np.empty(0)
 
     def grow(self, entries: Array, seed: int, features: Integers | None = None) -> GrownTree:
-        """Grow a tree on `entries`, which it reorders, from some of the features or from all."""
+        """Grow a tree on `entries`, which it overwrites, from some of the features or from all."""
         binner, parameters = self._binned.binner, self._parameters
         usable = np.arange(len(binner), dtype=np.uint16) if features is None else features.astype(np.uint16)
         most_leaves = max(len(entries) // parameters.min_rows_leaf, 1)
@@ -98,10 +100,10 @@ class Grower:
         tree = GrownTree.allocate(2 * most_leaves - 1, self._n_cells)
         columns = Columns(self._binned.X_binned, binner.n_bins, binner.is_category, usable)
         histograms = self._histograms_for(len(usable), most_leaves)
-        frontier, spare = _Frontier.allocate(len(tree.left)), np.empty_like(entries)
+        frontier, spare = _Frontier.at_root(len(tree.left), len(entries)), np.empty_like(entries)
         while frontier.counts[0]:
             stop_if_abandoned()
-            _grow(columns, entries, spare, parameters, seed, histograms, self._scratch, frontier, tree, _VALUES_A_TURN)
+            _grow(columns, entries, spare, parameters, seed, histograms, self._splitter, frontier, tree, _VALUES_A_TURN)
         return GrownTree._make(array[: frontier.counts[1]].copy() for array in tree)
 
     def _histograms_for(self, n_features: int, most_leaves: int) -> Floats:
@@ -110,7 +112,7 @@ class Grower:
         per_node = min(parameters.max_features or n_features, n_features)
         n_waiting = min(parameters.max_depth, most_leaves.bit_length() + int(parameters.min_rows_leaf).bit_length()) + 1
         allowance = np.clip(self._binned.X_binned.nbytes // 2, *_BYTES_FOR_SUBTRACTION)
-        too_large = n_waiting * per_node * n_bins * self._n_cells * 32 > allowance
+        too_large = n_waiting * per_node * n_bins * self._n_cells * CELL_BYTES > allowance
         shape = (
             1 if per_node < n_features or parameters.multiway or too_large else n_waiting,
             per_node,
@@ -122,7 +124,7 @@ class Grower:
         return self._histograms
 
 
-@kernel
+@in_place_kernel
 def _grow(
     columns: Columns,
     entries: Array,
@@ -130,59 +132,73 @@ def _grow(
     parameters: SplitParameters,
     seed: int,
     histograms: Floats,
-    scratch: Scratch,
+    splitter: Splitter,
     frontier: _Frontier,
     tree: GrownTree,
     budget: int,
 ) -> None:
-    """Split waiting nodes until none is left, or until more than `budget` values have been counted."""
+    """Split waiting nodes until none is left, or until more than `budget` values have been counted.
+
+    Each split moves its node's entries from `entries` to the same place in `spare`, or back.
+    """
+    keep_loops_plain()
     X_binned, features, subtracts = columns.X_binned, columns.features, len(histograms) > 1
     spans, waiting, counts = frontier
     n_waiting, n_nodes = counts[0], counts[1]
     if n_nodes == 1:
-        spans[0, _START], spans[0, _END], spans[0, _DEPTH] = 0, len(entries), 0
         fill_histogram(histograms[0], X_binned, entries, features if subtracts else features[:1], parameters.n_arms)
-        for bin_ in range(MAX_BINS):
-            scratch.order[bin_], scratch.branch_of_bin[bin_] = bin_, 0
-        sum_branches(histograms[0, 0], scratch.order[: histograms.shape[2]], scratch.branch_of_bin, tree.sums[:1])
+        for bin_ in range(histograms.shape[2]):
+            for cell in range(histograms.shape[3]):
+                store(tree.sums, 0, cell, plus(load(tree.sums, 0, cell), load(histograms[0, 0], bin_, cell)))
 
     while n_waiting and budget >= 0:
         n_waiting -= 1
         node = waiting[n_waiting]
         if not _may_split(tree.sums, spans, node, parameters):
             continue
-        rows = entries[spans[node, _START] : spans[node, _END]]
+        source, target = (spare, entries) if spans[node, _IN_SPARE] else (entries, spare)
+        rows = source[spans[node, _START] : spans[node, _END]]
         histogram = histograms[n_waiting if subtracts else 0]
         budget -= len(rows) * len(histogram)
-        n_branches = choose_split(columns, rows, histogram, subtracts, parameters, seed, scratch, tree, node)
+        n_branches = choose_split(columns, rows, histogram, subtracts, parameters, seed, splitter, tree, node)
         if not n_branches:
             continue
+        goes_on = False
         for branch in range(n_branches - 1):
-            add_children(tree, node, n_nodes, branch, n_branches, scratch)
-            _divide_rows(X_binned, entries, spare, spans, tree, node, parameters)
+            add_children(tree, node, n_nodes, branch, n_branches, splitter)
+            start, middle, end = _divide_span(spans, tree, node, parameters.n_arms)
+            goes_on = _may_split(tree.sums, spans, n_nodes, parameters) or _may_split(
+                tree.sums, spans, n_nodes + 1, parameters
+            )
+            if goes_on:
+                partition(
+                    X_binned,
+                    tree.feature[node],
+                    tree.goes_right[node],
+                    source[start:end],
+                    target[start:end],
+                    middle - start,
+                    splitter.trial,
+                )
+            source, target = target, source
             waiting[n_waiting] = n_nodes
             node, n_waiting, n_nodes = n_nodes + 1, n_waiting + 1, n_nodes + 2
         waiting[n_waiting] = node
         n_waiting += 1
-        if subtracts and (
-            _may_split(tree.sums, spans, node - 1, parameters) or _may_split(tree.sums, spans, node, parameters)
-        ):
+        if subtracts and goes_on:
             # The smaller child is counted and grown first, which bounds how many nodes wait.
             if spans[node, _END] - spans[node, _START] > spans[node - 1, _END] - spans[node - 1, _START]:
                 waiting[n_waiting - 2], waiting[n_waiting - 1] = node, node - 1
             smaller = waiting[n_waiting - 1]
-            rows = entries[spans[smaller, _START] : spans[smaller, _END]]
+            rows = source[spans[smaller, _START] : spans[smaller, _END]]
             fill_histogram(histograms[n_waiting - 1], X_binned, rows, features, parameters.n_arms)
             subtract_histogram(histogram, histograms[n_waiting - 1])
     counts[0], counts[1] = n_waiting, n_nodes
 
 
-@inner_kernel
-def _may_split(sums: Floats, spans: Integers, node: int | np.intp, parameters: SplitParameters) -> bool:
-    large_enough = is_large_enough(
-        sums, node, 2.0 * parameters.min_rows_leaf, 2.0 * parameters.min_rows_arm, parameters
-    )
-    return large_enough and spans[node, _DEPTH] < parameters.max_depth
+@inlined
+def _may_split(sums: Floats, spans: Integers, node: int, parameters: SplitParameters) -> bool:
+    return bool(is_large_enough(sums, node, 2.0, parameters) & (spans[node, _DEPTH] < parameters.max_depth))
 
 
 @inner_kernel
@@ -193,13 +209,16 @@ def choose_split(
     is_filled: bool,
     parameters: SplitParameters,
     seed: int,
-    scratch: Scratch,
+    splitter: Splitter,
     tree: GrownTree,
     node: int,
 ) -> int:
-    """Note the node's best split in the tree and in `scratch`. Returns its number of branches, or 0 for none."""
+    """Note the node's best split in the tree and in `splitter`. Returns its number of branches, or 0 for none."""
+    keep_loops_plain()
     features, per_node = columns.features, len(histogram)
     best, best_feature, sums = (NO_SPLIT, 0.0, 0.0, 0), features[0], tree.sums[node : node + 1]
+    # One run of rows stays in the cache, so a few features at a time are counted and searched while they are there too.
+    at_once = GROUP if len(rows) <= RUN and not is_filled else per_node
     # More features are drawn only if none so far can be split at all, as when they are constant here.
     for first in range(0, len(features), per_node):
         drawn = features[first : first + per_node]
@@ -207,12 +226,14 @@ def choose_split(
             for position in range(first, first + len(drawn)):
                 other = position + int(uniform(seed, node * len(features) + position) * (len(features) - position))
                 features[position], features[other] = features[other], features[position]
-        if not is_filled:
-            fill_histogram(histogram, columns.X_binned, rows, drawn, parameters.n_arms)
         for position in range(len(drawn)):
-            feature = drawn[position]
-            by_bin = histogram[position, : columns.n_bins[feature]]
-            split = split_feature(by_bin, columns.is_category[feature], sums, parameters, best[0], scratch)
+            feature, slot = drawn[position], position % at_once
+            if slot == 0 and not is_filled:
+                fill_histogram(
+                    histogram, columns.X_binned, rows, drawn[position : position + at_once], parameters.n_arms
+                )
+            by_bin = histogram[slot][: columns.n_bins[feature]]
+            split = split_feature(by_bin, columns.is_category[feature], sums, parameters, best[0], splitter)
             if split[0] > best[0]:
                 best, best_feature = split, feature
         if best[0] > NO_SPLIT:
@@ -220,76 +241,63 @@ def choose_split(
     penalized_score, gain, score, n_branches = best
     tree.feature[node], tree.gain[node], tree.score[node] = best_feature, gain, score
     if penalized_score > NO_SPLIT and has_positive_gain(
-        penalized_score, gain, scratch.branch_sums[:n_branches], sums, parameters
+        penalized_score, gain, n_branches, sums, parameters.n_arms, splitter
     ):
         return n_branches
     return 0
 
 
 @inner_kernel
-def add_children(tree: GrownTree, node: int, left: int, branch: int, n_branches: int, scratch: Scratch) -> None:
+def add_children(tree: GrownTree, node: int, left: int, branch: int, n_branches: int, splitter: Splitter) -> None:
     """Send one branch left, and all later ones right."""
-    goes_right, sums, branch_of_bin, branch_sums = (
-        tree.goes_right,
-        tree.sums,
-        scratch.branch_of_bin,
-        scratch.branch_sums,
-    )
+    keep_loops_plain()
     tree.left[node] = left
-    for bin_ in range(MAX_BINS):
-        goes_right[node, bin_ >> 3] |= (branch_of_bin[bin_] > branch) << (bin_ & 7)
+    for byte in range(MAX_BINS // 8):
+        bits = 0
+        for bit in range(8):
+            bits |= (splitter.branch_of_bin[8 * byte + bit] > branch) << bit
+        tree.goes_right[node, byte] = bits
     for later in range(branch, n_branches):
-        for cell in range(sums.shape[1]):
-            for moment in range(4):
-                sums[left + (later > branch), cell, moment] += branch_sums[later, cell, moment]
+        child = left + (later > branch)
+        for cell in range(tree.sums.shape[1]):
+            store(tree.sums, child, cell, plus(load(tree.sums, child, cell), load(splitter.branch_sums, later, cell)))
     if branch < n_branches - 2:
         tree.is_link[left + 1], tree.feature[left + 1] = True, tree.feature[node]
 
 
 @inner_kernel
-def _divide_rows(
-    X_binned: Array,
-    entries: Array,
-    spare: Array,
-    spans: Integers,
-    tree: GrownTree,
-    node: int,
-    parameters: SplitParameters,
-) -> None:
-    """Note where each child's rows lie and, unless both are leaves, put them there."""
+def _divide_span(spans: Integers, tree: GrownTree, node: int, n_arms: int) -> tuple[int, int, int]:
+    """Note where each child's entries will lie. Returns where the left ones start, and the right ones start and end."""
+    keep_loops_plain()
     left, start, end = np.intp(tree.left[node]), spans[node, _START], spans[node, _END]
     middle = start
-    for arm in range(parameters.n_arms):
+    for arm in range(n_arms):
         middle += int(tree.sums[left, arm, COUNT])
-    depth = spans[node, _DEPTH] + (not tree.is_link[node])
-    spans[left, _START], spans[left, _END], spans[left, _DEPTH] = start, middle, depth
-    spans[left + 1, _START], spans[left + 1, _END], spans[left + 1, _DEPTH] = middle, end, depth
-    if not (_may_split(tree.sums, spans, left, parameters) or _may_split(tree.sums, spans, left + 1, parameters)):
-        return
-    partition(X_binned, entries[start:end], tree.feature[node], tree.goes_right[node], spare)
+    for side in range(2):
+        span = spans[left + side]
+        span[_START], span[_END] = (middle, end) if side else (start, middle)
+        span[_DEPTH], span[_IN_SPARE] = spans[node, _DEPTH] + (not tree.is_link[node]), not spans[node, _IN_SPARE]
+    return start, middle, end
 
 
 @inner_kernel
-def partition(X_binned: Array, entries: Array, feature: int, goes_right: Array, spare: Array) -> int:
-    """Put the entries that go left before those that go right, each in their order, and count the first."""
-    sides = np.empty(_RUN, dtype=np.uint8)
-    n_left = n_right = np.uintp(0)
-    for start in range(0, len(entries), _RUN):
-        run = entries[start : start + _RUN]
+def partition(
+    X_binned: Array, feature: int, goes_right: Array, source: Array, target: Array, middle: int, sides: Array
+) -> int:
+    """Copy the entries that go left to the start of `target`, and the others from `middle` on, each in their order.
+
+    `goes_right` holds one node's bits, and `sides` is working memory. Returns how many went left.
+    """
+    keep_loops_plain()
+    left, right = np.uintp(0), np.uintp(middle)
+    for start in range(0, len(source), len(sides)):
+        run = source[start : start + len(sides)]
         # Looking up the sides first keeps the slow reads of X out of the chain of moves.
         for index in range(len(run)):
-            upcoming = np.intp(run[np.uintp(min(index + PREFETCH_ROWS, len(run) - 1))].row)
-            prefetch(X_binned, upcoming * X_binned.shape[1] + feature)
-            bin_ = X_binned[run[index].row, feature]
-            sides[index] = (goes_right[bin_ >> 3] >> (bin_ & 7)) & 1
-        # Writing to both sides and advancing one is quicker than a branch that cannot be predicted.
+            sides[index] = bit_of(goes_right, 0, X_binned[run[index].row, feature])
+        # A mask picks the side, since a branch could not be predicted.
         for index in range(len(run)):
             is_right = np.uintp(sides[index])
-            spare[n_right] = run[index]
-            entries[n_left] = run[index]
-            n_right += is_right
-            n_left += np.uintp(1) - is_right
-    right = entries[n_left:]
-    for index in range(len(right)):
-        right[index] = spare[index]
-    return int(np.intp(n_left))
+            target[left + ((right - left) & (np.uintp(0) - is_right))] = run[index]
+            left, right = left + np.uintp(1) - is_right, right + is_right
+    return int(np.intp(left))

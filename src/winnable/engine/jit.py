@@ -24,10 +24,19 @@ _INNER_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
 
 def kernel(function: Function) -> Function:
     """Compiled on first use, and kept on disk for later runs."""
+    return _cached(function, _OPTIONS)
+
+
+def in_place_kernel(function: Function) -> Function:
+    """A kernel that makes no array, nor do those that it calls. Without reference counts it compiles much sooner."""
+    return _cached(function, {**_OPTIONS, "_nrt": False})
+
+
+def _cached(function: Function, options: dict[str, Any]) -> Function:
     # Numba names a cache file after the function. It would load one that holds another file's old kernels, and it
     # fails on one that mentions a class since renamed.
     function.__qualname__ += f"_{_edition(Path(inspect.getfile(function)))}"
-    dispatcher = njit(**_OPTIONS)(function)
+    dispatcher = njit(**options)(function)
     # Numba raises this if it finds no folder that it may write to, as with a read-only install and no home.
     with suppress(RuntimeError):
         # This is what cache=True does, with Numba's own class. There is no public way to choose another.
@@ -66,6 +75,18 @@ def inner_kernel(function: Function) -> Function:
     return cast(Function, njit(**_INNER_OPTIONS)(function))
 
 
+def inlined(function: Function) -> Function:
+    """Copied into the kernel that calls it. An inner kernel is compiled again for each level of calls above it."""
+    return cast(Function, njit(inline="always", **_INNER_OPTIONS)(function))
+
+
+def compiled_address(function: Any, signature: tuple[Any, ...]) -> int:
+    """Where a kernel's machine code for these argument types lies in this process, for `call_at`."""
+    function.compile(signature)
+    compiled = function.overloads[signature]
+    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
+
 def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
 
@@ -86,20 +107,4 @@ def _add_four(_typing: Any, array: Any, _index: Any, _values: Any) -> Any:
     return types.void(array, types.intp, types.UniTuple(types.float64, 4)), generate
 
 
-@intrinsic
-def _prefetch(_typing: Any, array: Any, _index: Any) -> Any:
-    """Start loading array.flat[index] of a contiguous uint8 array into the cache."""
-
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        address, flag = _address(context, builder, array, *arguments), ir.IntType(32)
-        signature = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], signature)
-        for_reading, keep_close, is_data = flag(0), flag(3), flag(1)
-        builder.call(function, [address, for_reading, keep_close, is_data])
-        return context.get_dummy_value()
-
-    return types.void(array, types.intp), generate
-
-
 add_four: Any = _add_four
-prefetch: Any = _prefetch

@@ -6,8 +6,9 @@ import numpy as np
 
 from winnable.arrays import Array, Floats, Integers
 from winnable.engine.growing import GrownTree
-from winnable.engine.histogram import COUNT, ENTRY, SQUARES, SUM, WEIGHT
-from winnable.engine.jit import kernel
+from winnable.engine.histogram import COUNT, ENTRY, SUM, WEIGHT
+from winnable.engine.intrinsics import keep_loops_plain, load, pack, plus, store
+from winnable.engine.jit import in_place_kernel
 from winnable.engine.trees import find_leaves
 
 
@@ -36,8 +37,9 @@ class Responses(NamedTuple):
         return entries
 
 
-@kernel
+@in_place_kernel
 def _fill_entries(responses: Responses, rows: Integers, entries: Array) -> None:
+    keep_loops_plain()
     cells, weights, targets = responses
     for index in range(len(rows)):
         row, entry = rows[index], entries[index]
@@ -56,21 +58,19 @@ def sum_by_node(
     return sums
 
 
-@kernel
+@in_place_kernel
 def _add_up(leaves: Integers, rows: Integers, responses: Responses, left: Integers, sums: Floats) -> None:
+    keep_loops_plain()
     cells, weights, targets = responses
     for index in range(len(rows)):
         row, leaf = rows[index], leaves[index]
         cell, weight, target = cells[row], weights[row] if len(weights) else 1.0, targets[row]
-        sums[leaf, cell, COUNT] += 1.0
-        sums[leaf, cell, WEIGHT] += weight
-        sums[leaf, cell, SUM] += weight * target
-        sums[leaf, cell, SQUARES] += weight * target * target
+        moments = pack(1.0, weight, weight * target, weight * target * target)
+        store(sums, leaf, cell, plus(load(sums, leaf, cell), moments))
     for node in range(len(left) - 1, -1, -1):
         if left[node] != node:
             for cell in range(sums.shape[1]):
-                for moment in range(4):
-                    sums[node, cell, moment] = sums[left[node], cell, moment] + sums[left[node] + 1, cell, moment]
+                store(sums, node, cell, plus(load(sums, left[node], cell), load(sums, left[node] + 1, cell)))
 
 
 def node_uplift(sums: Floats, left: Integers, fallback: Floats) -> Floats:
@@ -82,9 +82,8 @@ def node_uplift(sums: Floats, left: Integers, fallback: Floats) -> Floats:
     means = np.divide(sums[..., SUM], weight, out=np.full(weight.shape, np.nan), where=sums[..., COUNT] > 0)
     uplift = means[..., 1:] - means[..., :1]
     uplift[0] = np.where(np.isnan(uplift[0]), fallback, uplift[0])
-    parent = parents(left)
     while (unknown := np.isnan(uplift)).any():
-        uplift = np.where(unknown, uplift[parent], uplift)
+        uplift = np.where(unknown, uplift[parents(left)], uplift)
     return uplift
 
 

@@ -17,9 +17,10 @@ from winnable.backend import Parts
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.criteria import SplitParameters
 from winnable.engine.growing import Columns, GrownTree, add_children, choose_split, partition
-from winnable.engine.histogram import ENTRY, empty_histograms, fill_histogram
-from winnable.engine.jit import kernel
-from winnable.engine.splitting import Scratch, is_large_enough
+from winnable.engine.histogram import CELL_BYTES, ENTRY, RUN, empty_histograms, fill_histogram
+from winnable.engine.intrinsics import keep_loops_plain
+from winnable.engine.jit import in_place_kernel, kernel
+from winnable.engine.splitting import Splitter, is_large_enough
 
 # The most histograms that one partition sends in a round. A worker that adds them holds several times this.
 ROUND_BYTES = 8 * 1024**2
@@ -117,7 +118,7 @@ def grow_levelwise(
     """Every request has as many features. Trees that grow at once share round trips, and each holds its entries."""
     parameters = parameters.typed()
     trees = [_PartialTree(request, parameters) for request in requests]
-    node_bytes = trees[0].per_node * int(binner.n_bins.max()) * parameters.n_arms * parameters.n_classes * 32
+    node_bytes = trees[0].per_node * int(binner.n_bins.max()) * parameters.n_arms * parameters.n_classes * CELL_BYTES
     waiting, growing = deque(trees[at_once:]), trees[:at_once]
     while growing:
         questions, room = [], max(ROUND_BYTES // node_bytes, 1)
@@ -160,8 +161,8 @@ def _count(rows: TreeRows, questions: Sequence[_Question], parameters: SplitPara
         else:
             entries = rows.entries(question.draw)
             spans[0] = 0, len(entries)
-        if len(spare) < len(entries):
-            spare = np.empty_like(entries)
+        if len(spare) < 2 * len(entries):
+            spare = np.empty(2 * len(entries), dtype=ENTRY)
         own = histograms[start : start + len(question.nodes)]
         # Arrays may arrive read-only, for which Numba would compile the kernel again.
         asked = (array.copy() for array in (*question.shape, question.nodes, question.features))
@@ -191,7 +192,7 @@ def _fill_nodes(
     features: Integers,
 ) -> None:
     """Divide the entries of each ancestor of `nodes` that is not yet divided, and count each node's."""
-    is_needed = np.zeros(len(left), dtype=np.bool_)
+    is_needed, sides = np.zeros(len(left), dtype=np.bool_), np.empty(RUN, dtype=np.uint8)
     for index in range(len(nodes)):
         is_needed[nodes[index]] = True
     for node in range(len(left) - 1, -1, -1):
@@ -201,7 +202,11 @@ def _fill_nodes(
     for node in range(len(left)):
         child, start, end = np.intp(left[node]), spans[node, 0], spans[node, 1]
         if child != node and is_needed[node] and spans[child, 0] < 0:
-            middle = start + partition(X_binned, entries[start:end], feature[node], goes_right[node], spare)
+            rows = entries[start:end]
+            n_left = partition(X_binned, feature[node], goes_right[node], rows, spare, len(rows), sides)
+            for index in range(len(rows)):
+                rows[index] = spare[index if index < n_left else len(rows) + index - n_left]
+            middle = start + n_left
             spans[child, 0], spans[child, 1], spans[child + 1, 0], spans[child + 1, 1] = start, middle, middle, end
     for index in range(len(nodes)):
         rows = entries[spans[nodes[index], 0] : spans[nodes[index], 1]]
@@ -216,36 +221,36 @@ def _split(
     parameters: SplitParameters,
 ) -> list[tuple[GrownTree, Booleans]]:
     """For each question, its nodes' best splits, and which of their children are large enough to split in turn."""
-    answers, start, scratch = [], 0, Scratch.allocate(histograms.shape[3])
+    answers, start, splitter = [], 0, Splitter.of(parameters)
     no_rows = Columns(np.empty((0, 0), dtype=np.uint8), n_bins.copy(), is_category.copy(), features[0])
     for drawn in features:
         own = np.require(histograms[start : start + len(drawn)], requirements="W")
         stumps, may_split = GrownTree.allocate(3 * len(own), own.shape[3]), np.zeros(3 * len(own), dtype=bool)
         stumps.sums[::3] = own[:, 0].sum(axis=1)
         _split_nodes(
-            own, no_rows._replace(features=drawn.copy()), np.empty(0, ENTRY), parameters, scratch, stumps, may_split
+            own, no_rows._replace(features=drawn.copy()), np.empty(0, ENTRY), parameters, splitter, stumps, may_split
         )
         answers.append((stumps, may_split))
         start += len(own)
     return answers
 
 
-@kernel
+@in_place_kernel
 def _split_nodes(
     histograms: Floats,
     all_columns: Columns,
     no_rows: Array,
     parameters: SplitParameters,
-    scratch: Scratch,
+    splitter: Splitter,
     stumps: GrownTree,
     may_split: Booleans,
 ) -> None:
+    keep_loops_plain()
     X_binned, n_bins, is_category, features = all_columns
     for index in range(len(histograms)):
         columns, node = Columns(X_binned, n_bins, is_category, features[index]), 3 * index
-        n_branches = choose_split(columns, no_rows, histograms[index], True, parameters, node, scratch, stumps, node)
+        n_branches = choose_split(columns, no_rows, histograms[index], True, parameters, node, splitter, stumps, node)
         for branch in range(n_branches - 1):
-            add_children(stumps, node, node + 1, branch, n_branches, scratch)
+            add_children(stumps, node, node + 1, branch, n_branches, splitter)
             for child in range(node + 1, node + 3):
-                fewest_rows, fewest_in_arm = 2.0 * parameters.min_rows_leaf, 2.0 * parameters.min_rows_arm
-                may_split[child] = is_large_enough(stumps.sums, child, fewest_rows, fewest_in_arm, parameters)
+                may_split[child] = is_large_enough(stumps.sums, child, 2.0, parameters)

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from winnable.arrays import Array, Floats, Integers
 from winnable.backend import Parts, whole
-from winnable.engine.jit import inner_kernel, kernel
+from winnable.engine.jit import in_place_kernel, inner_kernel
 
 _SQUARED, _LOGISTIC, _POISSON = range(3)
 LOSSES = {"squared": _SQUARED, "logistic": _LOGISTIC, "poisson": _POISSON}
@@ -114,7 +114,7 @@ def _residual_and_hessian(loss: int, y: float, link: float) -> tuple[float, floa
     return y - chance, max(chance * (1 - chance), _SMALLEST_HESSIAN)
 
 
-@kernel
+@in_place_kernel
 def newton_entries(objective: Objective, score: Floats, rows: Integers, entries: Array) -> None:
     """Each row's hessian as its weight and its own Newton step as its target, so a leaf's step is their mean."""
     loss, y, weight, offset, multiplier, scale = objective
@@ -129,7 +129,7 @@ def newton_entries(objective: Objective, score: Floats, rows: Integers, entries:
         entry.target = residual / (hessian * factor * scale) if factor != 0 else 0.0
 
 
-@kernel
+@in_place_kernel
 def _newton_sums(objective: Objective, constant: float, rows: Integers) -> tuple[float, float]:
     loss, y, weight, offset, multiplier, _ = objective
     negative_gradient = total_hessian = 0.0
@@ -143,7 +143,7 @@ def _newton_sums(objective: Objective, constant: float, rows: Integers) -> tuple
     return negative_gradient, total_hessian
 
 
-@kernel
+@in_place_kernel
 def _total_loss(objective: Objective, score: Floats, rows: Integers) -> float:
     loss, y, weight, offset, multiplier, _ = objective
     total = 0.0

@@ -3,7 +3,7 @@
 import numpy as np
 
 from winnable.arrays import Array, Integers
-from winnable.engine.jit import inner_kernel, kernel
+from winnable.engine.jit import in_place_kernel, inner_kernel
 
 
 @inner_kernel
@@ -15,7 +15,7 @@ def uniform(seed: int, index: int | np.intp) -> float:
     return np.float64(np.int64((state ^ (state >> np.uint64(31))) >> np.uint64(11))) * 2.0**-53
 
 
-@kernel
+@in_place_kernel
 def draw_rows(rows: Integers, unit: Integers, seed: int, low: float, high: float, drawn: Integers) -> int:
     """Copy to `drawn` the rows whose draw is in [low, high), and count them. `unit` is empty if each row is one."""
     count, by_unit = np.uintp(0), len(unit) > 0

@@ -9,14 +9,14 @@ from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.data.schema import Features, Schema
 from winnable.engine.binning import MAX_BINS, Binner
 from winnable.engine.growing import GrownTree
-from winnable.engine.jit import inner_kernel, kernel
+from winnable.engine.intrinsics import bit_of, keep_loops_plain
+from winnable.engine.jit import in_place_kernel
 from winnable.storable import require, storable
 from winnable.threads import map_in_threads, row_blocks
 
 _NODE_FIELDS = ("feature", "left", "goes_right", "value", "cover")
 # Rows go down a tree in runs, a level at a time, so that one row's wait for memory hides another's.
 _RUN = 256
-_BYTES_A_NODE = MAX_BINS // 8
 
 
 @storable("Trees")
@@ -82,7 +82,8 @@ class Trees:
         """The summed leaf values of the trees from `first` up to `last`, as (rows, outputs)."""
         out = np.zeros((len(X_binned), self.value.shape[1]))
         starts = self.starts[first : None if last is None else last + 1]
-        add_leaf_values(X_binned, starts, self.feature, self.left, self.goes_right, self.value, out)
+        rows, at = np.arange(_RUN, dtype=np.uint32), np.empty(_RUN, dtype=np.uint32)
+        _add_leaf_values(X_binned, rows, at, starts, self.feature, self.left, self.goes_right, self.value, out)
         return out
 
 
@@ -142,44 +143,48 @@ class TreeModel:
         require(len(self.intercept) == n_outputs, "its trees have the wrong number of outputs")
 
 
-@inner_kernel
-def _descend(
-    X_binned: Array, rows: Integers, feature: Integers, left: Integers, goes_right: Array, at: Integers
-) -> None:
-    """Leave in `at` the leaf of each of `rows`. A leaf leads to itself, so no row needs a test of its own."""
-    # Flat arrays and unsigned positions spare the inner loop its multiplications and sign checks.
-    values, bits, unsigned = X_binned.ravel(), goes_right.ravel(), np.uintp
-    starts = np.empty(len(rows), dtype=np.uintp)
-    for index in range(len(rows)):
-        starts[index], at[index] = rows[index] * X_binned.shape[1], 0
-    settled = 0
-    while settled < len(rows):
-        for index in range(len(rows)):
-            node = unsigned(at[index])
-            bin_ = unsigned(values[starts[index] + feature[node]])
-            byte = bits[node * unsigned(_BYTES_A_NODE) + (bin_ >> unsigned(3))]
-            at[index] = left[node] + ((byte >> (bin_ & unsigned(7))) & unsigned(1))
-        while settled < len(rows) and left[at[unsigned(settled)]] == at[unsigned(settled)]:
-            settled += 1
-
-
-@kernel
 def find_leaves(X_binned: Array, rows: Integers, feature: Integers, left: Integers, goes_right: Array) -> Integers:
     """The leaf of each of `rows` in one tree."""
     leaves = np.empty(len(rows), dtype=np.uint32)
-    for start in range(0, len(rows), _RUN):
-        _descend(X_binned, rows[start : start + _RUN], feature, left, goes_right, leaves[start : start + _RUN])
+    _descend(X_binned, rows, feature, left, goes_right, leaves)
     return leaves
 
 
-@kernel
-def add_leaf_values(
-    X_binned: Array, starts: Integers, feature: Integers, left: Integers, goes_right: Array, value: Floats, out: Floats
+@in_place_kernel
+def _descend(
+    X_binned: Array, rows: Integers, feature: Integers, left: Integers, goes_right: Array, leaves: Integers
 ) -> None:
-    """Add to `out`, of shape (rows, outputs), the value of each row's leaf in each tree."""
-    at, rows = np.empty(_RUN, dtype=np.uint32), np.empty(_RUN, dtype=np.uint32)
-    for index in range(_RUN):
-        rows[index] = index
+    """A leaf leads to itself, so no row needs a test of its own. Unsigned positions need no test of their sign."""
+    keep_loops_plain()
+    for start in range(0, len(rows), _RUN):
+        run, at, settled = rows[start : start + _RUN], leaves[start : start + _RUN], np.uintp(0)
+        n_rows = np.uintp(len(run))
+        for index in range(n_rows):
+            at[index] = 0
+        while settled < n_rows:
+            for index in range(settled, n_rows):
+                row, node = run[index], np.uintp(at[index])
+                # Two levels at a time halve the work of picking a row up and putting it down.
+                node = left[node] + bit_of(goes_right, node, X_binned[row, feature[node]])
+                at[index] = left[node] + bit_of(goes_right, node, X_binned[row, feature[node]])
+            while settled < n_rows and left[at[settled]] == at[settled]:
+                settled += np.uintp(1)
+
+
+@in_place_kernel
+def _add_leaf_values(
+    X_binned: Array,
+    rows: Integers,
+    at: Integers,
+    starts: Integers,
+    feature: Integers,
+    left: Integers,
+    goes_right: Array,
+    value: Floats,
+    out: Floats,
+) -> None:
+    """Add to `out`, of shape (rows, outputs), each row's leaf value in each tree. `rows` counts up through one run."""
+    keep_loops_plain()
     for tree in range(len(starts) - 1):
         low, high = starts[tree], starts[tree + 1]
         values = value[low:high]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from winnable.arrays import Floats, Integers
-from winnable.engine.jit import kernel
+from winnable.engine.jit import in_place_kernel
 from winnable.engine.sampling import as_units, sample_rows
 from winnable.engine.trees import ValuedTree
 from winnable.threads import map_in_threads
@@ -88,7 +88,7 @@ def _predict_out_of_bag(
     return rows[left_out], (sums[1:, left_out] / sums[0, left_out]).T
 
 
-@kernel
+@in_place_kernel
 def _add_node_values(by_node: Floats, leaves: Integers, positions: Integers, sums: Floats) -> None:
     for output in range(len(sums)):
         for index in range(len(leaves)):

@@ -4,14 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from winnable.arrays import Floats, Integers
+from winnable.arrays import Integers
 from winnable.data.experiment import Experiment
 from winnable.data.folds import assign_folds
 from winnable.engine.binning import Binned
-from winnable.engine.criteria import CHI2, SplitParameters, normalizer
+from winnable.engine.criteria import SplitParameters, criterion_of
 from winnable.engine.growing import Grower, GrownTree
 from winnable.engine.histogram import COUNT, WEIGHT
-from winnable.engine.jit import kernel
 from winnable.engine.leaves import Responses, sum_by_node
 from winnable.engine.trees import TreeModel, Trees, ValuedTree
 from winnable.parameters import child_seeds
@@ -88,20 +87,24 @@ def with_ratios(
 
     A leaf whose splits were all rejected gets the best ratio among them.
     """
-    if parameters.gain_ratio or parameters.criterion > CHI2:
+    normalizer, denominator = criterion_of(parameters).normalizer, np.empty(1)
+    if parameters.gain_ratio or normalizer is None:
         return grown
     shape, ratio = Shape.of(grown), grown.score.copy()
     for node in np.flatnonzero(~grown.is_leaf & ~grown.is_link).tolist():
         branch_sums = grown.sums[list(shape.branches(node))]
-        ratio[node] = grown.gain[node] / _normalizer(branch_sums, grown.sums[node : node + 1], parameters)
+        normalizer(
+            branch_sums,
+            len(branch_sums),
+            grown.sums[node : node + 1],
+            parameters.n_arms,
+            parameters.smoothing,
+            denominator,
+        )
+        ratio[node] = grown.gain[node] / denominator[0]
     if (rejected := grown.is_leaf & (grown.gain != 0)).any():
         by_ratio = Grower(binned, parameters._replace(gain_ratio=True, max_depth=1))
         for node, reached in shape.walk(binned.X_binned, rows):
             if rejected[node]:
                 ratio[node] = by_ratio.grow(responses.entries(reached), 0).score[0]
     return grown._replace(score=ratio)
-
-
-@kernel
-def _normalizer(branch_sums: Floats, node: Floats, parameters: SplitParameters) -> float:
-    return normalizer(branch_sums, np.intp(0), len(branch_sums), node, parameters)  # type: ignore[arg-type]
