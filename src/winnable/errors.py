@@ -74,3 +74,12 @@ def quoted(values: Iterable[object], most: int = 8) -> str:
 
 def counted(count: int, noun: str = "row") -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+class MissingExtraError(InputError, ImportError):
+    """An optional package is not installed."""
+
+
+def missing_extra(what: str, extra: str) -> MissingExtraError:
+    # Double quotes are the only kind that every shell understands.
+    return MissingExtraError(f'{what} needs the extra {extra!r}. Run: pip install "winnable[{extra}]"')

@@ -12,7 +12,7 @@ from tables import mixed_experiment
 
 import winnable as wn
 from winnable.io import model_file
-from winnable.io.codec import Decoder, Encoder
+from winnable.io.model_file import Decoder, Encoder
 from winnable.storable import storable
 
 TABLE = mixed_experiment(600)
@@ -142,4 +142,4 @@ def test_a_renamed_class_and_field_keep_their_stored_names():
 
     node = Encoder().encode(NewName(0.5))
     assert node == {"record": "OldName", "fields": {"chance": 0.5}}
-    assert Decoder({}.__getitem__, []).decode(node) == NewName(0.5)
+    assert Decoder({}.__getitem__, {}.__getitem__).decode(node) == NewName(0.5)

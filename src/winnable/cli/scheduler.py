@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from winnable.errors import InputError
+from winnable.errors import missing_extra
 
 if TYPE_CHECKING:
     from winnable.backend import Backend
@@ -20,7 +20,7 @@ def backend_at(address: str | None) -> Iterator["Backend"]:
         yield LOCAL
         return
     if not (find_spec("dask") and find_spec("distributed")):
-        raise InputError("--scheduler needs Dask. Install it with: pip install 'winnable[dask]'")
+        raise missing_extra("--scheduler", "dask")
     from winnable.cluster.backend import connected
 
     with connected(address) as backend:

@@ -12,7 +12,7 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from winnable.errors import SECRET_SETTING, InputError, quoted
+from winnable.errors import SECRET_SETTING, InputError, missing_extra, quoted
 from winnable.io.cells import any_as_text, column_of, is_uuid, whole
 from winnable.io.layout import checked_names
 from winnable.io.part import Part
@@ -44,7 +44,7 @@ class DatabaseTable:
         try:
             import sqlalchemy
         except ImportError:
-            raise InputError('Databases need SQLAlchemy. Install it with: pip install "winnable[databases]"') from None
+            raise missing_extra("A database", "databases") from None
         url, subject = _ADDRESS.findall(address)[0]
         try:
             parsed = sqlalchemy.make_url(url)

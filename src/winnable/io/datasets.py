@@ -4,7 +4,7 @@ import os
 
 import pandas as pd
 
-from winnable.errors import InputError
+from winnable.errors import InputError, missing_extra
 from winnable.io import read_table
 
 HILLSTROM_URL = (
@@ -25,7 +25,7 @@ def load_hillstrom(*, cache: str | os.PathLike[str] | None = None, url: str = HI
     try:
         import pooch
     except ImportError as error:
-        raise ImportError('load_hillstrom needs pooch: pip install "winnable[datasets]".') from error
+        raise missing_extra("load_hillstrom", "datasets") from error
     folder = cache or os.environ.get("WINNABLE_DATA") or pooch.os_cache("winnable")
     try:
         path = pooch.retrieve(
