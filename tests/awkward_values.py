@@ -18,7 +18,7 @@ from winnable.export.dialects import DIALECTS
 from winnable.export.query import Query
 from winnable.export.reading import Category
 
-TIERS = ["Gold", "Silver plus", "O'Brien", "Straße", "Łódź", "ΟΔΟΣ", "None", "Acme Inc.", "東京", "50%_off\\"]
+TIERS = ["Gold", "Silver plus", "O'Brien", "Straße", "Łódź", "ΟΔΟΣ", "None", "Acme Inc.", "東京", "-5%_off\\"]
 ZIPS = ["02134", "10001", "00501", "94110"]
 COHORTS = ["2024-01-02", "2024-02-01", "2024-11-30"]
 
@@ -66,6 +66,7 @@ def misspelt(text, draw):
         lambda text: unicodedata.normalize("NFD", text),
         lambda text: "".join(chr(ord(one) + 0xFEE0) if one.isascii() and one.isalnum() else one for one in text),
         lambda text: text.removesuffix("."),
+        lambda text: "'" * text.startswith("-") + text,
     ]
     for change in draw.sample(changes, draw.randrange(3)):
         text = change(text)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from winnable.cli import terminal
-from winnable.cli.options import DEFAULT_SEED, OutFolder, Reading, Seed
+from winnable.cli.options import DEFAULT_SEED, OutFolder, Reading, Seed, as_options
 from winnable.cli.target import describe_list
 from winnable.cli.wallet import WALLETS, wallet_demo
 
@@ -70,9 +70,8 @@ def _suggest_steps(out: Path) -> None:
     from winnable.workflows.demo_profit import BUDGET, COST, MARGIN
     from winnable.workflows.results import MODEL
 
-    options = [word for role, value in _ROLES.items() for word in (f"--{role}", value)]
-    money = ["--value-column", "headroom", "--margin", MARGIN, "--cost", COST, "--budget", BUDGET]
+    money = as_options({"value_column": "headroom", "margin": MARGIN, "cost": COST, "budget": BUDGET})
     terminal.say("\nOpen the reports in a browser. Then try the same steps by hand:")
-    terminal.suggest("fit", out / _CAMPAIGN, *options, "--out", out / "run")
+    terminal.suggest("fit", out / _CAMPAIGN, *as_options(_ROLES), "--out", out / "run")
     terminal.suggest("score", out / MODEL, out / _CAMPAIGN, "--explain", "--out", out / "scores.csv")
     terminal.suggest("target", out / MODEL, out / _WALLET_FOLDER / WALLETS, *money, "--out", out / _LIST)

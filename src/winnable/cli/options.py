@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -80,6 +80,20 @@ def split_names(values: Iterable[str] | None, whole: Collection[str] = ()) -> li
     """Names from an option that may be repeated, or hold commas. A name in `whole` keeps its own commas."""
     names = (name for value in values or () for name in ([value] if value in whole else value.split(",")))
     return list(dict.fromkeys(name if name in whole else name.strip() for name in names if name.strip()))
+
+
+def as_options(settings: Mapping[str, Any]) -> list[Any]:
+    """Keywords as the words of a command. A list repeats its option, a flag is True or False, and None is left out."""
+    words: list[Any] = []
+    for name, value in settings.items():
+        spelled = f"--{name.replace('_', '-')}"
+        if isinstance(value, bool):
+            words += [spelled] * value
+        elif value is not None:
+            words += [
+                word for one in (value if isinstance(value, list | tuple) else [value]) for word in (spelled, one)
+            ]
+    return words
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,6 +1,7 @@
 """`winnable target`."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,12 +17,13 @@ from winnable.cli.options import (
     Seed,
     Trust,
     Verbatim,
+    as_options,
     destination,
     flag,
     option,
 )
 from winnable.cli.price_options import PriceOptions
-from winnable.errors import InputError, counted, warn
+from winnable.errors import InputError, counted, quoted, warn
 
 if TYPE_CHECKING:
     from winnable.workflows.target.job import TargetList
@@ -66,7 +68,7 @@ def target(
         warn(note)
     terminal.deliver(describe_list(chosen, limits.budget), [written.path])
     if limits.holdout is not None:
-        _tell_how_to_measure(fitted, chosen, written.path)
+        _tell_how_to_measure(fitted, chosen, written.path, reading)
 
 
 def describe_list(chosen: "TargetList", budget: float | None) -> str:
@@ -85,26 +87,45 @@ def describe_list(chosen: "TargetList", budget: float | None) -> str:
     )
 
 
-def _tell_how_to_measure(model: Any, chosen: "TargetList", path: object) -> None:
+def _tell_how_to_measure(model: Any, chosen: "TargetList", path: object, reading: Reading) -> None:
     from winnable.workflows.fit.selecting import ACTION, PLANNED
 
     if "unit" in model.role_columns_:
         warn("The experiment randomized whole groups, but this control was drawn row by row.")
-    features = [word for name in model.schema_.names for word in ("--features", name)]
-    if not any("," in name for name in model.schema_.names):
-        features = ["--features", ",".join(model.schema_.names)]
+    outcome = _outcome_settings(model)
+    columns = [outcome[role] for role in ("outcome", "time", "event") if role in outcome]
+    # The list holds the table's cells as they were typed, so it is read as the table was.
+    how_to_read = {"decimal": reading.decimal, "date_order": reading.date_order, "categories": reading.categories}
+    folder = path.parent if isinstance(path, Path) else Path()
     for code, (label, row) in enumerate(chosen.totals().iloc[1:].iterrows(), start=1):
         if min(row["rows"], row["held_out"]) >= _FEWEST_TO_MEASURE:
-            terminal.say(f"\nAfter the campaign, put its outcome in that table, and measure {label!r} with:")
-            design = ["--where", f"{PLANNED}={label}", "--treatment", ACTION, "--control", model.arms_.control]
-            out = (path.parent if isinstance(path, Path) else Path()) / f"measured-{code}"
-            terminal.suggest("fit", path, *design, *_outcome_options(model.outcome_), *features, "--out", out)
+            terminal.say(f"\nAfter the campaign, put {quoted(columns)} in that table, and measure {label!r} with:")
+            design = {"where": f"{PLANNED}={label}", "treatment": ACTION, "control": str(model.arms_.control)}
+            settings = design | outcome | {"features": _listed(model.schema_.names)} | how_to_read
+            terminal.suggest("fit", path, *as_options(settings), "--out", folder / f"measured-{code}")
         elif row["rows"] or row["held_out"]:
             warn(f"Too few rows were chosen for {label!r}, or held out from it, to measure it.")
 
 
-def _outcome_options(outcome: Any) -> list[Any]:
-    if math.isfinite(outcome.span):
-        return ["--time", "COL", "--event", "COL", "--horizon", "T"] + ["--minimize"] * outcome.minimize
-    positive = [] if outcome.positive in (None, 1) else ["--positive", outcome.positive]
-    return ["--outcome", outcome.name, *positive] + ["--minimize"] * outcome.minimize
+def _outcome_settings(model: Any) -> dict[str, Any]:
+    """The settings of `fit` that give the model's own outcome."""
+    from winnable.workflows.fit.record import record_of
+
+    outcome, record = model.outcome_, record_of(model)
+    fitted_with = record.settings if record else {}
+    if not math.isfinite(outcome.span):
+        is_plain = outcome.positive is None or (outcome.positive == 1 and set(outcome.labels) <= {0, 1})
+        positive = None if is_plain else str(outcome.positive)
+        vouch = [name for name in fitted_with.get("vouch", ()) if name in model.schema_.names]
+        return {"outcome": outcome.name, "positive": positive, "minimize": outcome.minimize, "vouch": vouch}
+    if fitted_with.get("time"):
+        label = fitted_with.get("event_label")
+        return fitted_with | {"event_label": None if label is None else str(label)}
+    # Without a record, the outcome's name, such as "survival to 365", is all that is known of it.
+    measure = "survival" if outcome.name.startswith("survival") else "rmst"
+    horizon = outcome.name.rpartition(" ")[2].replace(",", "")
+    return {"time": "time", "event": "event", "horizon": horizon, "measure": measure, "good_event": outcome.minimize}
+
+
+def _listed(names: Sequence[str]) -> Sequence[str] | str:
+    return names if any("," in name or name != name.strip() for name in names) else ",".join(names)

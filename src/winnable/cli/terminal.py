@@ -9,6 +9,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import PurePath
 from typing import Any, TextIO
 
 from winnable import progress
@@ -17,6 +18,10 @@ from winnable.errors import WinnableWarning, without_passwords
 # Control characters move the cursor or recolour the screen, and direction marks reorder what is read.
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _WIDEST = 110
+# PowerShell reads $5 as a variable even in double quotes, but leaves alone all that follows this word. Command Prompt
+# hands the word on, so the command line drops it.
+STOP_PARSING = "--%"
+_PLAIN_ON_WINDOWS = re.compile(r"--[a-z-]+|\w[\w./:\\-]*")
 _COMPILING = "Compiling for this machine: about 20 s, on the first run only."
 
 
@@ -43,8 +48,26 @@ def deliver(result: str, paths: Sequence[object]) -> None:
 
 
 def suggest(*words: object) -> None:
-    """A command to copy, on one line."""
-    say(f"  winnable {shlex.join(map(str, words))}")
+    """Print a command to copy. Every command that winnable offers goes through here."""
+    say(f"  {command_line(*words)}")
+
+
+def command_line(*words: object, windows: bool | None = None) -> str:
+    """`winnable` with these arguments, quoted for this system's shells. Give each file as a `Path`."""
+    # A file called -x.csv would pass for an option.
+    texts = [f"./{word}" if isinstance(word, PurePath) and str(word)[0] == "-" else str(word) for word in words]
+    if not (sys.platform == "win32" if windows is None else windows):
+        return shlex.join(["winnable", *texts])
+    stop = [STOP_PARSING] if any(mark in text for text in texts for mark in '$`"“”„') else []
+    return " ".join(["winnable", *stop, *map(_quoted_for_windows, texts)])
+
+
+def _quoted_for_windows(text: str) -> str:
+    """Double quotes, the only kind that both Command Prompt and PowerShell know."""
+    if _PLAIN_ON_WINDOWS.fullmatch(text):
+        return text
+    # Backslashes are doubled before a quote. So is a quote itself, since to Command Prompt \" would end the quoting.
+    return '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", text).replace('"', '""') + '"'
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

@@ -55,7 +55,9 @@ class Rewrite:
         return re.sub(self.pattern, self.replacement, text)
 
 
-TIDYING = (Rewrite(f"[{INVISIBLES}]"), Rewrite(f"[{SPACES}]+", " "), Rewrite("^ | $"))
+# In CSV, an apostrophe keeps a spreadsheet from running -10% off as a formula. It is no part of the label.
+_ESCAPE = Rewrite("^' ?([-=+@＝＋－＠])", r"\1")
+TIDYING = (Rewrite(f"[{INVISIBLES}]"), Rewrite(f"[{SPACES}]+", " "), Rewrite("^ | $"), _ESCAPE)
 LAST_FULL_STOP = Rewrite("([^0-9 .][^0-9 .])[.]$", r"\1")
 # Zeros that programs add to a code or take from it: 7.0 is 7, 1.50 is 1.5, 007 is 7, and midnight is its day.
 SPARE_ZEROS = (
@@ -93,8 +95,9 @@ def label_text(value: Any) -> str:
 
 
 def tidy(text: str) -> str:
-    """With single plain spaces, and none at the ends. This is `TIDYING`, but quicker."""
-    return " ".join((text if text.isascii() else TIDYING[0](text)).split())
+    """With single plain spaces, none at the ends, and no escape. This is `TIDYING`, but quicker."""
+    text = " ".join((text if text.isascii() else TIDYING[0](text)).split())
+    return _ESCAPE(text) if text.startswith("'") else text
 
 
 def fold_character(character: str) -> str:
