@@ -1,5 +1,8 @@
+import bz2
 import datetime as dt
+import errno
 import gzip
+import lzma
 
 import numpy as np
 import openpyxl
@@ -10,6 +13,7 @@ import pytest
 
 from winnable.errors import InputError
 from winnable.io import ReadOptions, open_table, read_table
+from winnable.io.text import DelimitedPart
 from winnable.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS
 
 CLEAN = "id,city,spend,joined\n007,Zürich,1234.5,2025-01-31\n008,£ town,,2025-02-01\n009,NA,-2.25,\n"
@@ -56,6 +60,13 @@ SPELLINGS = {
     "title": "Spring campaign\n\n" + CLEAN,
     "padded title": "Spring campaign,,,\n,,,\nExported:,2025-03-01,,\n" + CLEAN,
     "title with commas and quotes": '"Spring" campaign, north, final\n' + CLEAN,
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "notes below": CLEAN + "\nConfidential\nDo not forward,,,\n",
+    "source below": CLEAN + "Source: CRM,,,\n",
+    "count below": CLEAN + "(3 rows affected)\n",
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "big-endian UTF-16": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
     "stray spaces": CLEAN.replace(",", " , "),
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
@@ -85,6 +96,55 @@ def test_an_accent_far_into_a_file_decides_its_encoding(saved, monkeypatch):
 def test_tiny_files_are_not_mistaken_for_another_encoding(saved, word, padding, encoding):
     frame = read_table(saved(f"a{padding},b\n1,{word}\n", encoding=encoding), categories="b")
     assert frame["b"].tolist() == [word]
+
+
+@pytest.mark.parametrize(("encoding", "name"), [("utf-16", "UTF-16"), ("cp1252", "Windows-1252"), ("utf-8", None)])
+def test_text_of_many_pieces_is_read_like_a_small_file_and_names_its_encoding(saved, monkeypatch, encoding, name):
+    monkeypatch.setattr("winnable.io.text._PIECE_BYTES", 16)
+    towns = ["x" * row + ("ñé€" if encoding == "cp1252" else "上😀é") for row in range(40)]
+    frame = read_table(saved("\r\n".join(["n,town", *(f"1,{town}" for town in towns)]), encoding=encoding))
+    assert frame["town"].tolist() == towns
+    assert [note.split(". ")[0].rstrip(".") for note in frame.attrs["notes"]] == [
+        f"Read table.csv in the encoding {name}"
+    ] * bool(name)
+
+
+def test_utf16_of_five_mebibytes(saved):
+    frame = read_table(saved("n\ttown\n" + "1\tMünchen und Umgebung\n" * 120_000, encoding="utf-16"))
+    assert frame["town"].value_counts().to_dict() == {"München und Umgebung": 120_000}
+
+
+def test_two_encodings_in_one_file_are_refused_however_far_apart(saved, monkeypatch):
+    monkeypatch.setattr("winnable.io.text._PIECE_BYTES", 16)
+    with pytest.raises(InputError, match="Line 53 "):
+        read_table(saved("a,b\n1,Köln\n".encode() + b"2,x\n" * 50 + "3,Köln\n".encode("cp1252")))
+
+
+def test_a_row_of_units_is_skipped_but_a_row_of_blanks_is_data(saved):
+    assert as_lists(read_table(saved("id,age,spend\n,(years),€\nA,30,5\nB,40,6\n")))["age"] == [30, 40]
+    assert as_lists(read_table(saved("age,spend\nNA,NA\n30,5\n40,6\n")))["age"] == [None, 30, 40]
+
+
+@pytest.mark.parametrize("last", ["Acme and Sons Ltd,,", "\nFirm 3,,"])
+def test_a_last_customer_with_nothing_but_a_name_is_kept(saved, last):
+    assert len(read_table(saved(f"name,x,y\nFirm 1,1,2\nFirm 2,3,4\n{last}\n"))) == 3
+
+
+def test_a_job_parses_its_file_once(saved, monkeypatch):
+    calls, parse = [], DelimitedPart.parse
+    monkeypatch.setattr(DelimitedPart, "parse", lambda part: calls.append(part) or parse(part))
+    with open_table(saved(CLEAN)) as table:
+        assert len(table.facts()) == len(table.read().columns) == len(next(table.batches())[1].columns) == 4
+    assert len(calls) == 1
+
+
+def test_a_full_temporary_folder_is_named(saved, monkeypatch):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(pa.ipc, "new_file", no_room)
+    with pytest.raises(InputError, match="TMPDIR"):
+        read_table(saved(CLEAN))
 
 
 def test_options_name_the_encoding_the_delimiter_and_the_header(saved):
@@ -123,6 +183,9 @@ FAULTS = {
     "unclosed quote": ('a,b\n1,x\n2,"y\n3,z\n', "Line 3 .* quote"),
     "stray quote in the names": ('"a" x,b\n1,2\n3,"4"\n5,6\n', "Line 1 .* quote"),
     "two stray quotes": ('a,b,c\n1,"x,1\n2,y,2\n3,z",3\n', "line 2 .* until line 4"),
+    "cut-off last row": ("name,x,y\nFirm 1,2,3\nFirm 2", "Line 3 .* 1 cell"),
+    "broken UTF-8": ("a,b\n1,Köln\n2,Köln\n".encode() + b"3,K\xc3\n4,x\n", "Line 4 .* cut off"),
+    "broken UTF-16": ("a,b\n1,2\n".encode("utf-16")[:-1], "Line 2 .* cut off"),
     "binary": (bytes(range(256)) * 9, "not (a table of )?text"),
     "cut-off gzip": (gzip.compress(CLEAN.encode() * 50)[:-20], "cut off"),
     "cut-off Parquet": (b"PAR1" + bytes(50), "cut off"),

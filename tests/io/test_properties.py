@@ -78,6 +78,20 @@ def test_any_cells_are_read_or_refused_and_never_made_blank(column_file, tmp_pat
 
 
 @seeded(40)
+@given(
+    st.lists(
+        st.sampled_from(["", "0", "7", "007", "-3", "0.5", "1.234", "1e3", "1" * 17, "NA"]), min_size=1, max_size=6
+    )
+)
+def test_plain_numbers_read_alike_with_and_without_a_survey(column_file, small_batches, cells):
+    def values(read):
+        with suppress(InputError), open_table(column_file(cells, ";")) as table:
+            return repr(read(table)["x"].tolist())
+
+    assert values(lambda table: table.read()) == values(lambda table: pd.concat(table.frames()))
+
+
+@seeded(40)
 @given(st.integers(0, 59), st.integers(0, 2), st.sampled_from([b"", b'"', b",", b";", b"\r", b"\0", b"\xff", b" "]))
 def test_a_damaged_file_is_refused_or_keeps_every_row(saved, start, length, junk):
     rows = bytearray(b"".join(b"r%d,%d.5,yy\n" % (row, row) for row in range(6)))

@@ -25,7 +25,7 @@ Messages name each field of `ReadOptions` by its option: --encoding, --decimal, 
 
 from winnable.io.census import ColumnFacts
 from winnable.io.part import ReadOptions
-from winnable.io.source import Rows, TableSource, join_frames, open_table, read_table
+from winnable.io.source import Rows, TableSource, open_table, read_table
 from winnable.io.writing import Destination, Written, check_output, write_table
 
 __all__ = [
@@ -36,7 +36,6 @@ __all__ = [
     "TableSource",
     "Written",
     "check_output",
-    "join_frames",
     "open_table",
     "read_table",
     "write_table",

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from winnable.arrays import Floats
 from winnable.data.columns import Kind
 from winnable.io import kinds
 from winnable.io.cells import as_text, for_survey, is_single_value, native_kind
-from winnable.io.numbers import parse_plain_numbers
+from winnable.io.numbers import are_counts, parse_plain_numbers, plain_numbers, shows_decimal_point
 from winnable.io.part import ReadOptions
 from winnable.io.stack import Stack
 from winnable.io.survey import Form, Survey
@@ -101,6 +102,25 @@ class Census:
 
         if wanted := [name for name in dict.fromkeys(names) if name not in self._surveys]:
             self._surveys |= self.by_groups("Checking", of_group, wanted)
+
+    def plain_columns(self, names: Iterable[str]) -> dict[str, Floats]:
+        """The values of the text columns in which a survey could find nothing but numbers, and so is spared."""
+        texts = {name for name in names if native_kind(self.type_of(name)) is None and name not in self.categories}
+        found = {name: np.empty(self.n_rows) for name in texts - set(self._surveys) if self._options.decimal != ","}
+        has_point, start = set[str](), 0
+        for table in self.stack.scan(list(found)):
+            for name in list(found):
+                text = as_text(table[name])
+                if start == 0 and shows_decimal_point(text):
+                    has_point.add(name)
+                if (name in has_point or are_counts(text)) and (numbers := plain_numbers(text)) is not None:
+                    found[name][start : start + len(table)] = numbers.to_numpy(zero_copy_only=False)
+                else:
+                    del found[name]
+            if not found:
+                break
+            start += len(table)
+        return found
 
     def by_groups(
         self, doing: str, work: Callable[[Sequence[str]], dict[str, Result]], names: Sequence[str]

@@ -72,7 +72,9 @@ def category_reader(spellings: Spellings) -> Callable[[pa.Array], pd.Categorical
 
 
 def _tidied(values: pa.Array) -> list[str]:
-    return [tidy(unicodedata.normalize("NFC", text or "")) for text in values.to_pylist()]
+    """Without stray spaces. The line breaks of an address are kept."""
+    cells = (unicodedata.normalize("NFC", text or "").split("\n") for text in values.to_pylist())
+    return ["\n".join(filter(None, map(tidy, lines))) for lines in cells]
 
 
 def _key_for(labels: Iterable[str]) -> Callable[[str], object]:

@@ -1,4 +1,4 @@
-"""Which rows of a file are not data: titles and the names above it, notes below it, and totals."""
+"""Which rows of a file are not data: titles and the names above it, units, totals, and notes below it."""
 
 import re
 from collections import Counter, defaultdict
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from winnable.arrays import Floats, Integers
 from winnable.errors import InputError, counted, quoted
-from winnable.io.cells import as_text, trimmed
+from winnable.io.cells import as_text, is_single_value, trimmed
 from winnable.io.numbers import Numerals, plain_numbers
 from winnable.io.part import Part
 from winnable.limits import MAX_COLUMNS
@@ -24,6 +24,7 @@ _NUMBER = re.compile(r"[-+]?[\d.,]*\d")
 _PROSE = (re.compile(r"[^\W\d]: "), re.compile(r"^\W|^\d\) "), re.compile(r"(?:\S+\s+){4}"))
 # A last row with such a name that does not add up, such as an average, is refused.
 _TOTAL = re.compile(r"(?i)(?:grand |sub)?(?:totals?|sum|summe|gesamt|totaal|totale|average):?")
+_UNIT = re.compile(r"(?i)(?!(?:n/?a|nan|null|none|[.?])$)\D+[23]?\W*")
 # A long column is added up only if a value at one of its ends dwarfs the rows near them.
 _END_ROWS = 1024
 # Amounts are compared as whole numbers of ten-thousandths, so that sums are exact.
@@ -126,13 +127,13 @@ def find_footer(tail: Sequence[Line], header: Header, file: str) -> tuple[int | 
         is_apart = line.number > before.number + 1 and all(len(row.filled) > 1 for row in data)
         is_prose = any(style.search(text) and not any(map(style.search, map(str.strip, above))) for style in _PROSE)
         is_like_above = re.sub(r"\d+", "0", text) in {re.sub(r"\d+", "0", cell.strip()) for cell in above}
-        if re.search(r"[^\W\d]{3}", text) and (is_apart or is_prose) and not is_like_above:
+        if re.search(r"[^\d\s.,]{3}", text) and (is_apart or is_prose) and not is_like_above:
             return line.number, [f"Skipped the notes from line {line.number} of {file} on: {quoted([text])}."]
     return None, []
 
 
-def find_totals(part: Part, names: list[str]) -> list[int]:
-    """The positions of the rows that are sums of the others in some of these columns, with a note in the part."""
+def rows_to_skip(part: Part, names: list[str]) -> list[int]:
+    """The positions of any row of units, and of rows that are sums of the others in some of these columns."""
     if not names or part.n_rows < 2:
         return []
     first = next(part.scan(names))[:_END_ROWS]
@@ -154,7 +155,21 @@ def find_totals(part: Part, names: list[str]) -> list[int]:
                 f"Column {name!r} has {last!r} on {part.place(row)} of {part.name}, which looks like a row of totals. "
                 "Remove the row or, if it is data, name the column in [[categories=|--categories]]."
             )
+    if _is_units(next(part.scan(part.names))[:_END_ROWS]):
+        part.notes.append(f"Skipped {part.place(0)} of {part.name}, which holds units and no data.")
+        return [0, *totals]
     return totals
+
+
+def _is_units(rows: pa.Table) -> bool:
+    """Whether the first row has a word or a dash above two or more columns of numbers, and nothing anywhere else."""
+    n_units = 0
+    for column in rows.columns:
+        if is_single_value(column.type) and (unit := trimmed(as_text(column[:1]))[0].as_py()):
+            if not _UNIT.fullmatch(unit) or np.isnan(_amounts([column[1:]])).sum() >= (len(column) - 1) / 2:
+                return False
+            n_units += 1
+    return n_units > 1
 
 
 def _amounts(pieces: list[pa.ChunkedArray]) -> Floats:

@@ -24,6 +24,7 @@ _WITH_POINT = r"(?:\d*|[1-9]\d{0,2}(?:[,' ]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3})(?:\
 _WITH_COMMA = r"(?:\d*|[1-9]\d{0,2}(?:[.' ]\d{3})+)(?:,\d+)?"
 _SIGNS = pa.array(["", "+", "-", "()"])
 _TRIAL_CELLS = 64
+FLOAT_DIGITS = 15
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,20 @@ def plain_numbers(text: pa.Array) -> pa.Array | None:
     except pa.ArrowInvalid:
         return None
     return None if pc.all(pc.is_finite(numbers)).as_py() is False else numbers
+
+
+def shows_decimal_point(text: pa.Array) -> bool:
+    """Whether one of the first cells has a point that cannot mark thousands."""
+    return bool(matches(text[: 4 * _TRIAL_CELLS], r"-?(?:(?:0|[1-9]\d{3,})\.\d+|[1-9]\d*\.(?:\d\d?|\d{4,}))").any())
+
+
+def are_counts(text: pa.Array) -> bool:
+    """Whether every cell is null or digits, with no leading zero and no more than a float holds."""
+    if pc.all(pc.ascii_is_decimal(text)).as_py() is False:
+        return False
+    lengths = pc.binary_length(text)
+    is_padded = pc.and_(pc.starts_with(text, "0"), pc.greater(lengths, 1))
+    return (pc.max(lengths).as_py() or 0) <= FLOAT_DIGITS and not pc.any(is_padded).as_py()
 
 
 def parse_plain_numbers(text: pa.Array, decimal: str) -> pa.Array:

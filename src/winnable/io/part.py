@@ -21,7 +21,7 @@ from winnable.threads import stop_if_abandoned
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 _MARK_NAMES = {"point": ".", "dot": ".", "comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|"}
 # A batch is large enough to hide the cost of a call to Arrow, and small enough for a few of them to fit in any memory.
-_BATCH_CELLS = 2**20
+_BATCH_CELLS = 2**21
 _MOST_BATCH_ROWS = 2**16
 
 

@@ -56,7 +56,7 @@ class Readers:
             except kinds.CellError as fault:
                 place = self._census.stack.place_of(name, fault.value)
                 raise InputError(f"Column {name!r} has {quoted([fault.value])} {place}, {fault.complaint}") from None
-        if role == "any" and name not in self._census.categories:
+        if role == "any" and name not in self._census.categories and not native_kind(self._census.type_of(name)):
             self._note_numbers_in_category(name)
         return self._of_labels(name, feature)
 

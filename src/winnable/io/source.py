@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.types import union_categoricals
 
+from winnable.arrays import Booleans
 from winnable.data.columns import PERCENT_COLUMNS, is_in_percent, spelling_key
 from winnable.data.frames import require_columns
 from winnable.data.schema import Schema
@@ -107,28 +108,58 @@ class TableSource:
         return frame
 
     def map_columns(
-        self, work: Callable[[pd.Series], Result], columns: Iterable[str] | None = None, **roles: Unpack[Roles]
+        self,
+        work: Callable[[pd.Series], Result],
+        columns: Iterable[str] | None = None,
+        rows: Booleans | None = None,
+        **roles: Unpack[Roles],
     ) -> dict[str, Result]:
-        """The result of `work` for each column that `read` would give, with only a few in memory at once."""
-        plan = self._plan(columns, **roles)
+        """The result of `work` for each column that `read` would give, with only a few in memory at once.
+
+        `rows` chooses some of the rows.
+        """
+        wanted = self._roles(columns, **roles)
+        numbers = [name for name, role in wanted.items() if role in ("any", "number") and rows is None]
+        results = self.map_plain_numbers(work, numbers)
+        plan = self._plan({name: role for name, role in wanted.items() if name not in results})
 
         def of_group(names: Sequence[str]) -> dict[str, Result]:
-            frame = join_frames((typed for _, typed in self._scan({name: plan[name] for name in names})), self.n_rows)
+            own, start = {name: plan[name] for name in names}, 0
+            pieces: dict[str, list[Any]] = {name: [] for name in names}
+            for table in self._scan(own):
+                chosen = table if rows is None else table.filter(rows[start : (start := start + len(table))])
+                for name, typed in _typed(chosen, own).items():
+                    pieces[name].append(typed)
+            frame = pd.DataFrame({name: _joined(pieces.pop(name)) for name in names}, copy=False)
             self._mark_percentages(frame, plan)
             return {name: work(frame[name]) for name in names}
 
-        return self._census.by_groups("Reading", of_group, list(plan))
+        results |= self._census.by_groups("Reading", of_group, list(plan))
+        pa.default_memory_pool().release_unused()
+        return {name: results[name] for name in wanted}
+
+    def map_plain_numbers(self, work: Callable[[pd.Series], Result], columns: Iterable[str]) -> dict[str, Result]:
+        """The same for just those of the columns that are text of plain numbers throughout, which takes one pass."""
+
+        def of_group(names: Sequence[str]) -> dict[str, Result]:
+            own = {name: self.resolve(name) for name in names}
+            found = self._census.plain_columns(own.values())
+            return {
+                name: work(pd.Series(found[own[name]], name=name, copy=False)) for name in own if own[name] in found
+            }
+
+        return self._census.by_groups("Reading", of_group, list(columns))
 
     def frames(self, columns: Iterable[str] | None = None, **roles: Unpack[Roles]) -> Iterator[pd.DataFrame]:
         """What `read` gives, in batches."""
-        plan = self._plan(columns, **roles)
-        return (self._mark_percentages(_frame(typed, n_rows), plan) for n_rows, typed in self._scan(plan))
+        plan = self._plan(self._roles(columns, **roles))
+        return (self._mark_percentages(_frame(_typed(table, plan), len(table)), plan) for table in self._scan(plan))
 
     def batches(
         self, columns: Iterable[str] | None = None, **roles: Unpack[Roles]
     ) -> Iterator[tuple[Rows, pd.DataFrame]]:
         """What `frames` gives, each with its rows as typed. A fault in a column is raised before the first."""
-        plan = self._plan(columns, **roles)
+        plan = self._plan(self._roles(columns, **roles))
         tables = self._census.stack.scan(self.columns)
         frames = ((Rows(table, self._census), _frame(_typed(table, plan), len(table))) for table in tables)
         return ((rows, self._mark_percentages(frame, plan)) for rows, frame in frames)
@@ -140,7 +171,7 @@ class TableSource:
             spellings.setdefault(_name_key(name), []).append(name)
         return spellings
 
-    def _plan(
+    def _roles(
         self,
         columns: Iterable[str] | None,
         *,
@@ -148,7 +179,7 @@ class TableSource:
         ids: Iterable[str] = (),
         numbers: Iterable[str] = (),
         schema: Schema | None = None,
-    ) -> _Plan:
+    ) -> dict[str, Role]:
         if columns is None:
             columns = () if schema else self.columns
         roles: dict[str, Role] = dict.fromkeys(columns, "any")
@@ -159,6 +190,9 @@ class TableSource:
             missing = [name for name in schema.names if _name_key(name) not in self._spellings]
             require_columns(self.columns, missing, "the model's features")
             roles.update({feature.name: feature for feature in schema.features})
+        return roles
+
+    def _plan(self, roles: dict[str, Role]) -> _Plan:
         own = {name: self.resolve(name) for name in roles}
         readers = self._readers.choose([(own[name], role) for name, role in roles.items()])
         return {name: (own[name], read) for name, read in zip(roles, readers, strict=True)}
@@ -169,9 +203,8 @@ class TableSource:
             frame.attrs[PERCENT_COLUMNS] = in_percent
         return frame
 
-    def _scan(self, plan: _Plan) -> Iterator[tuple[int, dict[str, Any]]]:
-        tables = self._census.stack.scan(list(dict.fromkeys(column for column, _ in plan.values())))
-        return ((len(table), _typed(table, plan)) for table in tables)
+    def _scan(self, plan: _Plan) -> Iterator[pa.Table]:
+        return self._census.stack.scan(list(dict.fromkeys(column for column, _ in plan.values())))
 
 
 def _name_key(name: str) -> str:
@@ -186,28 +219,10 @@ def _frame(columns: dict[str, Any], n_rows: int) -> pd.DataFrame:
     return pd.DataFrame(columns, pd.RangeIndex(n_rows), copy=False)
 
 
-def join_frames(frames: Iterable[pd.DataFrame | dict[str, Any]], n_rows: int) -> pd.DataFrame:
-    """Batches of `n_rows` rows in all as one frame, without holding their numbers twice."""
-    filled: dict[Any, Any] = {}
-    start = 0
-    for frame in frames:
-        column: Any = ()
-        for name, column in frame.items():
-            if not isinstance(column.dtype, np.dtype):
-                filled.setdefault(name, []).append(pd.array(column, copy=False))
-                continue
-            if name not in filled:
-                filled[name] = np.empty(n_rows, column.dtype)
-            filled[name][start : start + len(column)] = column
-        start += len(column)
-    pa.default_memory_pool().release_unused()
-    return _frame({name: _joined(pieces) for name, pieces in filled.items()}, n_rows)
-
-
-def _joined(pieces: Any) -> Any:
-    if isinstance(pieces, np.ndarray):
-        return pieces
-    if isinstance(pieces[0], pd.Categorical):
+def _joined(pieces: list[Any]) -> Any:
+    if isinstance(pieces[0], np.ndarray):
+        return np.concatenate(pieces)
+    if isinstance(pieces[0], pd.Categorical) and len({id(piece.dtype) for piece in pieces}) > 1:
         # A batch of blanks has no categories, and so may differ from the others in their type.
         kind = next((piece.categories.dtype for piece in pieces if len(piece.categories)), object)
         return union_categoricals([piece.rename_categories(piece.categories.astype(kind)) for piece in pieces])

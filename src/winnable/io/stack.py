@@ -27,7 +27,7 @@ from winnable.errors import InputError, quoted, without_passwords
 from winnable.io.cells import as_text, is_text, native_kind
 from winnable.io.database import DatabasePart, is_url
 from winnable.io.formats import STATISTICAL, ParquetPart, StatisticalPart, WorkbookPart
-from winnable.io.layout import find_totals
+from winnable.io.layout import rows_to_skip
 from winnable.io.part import Part, ReadOptions, in_temporary_folder
 from winnable.io.text import DelimitedPart, JsonPart, Text
 from winnable.limits import MAX_CELL_CHARACTERS
@@ -86,17 +86,17 @@ class Stack:
 
     @cached_property
     def n_rows(self) -> int:
-        return sum(part.n_rows - len(totals) for totals, part in zip(self._totals, self.parts, strict=True))
+        return sum(part.n_rows - len(rows) for rows, part in zip(self._skipped, self.parts, strict=True))
 
     def scan(self, names: Sequence[str]) -> Iterator[pa.Table]:
-        for part, own_names, partitions, totals in zip(
-            self.parts, self._own_names, self._partitions, self._totals, strict=True
+        for part, own_names, partitions, to_skip in zip(
+            self.parts, self._own_names, self._partitions, self._skipped, strict=True
         ):
             stored, start = [own_names[name] for name in names if own_names[name] not in partitions], 0
             for table in part.scan(stored or part.names[:1]):
                 stop_if_abandoned()
                 rows, start = range(start, start + len(table)), start + len(table)
-                if skipped := [row - rows.start for row in totals if row in rows]:
+                if skipped := [row - rows.start for row in to_skip if row in rows]:
                     table = table.take(np.delete(np.arange(len(table)), skipped))
                 columns = {}
                 for name in names or self.columns[:1]:
@@ -119,11 +119,11 @@ class Stack:
         return f"in {self.name}"
 
     @cached_property
-    def _totals(self) -> list[list[int]]:
+    def _skipped(self) -> list[list[int]]:
         fields = [field for field in islice(self.schema, _TOTAL_COLUMNS) if native_kind(field.type) in ("number", None)]
         names = [field.name for field in fields if spelling_key(field.name) not in self._labels]
         return [
-            find_totals(part, [own[name] for name in names if own[name] in part.names])
+            rows_to_skip(part, [own[name] for name in names if own[name] in part.names])
             for part, own in zip(self.parts, self._own_names, strict=True)
         ]
 
@@ -228,12 +228,14 @@ def _unpacked(path: Path, start: bytes, scratch: Path) -> list[tuple[str, Path]]
 
 
 def _refuse_long_cells(column: pa.ChunkedArray, name: str, part: Part) -> None:
-    if is_text(column.type):
+    if is_text(column.type) and len(column):
         text = as_text(column)
-        # Bytes are quicker to count than characters, and never fewer.
-        for length in (pc.binary_length, pc.utf8_length):
-            if (longest := pc.max(length(text)).as_py() or 0) <= MAX_CELL_CHARACTERS:
-                return
+        # The bytes of 64 cells at a time are far quicker to count than each one's characters, and never fewer.
+        ends = np.frombuffer(text.buffers()[1], np.int32)[text.offset : text.offset + len(text) + 1]
+        if np.diff(ends[::64], append=ends[-1]).max() <= MAX_CELL_CHARACTERS:
+            return
+        if (longest := pc.max(pc.utf8_length(text)).as_py() or 0) <= MAX_CELL_CHARACTERS:
+            return
         raise InputError(
             f"Column {name!r} of {part.name} has a cell of {longest:,} characters, over the limit of "
             f"{MAX_CELL_CHARACTERS:,}. Shorten it, or delete the column."

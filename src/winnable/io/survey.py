@@ -13,13 +13,12 @@ from winnable.arrays import Booleans, Integers
 from winnable.data.values import TRUTHS
 from winnable.io.cells import as_text, flags, is_marker, is_text, matches, trimmed, whole
 from winnable.io.dates import Datings, iso_moments
-from winnable.io.numbers import Numerals, plain_numbers
+from winnable.io.numbers import FLOAT_DIGITS, Numerals, plain_numbers
 from winnable.io.part import DATE_ORDERS
 from winnable.limits import MAX_CATEGORIES
 
 # Kinds are judged by whether a form has more than 15 values.
 _KEPT_VALUES = 16
-_FLOAT_DIGITS = 15
 _BAND = r"(?i)(?:[<>≤≥]=?|under|over|less than|more than|up to) ?\d.*|\d+ ?(?:\+|plus|(?:or|and) \w+|(?:-|–|to) ?\d+)"
 _MEASURE = r"-?(?:[\d.,]*\d |\d+[.,]\d+)[\pL°][\pL/²³.]{0,9}"  # 12 kg and 1.5k, but not the seat 12A
 
@@ -100,6 +99,7 @@ class Survey:
         self.currencies: dict[str, str] = {}
         self.tally: pa.Table | None = None
         self._forms = {form: Seen() for form in Form}
+        self._tallies: list[pa.Table] = []
         self._is_uncounted = False
 
     def __getitem__(self, form: Form) -> Seen:
@@ -112,31 +112,35 @@ class Survey:
         if self._is_uncounted:
             self._add_uncounted(column)
             return
-        counted = pc.value_counts(column)
-        tally = pa.table({"value": counted.field("values"), "rows": counted.field("counts")})
-        if self.tally is not None:
-            # Arrow's group_by takes minutes on floats that are whole numbers, whose hashes collide there.
-            both = pa.concat_tables([self.tally, tally])
-            values = whole(both["value"]).dictionary_encode(null_encoding="encode")
-            rows = np.bincount(values.indices.to_numpy(), both["rows"].to_numpy()).astype(np.int64)
-            tally = pa.table({"value": values.dictionary, "rows": rows})
-        self.tally = tally
-        if len(tally) > MAX_CATEGORIES + 1:
+        self._tallies.append(pa.Table.from_arrays(pc.value_counts(column).flatten(), ["value", "rows"]))
+        if sum(map(len, self._tallies)) > MAX_CATEGORIES + len(self._tallies[0]) and self._merge() > MAX_CATEGORIES + 1:
             self.finish()
-            self.tally, self._is_uncounted = None, True
+            self._is_uncounted = True
 
     def finish(self) -> "Survey":
-        if self.tally is not None:
-            self._classify(whole(self.tally["value"]), self.tally["rows"].to_numpy())
+        if self._tallies:
+            self.tally = self._tallies[0] if self._merge() <= MAX_CATEGORIES + 1 else None
+            tally = self._tallies.pop()
+            self._classify(whole(tally["value"]), tally["rows"].to_numpy())
         return self
+
+    def _merge(self) -> int:
+        # Arrow's group_by takes minutes on floats that are whole numbers, whose hashes collide there.
+        both = pa.concat_tables(self._tallies)
+        values = whole(both["value"]).dictionary_encode(null_encoding="encode")
+        rows = np.bincount(values.indices.to_numpy(), both["rows"].to_numpy()).astype(np.int64)
+        self._tallies = [pa.table({"value": values.dictionary, "rows": rows})]
+        return len(rows)
 
     def _add_uncounted(self, column: pa.Array) -> None:
         # More plain numbers can show nothing new about a column that is known to hold them.
         if is_text(column.type) and all(self[form] for form in (Form.ONLY_POINT, Form.FRACTION, Form.NOT_PERCENT)):
-            usual = pc.not_equal(column, self[Form.MARKER].example).fill_null(False) if self[Form.MARKER] else None
+            usual = pc.not_equal(column, self[Form.MARKER].example).fill_null(True) if self[Form.MARKER] else None
             if (numbers := plain_numbers(column if usual is None else column.filter(usual))) is not None:
-                self._classify(numbers, np.ones(len(numbers), np.int64))
-                column = column[:0] if usual is None else column.filter(pc.invert(usual))
+                self[Form.NUMBER].rows += len(numbers) - numbers.null_count
+                self[Form.BLANK].rows += numbers.null_count
+                self[Form.MARKER].rows += len(column) - len(numbers)
+                return
         self._classify(column, np.ones(len(column), np.int64))
 
     def _classify(self, values: pa.Array, rows: Integers) -> None:
@@ -178,7 +182,7 @@ def _digit_forms(text: pa.Array) -> _Stage:
     return digits, {
         Form.NUMBER: digits,
         Form.PADDED: zero_first & (length > 1),
-        Form.LONG: length > _FLOAT_DIGITS,
+        Form.LONG: length > FLOAT_DIGITS,
         Form.NOT_BIT: ~flags(pc.is_in(text, pa.array(["0", "1"]))),
         Form.NOT_PERCENT: ~zero_first,
     }

@@ -4,6 +4,7 @@ import codecs
 import csv
 import glob
 import io
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -19,14 +20,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from charset_normalizer import from_bytes
 
-from winnable.errors import InputError, counted
+from winnable.errors import InputError, counted, quoted
 from winnable.io import layout
 from winnable.io.cells import flags, trimmed, whole, without_empty_rows
 from winnable.io.layout import Line
 from winnable.io.part import Part, ReadOptions, in_temporary_folder
 from winnable.limits import MAX_CELL_CHARACTERS
 
-_PIECE_BYTES = 2**22
+_PIECE_BYTES = 2**20
 _HEAD_CHARACTERS = 2**21
 _TAIL_CHARACTERS = 2**16
 _BATCH_BYTES = 2**25
@@ -39,6 +40,7 @@ _FIRST_THAT_FITS: dict[str, Any] = {
     "threshold": 10,
     "preemptive_behaviour": False,
 }
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _ALL_BUT_QUOTES_AND_NEWLINES = bytes(set(range(256)) - set(b'"\n'))
 # Commas come last because they also stand in numbers and names, so a tie goes to the others.
 _DELIMITERS = "\t;|,"
@@ -67,17 +69,20 @@ class Text:
         self.encoding, self.head, self.tail = codecs.lookup(encoding or "utf_8").name.replace("-", "_"), "", ""
         self.n_lines, self.line_bytes, self.has_open_quotes = 1, 1, False
         quotes = b""
-        for piece in self._pieces():
+        for piece, n_ends in self._pieces():
             self.head += piece[: _HEAD_CHARACTERS - len(self.head)]
             self.tail = (self.tail + piece[-_TAIL_CHARACTERS:])[-_TAIL_CHARACTERS:]
-            marks = piece.encode().translate(None, _ALL_BUT_QUOTES_AND_NEWLINES)
-            quotes, n_lines = (quotes[-1:] + marks).replace(b'""', b""), marks.count(b"\n")
-            self.has_open_quotes |= b'"\n' in quotes
-            self.n_lines, self.line_bytes = self.n_lines + n_lines, max(self.line_bytes, len(piece) // (1 + n_lines))
+            if '"' in piece or quotes.endswith(b'"'):
+                quotes = (quotes[-1:] + piece.encode().translate(None, _ALL_BUT_QUOTES_AND_NEWLINES)).replace(
+                    b'""', b""
+                )
+                self.has_open_quotes |= b'"\n' in quotes
+            self.line_bytes = max(self.line_bytes, len(piece) // (1 + n_ends))
+            self.n_lines += n_ends
         self._is_tidy = self.encoding == "utf_8" and not isinstance(self._newlines.newlines, tuple)
         with path.open("rb") as file:
             self.has_bom = file.read(3) == codecs.BOM_UTF8
-        if "\0" in self.head:
+        if "\0" in self.head.partition("\n")[0]:
             raise InputError(
                 f"{name} is not a table of text. Give a CSV, Parquet or Excel file or, if it is UTF-16 with no "
                 "byte-order mark, set [[encoding|--encoding]] to utf-16-le."
@@ -96,7 +101,7 @@ class Text:
 
         def every_line() -> Iterator[str]:
             rest = ""
-            for piece in self._pieces():
+            for piece, _ in self._pieces():
                 *ended, rest = (rest + piece).split("\n")
                 yield from (line + "\n" for line in ended)
             yield rest
@@ -111,16 +116,17 @@ class Text:
             file.writelines(self.lines(first, stop))
         return glob.escape(str(scratch / "text"))
 
-    def _pieces(self) -> Iterator[str]:
-        """The text without a byte-order mark, and with every line end as a newline."""
+    def _pieces(self) -> Iterator[tuple[str, int]]:
+        """The text without a byte-order mark and with every line end as a newline, and the count of those."""
         self._newlines.reset()
         line = 1
         try:
             with self.path.open("rb") as file:
                 texts = codecs.iterdecode(_cut(file), self._given) if self._given else self._decoded(_cut(file))
                 for text in texts:
-                    yield (piece := self._newlines.decode(text.removeprefix("\ufeff")))
-                    line += piece.count("\n")
+                    piece = self._newlines.decode(text.removeprefix("\ufeff"))
+                    yield piece, (n_ends := int(np.count_nonzero(np.frombuffer(piece.encode(), np.uint8) == ord("\n"))))
+                    line += n_ends
         except UnicodeError as error:
             line += getattr(error, "object", b"")[: getattr(error, "start", 0)].count(b"\n")
             raise InputError(
@@ -128,36 +134,38 @@ class Text:
                 f"{self._given or _ENCODINGS[self.encoding]}. Correct it or, if the whole file has another encoding, "
                 "name that with [[encoding=|--encoding]]."
             ) from error
-        yield self._newlines.decode("", final=True)
+        yield (last := self._newlines.decode("", final=True)), len(last)
 
     def _decoded(self, pieces: Iterable[bytes]) -> Iterator[str]:
-        mark, found = b"", set[str]()
+        """Later pieces of UTF-16 borrow the first one's byte-order mark."""
+        mark, has_utf8 = b"", False
         for piece in pieces:
             match = from_bytes(mark + piece, **_FIRST_THAT_FITS).best()
-            if match is not None and (match.bom or not piece.isascii()):
-                found.add(match.encoding)
-            if match is None or len(found) > 1 or (match.encoding == "cp1252" and _is_damaged_utf8(piece)):
-                self.encoding = "utf_16" if mark else "utf_8"
-                (mark + piece).decode(self.encoding)  # only to say where
-                raise UnicodeError
-            self.encoding, mark = min(found, default="utf_8"), mark or piece[:2] * (match.encoding == "utf_16")
+            if match is None or (match.encoding == "cp1252" and (has_utf8 or _is_damaged_unicode(mark + piece))):
+                self.encoding = "utf_16" if (mark + piece).startswith(_UTF16_MARKS) else "utf_8"
+                (mark + piece).decode(self.encoding)  # raises the error that says where
+            assert match is not None
+            mark = mark or piece[:2] * (match.encoding == "utf_16")
+            has_utf8 |= match.encoding == "utf_8" and not piece.isascii()
+            self.encoding = self.encoding if match.encoding == "utf_8" else match.encoding
             yield str(match)
 
 
 def _cut(file: BinaryIO) -> Iterator[bytes]:
     """Pieces that end with two ASCII bytes at an even position, which is never inside a character."""
-    while piece := bytearray(file.read(_PIECE_BYTES)):
-        while not piece[-2:].isascii() and (more := file.read(2)):
-            piece += more
-        yield bytes(piece)
+    while piece := file.read(_PIECE_BYTES):
+        pieces = [piece]
+        while not pieces[-1][-2:].isascii() and (more := file.read(2)):
+            pieces.append(more)
+        yield b"".join(pieces)
 
 
-def _is_damaged_utf8(piece: bytes) -> bool:
+def _is_damaged_unicode(piece: bytes) -> bool:
     """Any bytes pass for Windows-1252, in which one broken character would garble every sound one."""
     text = piece.decode("utf_8", "replace")
     n_broken = text.count("\ufffd")
     n_sound = len(text) - len(text.encode("ascii", "ignore")) - n_broken
-    return n_sound > n_broken or piece.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return n_sound > n_broken or piece.startswith((codecs.BOM_UTF8, *_UTF16_MARKS))
 
 
 class DelimitedPart(Part):
@@ -291,7 +299,7 @@ class JsonPart(Part):
     def __init__(self, text: Text, scratch: Path) -> None:
         super().__init__(text.name, scratch)
         self.notes += text.notes
-        self._line_bytes = min(text.line_bytes, 2**16)
+        self._text = text
         self._path = text.for_duckdb(scratch, copy=text.has_bom)
         self._layout = "array" if text.head.lstrip().startswith("[") else "unstructured"
         every_key = {"sample_size": -1, "map_inference_threshold": -1, "field_appearance_threshold": 0.0}
@@ -308,13 +316,25 @@ class JsonPart(Part):
     @contextmanager
     def _read(self, **settings: Any) -> Iterator[Any]:
         try:
-            with _connection(self._line_bytes, megabytes=512) as connection:
+            with _connection(min(self._text.line_bytes, 2**16), megabytes=512) as connection:
                 yield connection.read_json(self._path, format=self._layout, records="true", **settings, **_AS_IT_STANDS)
         except (duckdb.Error, OSError) as error:
-            reason = re.sub(r'^.*?Error: |(?: in)? file ".*?"| Try .*', "", str(error).splitlines()[0]).rstrip(". ")
+            reason = self._first_fault() or re.sub(
+                r'^.*?Error: |(?: in)? file ".*?"| Try .*', "", str(error).splitlines()[0]
+            ).rstrip(". ")
             raise InputError(
                 f'{self.name} cannot be read as JSON ({reason}). Give each row a line like {{"age": 30, "arm": "A"}}.'
             ) from error
+
+    def _first_fault(self) -> str | None:
+        """DuckDB counts values, not lines."""
+        for number, line in enumerate(self._text.lines() if self._layout != "array" else (), 1):
+            try:
+                if line.strip() and not isinstance(json.loads(line), dict):
+                    return f"line {number} is not an object"
+            except ValueError:
+                return f"line {number} is {quoted([line.strip()])}"
+        return None
 
 
 @contextmanager
@@ -346,5 +366,5 @@ def _regularity(head: list[str], delimiter: str) -> tuple[bool, int]:
 
 
 def _null_if_empty(text: pa.Array) -> pa.Array:
-    lengths = pc.binary_length(text)
-    return pc.if_else(pc.equal(lengths, 0), None, text) if pc.min(lengths).as_py() == 0 else text
+    lengths = pc.binary_length(text).to_numpy(zero_copy_only=False)
+    return text if lengths.all() else pc.if_else(lengths == 0, None, text)

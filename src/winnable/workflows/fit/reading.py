@@ -1,8 +1,9 @@
 """The columns of a study, from a table in memory or from files. A large file's features are packed as they are read."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from winnable.arrays import Booleans, Integers
 from winnable.data.columns import is_in_percent, kind_of
 from winnable.data.packing import Levels, Packed, PackedColumns
 from winnable.data.schema import Feature, Features, Schema
-from winnable.io import TableSource, join_frames
+from winnable.io import TableSource
 from winnable.threads import row_blocks
 from winnable.workflows.fit.identifiers import ids_as_numbers, leave_out_ids, with_possible_ids
 from winnable.workflows.fit.roles import Roles
@@ -47,17 +48,14 @@ class Reading:
         if table.n_rows <= most_rows:
             return cls.of_frame(ids_as_numbers(table.read(**arguments), numeric_ids), offered, roles)
         sampled = np.random.default_rng(0).random(table.n_rows, dtype=np.float32) < most_rows / table.n_rows
-        first = next(table.frames(**arguments))
-        exact = {*roles.numbers, *roles.declared}
-        to_pack = [name for name in offered if name not in exact and kind_of(first[name]) != "category"]
-        packed = table.map_columns(lambda column: _Coded.of(column, sampled), to_pack)
+        exact = {*roles.declared, *arguments["labels"], *arguments["ids"], *arguments["numbers"]}
+        packed = _packed(table, [name for name in offered if name not in exact], sampled)
+        names = list(dict.fromkeys(chain(*arguments.values())))
         # Ids are found in a sample, because millions of them would take more memory than all the features.
-        others = [name for name in first if name not in packed]
-        sample = join_frames(_sample(table.frames(**_only(arguments, others)), sampled), int(sampled.sum()))
-        sample = pd.DataFrame(
-            {name: packed[name].sample if name in packed else sample[name] for name in first}, copy=False
-        )
-        sample = ids_as_numbers(sample, numeric_ids)
+        others = [name for name in names if name not in packed]
+        sample = table.map_columns(_without_unused_labels, rows=sampled, **_only(arguments, others))
+        sample |= {name: column.sample for name, column in packed.items()}
+        sample = ids_as_numbers(pd.DataFrame({name: sample[name] for name in names}, copy=False), numeric_ids)
         features, id_columns, repeating = leave_out_ids(sample, offered, roles, is_sample=True)
         # An id's levels would be ranges, which lump its groups together.
         packed = {name: column for name, column in packed.items() if name not in repeating}
@@ -114,13 +112,17 @@ class _Coded:
         return cls(feature, levels, codes, pd.Series(column.array[sampled]))
 
 
+def _packed(table: TableSource, names: list[str], sampled: Booleans) -> dict[str, _Coded]:
+    """Those of the columns that hold numbers or dates."""
+    pack = partial(_Coded.of, sampled=sampled)
+    packed = table.map_plain_numbers(pack, names)
+    first = next(table.frames([name for name in names if name not in packed]))
+    return packed | table.map_columns(pack, [name for name in first if kind_of(first[name]) != "category"])
+
+
 def _only(arguments: Mapping[str, list[str]], wanted: Collection[str]) -> dict[str, Any]:
     return {role: [name for name in names if name in wanted] for role, names in arguments.items()}
 
 
-def _sample(frames: Iterator[pd.DataFrame], sampled: Booleans) -> Iterator[pd.DataFrame]:
-    start = 0
-    for batch in frames:
-        rows = batch[sampled[start : (start := start + len(batch))]]
-        labels = rows.select_dtypes("category")
-        yield rows.assign(**{str(name): column.cat.remove_unused_categories() for name, column in labels.items()})
+def _without_unused_labels(column: pd.Series) -> pd.Series:
+    return column.cat.remove_unused_categories() if column.dtype == "category" else column
