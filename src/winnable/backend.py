@@ -5,6 +5,8 @@ in memory is a single partition. Work starts when it is asked for, and a value i
 """
 
 import math
+import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -12,7 +14,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import pandas as pd
 
-from winnable.errors import without_warnings
+from winnable.errors import WinnableWarning, warn
 from winnable.threads import map_in_threads, thread_count
 
 Value_co = TypeVar("Value_co", covariant=True)
@@ -46,7 +48,7 @@ class Parts(Protocol[Value_co]):
         """work(part, *arguments) for each part. An argument may be remote, or have a part for each partition."""
 
     def map_aloud(self, work: Callable[..., Result], *arguments: Any) -> "Parts[Result]":
-        """As `map`, for parts that are alike: it waits for the first, and repeats that one's warnings here."""
+        """As `map`, for random blocks of a table. It waits for them, and repeats each kind of warning once here."""
 
     def first(self) -> Remote[Value_co]: ...
 
@@ -72,6 +74,9 @@ class Parts(Protocol[Value_co]):
 
 class Backend(Protocol):
     """How rows get to where they are worked on."""
+
+    def threads(self, n_jobs: int | None) -> int | None:
+        """What one task may use, given what the user asked for."""
 
     def partitions(self, tables: Sequence[Any]) -> list[Parts[Any]]:
         """Each of some frames or series that are divided alike, as pandas partitions."""
@@ -120,10 +125,11 @@ class LocalParts(Parts[Value_co]):
         return LocalParts(map_in_threads(partial(self._work_on, work, arguments), range(len(self)), None))
 
     def map_aloud(self, work: Callable[..., Result], *arguments: Any) -> Parts[Result]:
-        first = self._work_on(work, arguments, 0)
-        with without_warnings():
-            others = map_in_threads(partial(self._work_on, work, arguments), range(1, len(self)), None)
-        return LocalParts([first, *others], self.whole)
+        if len(self) == 1:
+            return self.map(work, *arguments)
+        results, messages = with_warnings(work, self.map, *arguments)
+        repeat_warnings(messages, len(self))
+        return results
 
     def _work_on(self, work: Callable[..., Result], arguments: Sequence[Any], index: int) -> Result:
         own = [each.values[index] if type(each) is LocalParts else each for each in arguments]
@@ -175,6 +181,9 @@ class Partitioned(Generic[Value_co]):
 
 
 class LocalBackend(Backend):
+    def threads(self, n_jobs: int | None) -> int | None:
+        return n_jobs
+
     def partitions(self, tables: Sequence[Any]) -> list[Parts[Any]]:
         return [whole(table) for table in tables]
 
@@ -210,6 +219,23 @@ def count_partitions(n_rows: int) -> int:
 def whole(value: Item) -> Parts[Item]:
     """Rows in memory, as a single partition."""
     return LocalParts([value], whole=True)
+
+
+def with_warnings(value: Any, work: Callable[..., Result], *arguments: Any) -> tuple[Result, list[str]]:
+    """work(value, *arguments), and the messages of our warnings, which are not shown."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", WinnableWarning)
+        result = work(value, *arguments)
+    return result, [each.message.template for each in caught if isinstance(each.message, WinnableWarning)]
+
+
+def repeat_warnings(messages: Sequence[str], n_blocks: int = 1) -> None:
+    """Messages that differ only in their numbers are of one kind. Those numbers are of one block, and say so."""
+    if n_blocks > 1:
+        kinds = {re.sub(r"\d[\d,.]*( rows?)?", "", message): message for message in reversed(messages)}
+        messages = [f"In one of {n_blocks} random blocks of the rows: {one}" for one in reversed(kinds.values())]
+    for message in messages:
+        warn(message)
 
 
 def in_groups(items: Sequence[Item]) -> list[list[Item]]:

@@ -14,6 +14,7 @@ SECRET_SETTING = r"(?i:pass|pwd|secret|token|key|credential|odbc_connect)"
 class _TwoAudiences(Exception):
     def __init__(self, message: str) -> None:
         super().__init__(_SETTING.sub(r"\1", message))
+        self.template = message
         self.for_command_line = _SETTING.sub(r"\2", message)
 
 

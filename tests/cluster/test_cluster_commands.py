@@ -10,7 +10,6 @@ from partitions import customers
 import winnable as wn
 from winnable.cli import scheduler
 from winnable.cluster import backend
-from winnable.partitions import experiments
 from winnable.wallet.money import partitioned as wallets
 
 ROLES = ["--treatment", "group", "--control", "No offer", "--outcome", "bought"]
@@ -35,25 +34,21 @@ def summary(folder):
     return json.loads((folder / "summary.json").read_text())
 
 
-def test_fit_reports_all_rows_and_names_its_sample_and_score_writes_the_same_file(
-    campaign, on_cluster, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(experiments, "SAMPLE_ROWS", 2_000)
-    fit = ["fit", campaign, *ROLES, "--model", "forest", "--minimize", "--out"]
-    succeed(*fit, tmp_path / "alone")
-    told = succeed(*fit, tmp_path / "spread", *on_cluster).err
-    alone, spread = summary(tmp_path / "alone"), summary(tmp_path / "spread")
-    assert (spread["rows"], spread["features"]) == (5_970, alone["features"])
-    for name in ("effect", "effect_se", "rows", "mean"):
-        assert spread["arms"]["Offer"][name] == pytest.approx(alone["arms"]["Offer"][name])
-    assert "30 rows with a blank outcome" in told
-    assert "use a random sample of" in (tmp_path / "spread" / "report.html").read_text()
+def test_each_command_gives_what_it_gives_on_one_machine(campaign, on_cluster, tmp_path):
+    def both(*arguments, out):
+        succeed(*arguments, "--out", tmp_path / f"alone-{out}")
+        succeed(*arguments, "--out", tmp_path / f"spread-{out}", *on_cluster)
+        return tmp_path / f"alone-{out}", tmp_path / f"spread-{out}"
 
-    model = tmp_path / "spread" / "model.winnable"
-    assert wn.load(model).outcome_.minimize
-    succeed("score", model, campaign, "--out", tmp_path / "alone.csv")
-    succeed("score", model, campaign, "--out", tmp_path / "spread.csv", *on_cluster)
-    assert (tmp_path / "spread.csv").read_bytes() == (tmp_path / "alone.csv").read_bytes()
+    prices = ["--value", 50, "--cost", 2]
+    alone, spread = both("fit", campaign, *ROLES, "--model", "boosting", "--strata", "region", *prices, out="fit")
+    assert summary(spread) == summary(alone)
+    assert summary(spread)["left_out"]["blank_outcome"] == {"No offer": 15, "Offer": 15}
+    model = spread / "model.winnable"
+    alone, spread = both("score", model, campaign, out="scores.csv")
+    assert spread.read_bytes() == alone.read_bytes()
+    alone, spread = both("evaluate", spread, *ROLES, "--score", "uplift", out="evaluated")
+    assert summary(spread) == summary(alone)
 
 
 def test_wallet_gives_one_machines_wallets_and_leaders(on_cluster, tmp_path, monkeypatch):
@@ -81,12 +76,9 @@ def test_wallet_gives_one_machines_wallets_and_leaders(on_cluster, tmp_path, mon
     assert all(f">{name}<" in report for name in alone.nlargest(5, "headroom")["id"])
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [(["--model", "svm"], "UpliftSVM does not fit on Dask"), (["--unit", "region"], "--unit cannot be used")],
-)
-def test_what_a_cluster_cannot_do_is_refused(campaign, on_cluster, tmp_path, options, message):
-    assert message in refusal("fit", campaign, *ROLES, *options, "--out", tmp_path / "out", *on_cluster)
+def test_a_model_that_cannot_learn_from_sums_is_refused(campaign, on_cluster, tmp_path):
+    told = refusal("fit", campaign, *ROLES, "--model", "svm", "--out", tmp_path / "out", *on_cluster)
+    assert "UpliftSVM does not fit on Dask" in told
     assert not (tmp_path / "out").exists()
 
 

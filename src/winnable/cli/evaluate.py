@@ -4,7 +4,8 @@ from typing import Annotated
 
 from winnable.cli import terminal
 from winnable.cli.experiment_options import ExperimentOptions
-from winnable.cli.options import DEFAULT_SEED, Data, Jobs, OutFolder, Reading, Seed, option
+from winnable.cli.options import DEFAULT_SEED, Data, Jobs, OutFolder, Reading, Scheduler, Seed, option
+from winnable.cli.scheduler import backend_at
 
 
 def evaluate(
@@ -17,6 +18,7 @@ def evaluate(
     ignore: Annotated[list[str] | None, option("A,B", "Columns not to test: any measured after treatment.")] = None,
     seed: Seed = DEFAULT_SEED,
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
     reading: Reading,
 ) -> None:
     """Test scores against an experiment, and against each other.
@@ -29,7 +31,7 @@ def evaluate(
     from winnable.workflows.results import check_folder
 
     check_folder(out, "evaluate")
-    with reading.open(data, jobs, tell_notes=False) as table:
+    with backend_at(scheduler) as backend, reading.open(data, jobs, tell_notes=False) as table:
         roles = experiment.roles(table, scores=score, features=features, ignore=ignore)
-        analysis = Analysis(evaluate_table(table, roles, seed, jobs))
+        analysis = Analysis(evaluate_table(table, roles, seed, jobs, backend))
     terminal.deliver(repr(analysis), analysis.save(out))

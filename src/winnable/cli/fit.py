@@ -1,14 +1,13 @@
 """`winnable fit`."""
 
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated
 
 from winnable.cli import terminal
 from winnable.cli.experiment_options import ExperimentOptions
 from winnable.cli.options import DEFAULT_SEED, Data, Jobs, OutFolder, Reading, Scheduler, Seed, option
 from winnable.cli.price_options import PriceOptions
 from winnable.cli.scheduler import backend_at
-from winnable.errors import InputError
 from winnable.workflows.models import MODELS
 
 
@@ -38,17 +37,5 @@ def fit(
     with backend_at(scheduler) as backend, reading.open(data, jobs, tell_notes=False) as table:
         roles = experiment.roles(table, features=features, ignore=ignore)
         roles = replace(roles, prices=prices.price_list(table.columns))
-        job = (table, roles, model, seed, jobs)
-        analysis = Analysis(_on_cluster(backend, *job) if scheduler else fit_table(*job))
+        analysis = Analysis(fit_table(table, roles, model, seed, jobs, backend))
     terminal.deliver(repr(analysis), analysis.save(out))
-
-
-def _on_cluster(backend: Any, table: Any, roles: Any, *settings: Any) -> Any:
-    from winnable.workflows import partitioned
-    from winnable.workflows.fit.record import keep_record
-    from winnable.workflows.fit.selecting import for_target_list
-
-    roles = for_target_list(table, roles)
-    if roles.where or roles.prices:
-        raise InputError("--where, a target list, values and costs cannot be used with --scheduler. Leave that out.")
-    return keep_record(partitioned.fit_table(backend, table, roles, *settings))

@@ -24,6 +24,10 @@ _SECONDS_FOR_A_WORKER = 20
 class DaskBackend(Backend):
     """Works on the current `distributed.Client` or, without one, on this process's threads."""
 
+    def threads(self, n_jobs: int | None) -> int | None:
+        """Dask already runs a task on every core."""
+        return 1 if n_jobs is None else n_jobs
+
     def partitions(self, tables: Sequence[Any]) -> list[Parts[Any]]:
         # Optimized one by one, columns of the same table could be divided differently.
         pieces = [_with_own_types(table).to_delayed(optimize_graph=len(tables) == 1) for table in tables]

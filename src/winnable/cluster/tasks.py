@@ -6,7 +6,6 @@ any task again, anywhere, after a worker is lost, and the answer is the same to 
 
 import sys
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
@@ -17,8 +16,8 @@ import distributed
 import numpy as np
 from dask.sizeof import sizeof
 
-from winnable.backend import FAN_IN, Item, Parts, Remote, Result, Value_co, in_groups
-from winnable.errors import ClusterError, WinnableWarning
+from winnable.backend import FAN_IN, Item, Parts, Remote, Result, Value_co, in_groups, repeat_warnings, with_warnings
+from winnable.errors import ClusterError
 
 _SECONDS_WITHOUT_WORKERS = 60
 LOSSES = (distributed.KilledWorker, distributed.CancelledError, distributed.comm.CommClosedError)
@@ -54,11 +53,11 @@ class DaskValue(Remote[Value_co]):
 
     def start(self, work: Callable[..., Result], *arguments: Any) -> Callable[[], Result]:
         """Like `ask`, but it returns at once, with a function that waits for the result."""
-        started = self.then(_with_warnings, work, *arguments)
+        started = self.then(with_warnings, work, *arguments)
 
         def wait() -> Result:
             result, caught = started.get()
-            _repeat(caught)
+            repeat_warnings(caught)
             return result
 
         return wait
@@ -83,8 +82,8 @@ class DaskParts(Parts[Value_co]):
         return DaskParts(self.client, _submit(self.client, work, list(zip(self.items, *columns, strict=True))))
 
     def map_aloud(self, work: Callable[..., Result], *arguments: Any) -> Parts[Result]:
-        noted = self.map(_with_warnings, work, *arguments)
-        _repeat(noted.first().ask(itemgetter(1)))
+        noted = self.map(with_warnings, work, *arguments)
+        repeat_warnings([message for own in noted.map(itemgetter(1)).get() for message in own], len(self))
         return noted.map(itemgetter(0))
 
     def first(self) -> Remote[Value_co]:
@@ -129,18 +128,6 @@ def _submit(
 
 def _run(work: _Box, arguments: list[Any]) -> _Box:
     return _Box(work.value(*(each.value if isinstance(each, _Box) else each for each in arguments)))
-
-
-def _with_warnings(value: Any, work: Callable[..., Result], *arguments: Any) -> tuple[Result, list[Warning]]:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", WinnableWarning)
-        result = work(value, *arguments)
-    return result, [each.message for each in caught if isinstance(each.message, WinnableWarning)]
-
-
-def _repeat(caught: list[Warning]) -> None:
-    for warning in caught:
-        warnings.warn(warning, stacklevel=4)
 
 
 def _count_bytes(value: Any) -> int:

@@ -104,6 +104,10 @@ def _effect_with_influence(contrast: Contrast, level: float) -> tuple[Estimate, 
     return (replace(estimate, limit=1.0) if contrast.is_rate else estimate), influence
 
 
+def p_that_independent_effects_differ(effects: Sequence[Estimate]) -> float:
+    return _p_that_effects_differ(effects, np.diag([effect.standard_error**2 for effect in effects]), np.inf)
+
+
 def _p_that_effects_differ(effects: Sequence[Estimate], covariance: Floats, overall_dof: float) -> float:
     """Wald's test, referred to Hotelling's distribution because the covariance is itself estimated."""
     known = [index for index, effect in enumerate(effects) if effect.dof > 0]

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from winnable.arrays import Array, Floats, Integers
-from winnable.backend import Partitioned, Parts, Remote, count_partitions
+from winnable.backend import Partitioned, Parts, Remote
 from winnable.data.arms import Arms
-from winnable.data.columns import kind_of, label_text, refuse_blanks, to_complete_numbers, to_labels
+from winnable.data.columns import is_blank, kind_of, refuse_blanks, to_complete_numbers
 from winnable.data.experiment import Experiment, propensity_rows, require_fittable, resolve_columns
 from winnable.data.folds import assign_folds
 from winnable.data.frames import as_series
@@ -24,9 +24,11 @@ from winnable.partitions.tables import (
     SAMPLE_ROWS,
     SAMPLE_SEED,
     ColumnSurvey,
+    Given,
     Place,
     find_places,
     fingerprint,
+    hash_labels,
     sample_size,
     sampled,
     schema_of,
@@ -34,7 +36,6 @@ from winnable.partitions.tables import (
 
 _FEWEST_SAMPLED_IN_ARM = 50
 _MOST_OUTCOME_VALUES = 1_000
-_BLOCK_SEED = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +156,7 @@ class _OutcomeSurvey(ColumnSurvey):
         return _OutcomeSurvey(**vars(super().__add__(other)))
 
 
-def check_partitions(given: Parts[dict[str, Any]], reading: Reading) -> Partitioned[Experiment]:
+def check_partitions(given: Parts[Given], reading: Reading) -> Partitioned[Experiment]:
     """Each part of `given` has X, and the arguments of `fit` as that partition's values or as names."""
     columns = given.map(_Columns.of)
     places, n_rows = find_places(columns.map(lambda part: fingerprint(part.all())))
@@ -167,22 +168,19 @@ def check_partitions(given: Parts[dict[str, Any]], reading: Reading) -> Partitio
     outcome = Outcome.learn(y.distinct("outcome")[0], reading.positive, takes_classes=reading.takes_classes)
     schema, weights = schema_of(features), columns.map(_Columns.weigh_arms, arms).sum().get()
     parts = columns.map(_Columns.encode, places, schema, arms, outcome, weights / weights.sum())
-    sample = draw_rows(parts, sample_size(SAMPLE_ROWS, len(schema)) / n_rows)
-    sample.ask(_check_sample, n_rows, reading.for_fitting)
-    return Partitioned(parts, sample, n_rows)
+    rows = with_sample(parts, n_rows)
+    rows.sample.ask(_check_sample, n_rows, reading.for_fitting)
+    return rows
+
+
+def with_sample(parts: Parts[Experiment], n_rows: int) -> Partitioned[Experiment]:
+    n_features = parts.first().ask(lambda part: len(part.features.schema))
+    return Partitioned(parts, draw_rows(parts, sample_size(SAMPLE_ROWS, n_features) / n_rows), n_rows)
 
 
 def draw_rows(parts: Parts[Experiment], rate: float, seed: int = SAMPLE_SEED) -> Remote[Partition]:
     """A random sample of the rows, on one worker."""
     return together(parts.map(lambda part: part.take(sampled(part.row, rate, seed))))
-
-
-def in_random_blocks(rows: Partitioned[Experiment]) -> Parts[Partition]:
-    """The rows dealt at random, in whole units, so that each partition is a smaller copy of the study."""
-    count = count_partitions(rows.n_rows)
-    block = rows.parts.map(folds_of, count, _BLOCK_SEED)
-    blocks = rows.parts.exchange(count, _join, lambda part, index, block: part.take(block == index), block)
-    return blocks.map(_number_units)
 
 
 def together(parts: Parts[Experiment]) -> Remote[Partition]:
@@ -198,9 +196,8 @@ def _join(parts: list[Partition]) -> Partition:
 
 
 def _hash_units(column: pd.Series) -> Integers:
-    codes, labels = to_labels(column)
-    refuse_blanks(int(np.sum(codes < 0)), column, "unit")
-    return pd.util.hash_array(np.array([label_text(label) for label in labels], dtype=object))[codes]
+    refuse_blanks(int(is_blank(column).sum()), column, "unit")
+    return hash_labels(column)
 
 
 def _number_units(sample: Partition) -> Partition:

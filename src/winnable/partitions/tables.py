@@ -24,6 +24,19 @@ SAMPLE_ROWS = 200_000
 _MOST_SAMPLED_CELLS = 37_500_000
 SAMPLE_SEED = 2**32  # which no seed of a fit can equal
 
+# The table X and the other arguments of `fit`, as values or as names of columns.
+Given = dict[str, Any]
+
+
+def hash_labels(labels: pd.Series | pd.DataFrame) -> Integers:
+    """A number for each row's labels that is the same in every partition, whatever type they have there."""
+    hashes = np.zeros(len(labels), dtype=np.uint64)
+    for _, column in pd.DataFrame(labels).items():
+        codes, distinct = to_labels(column)
+        own = pd.util.hash_array(np.array([*map(label_text, distinct), ""], dtype=object))
+        hashes = pd.util.hash_array(hashes) ^ own[codes]
+    return hashes
+
 
 def sample_size(most_rows: int, n_columns: int) -> int:
     """A wide table's sample is smaller, so that it still fits on one worker."""
@@ -35,7 +48,7 @@ def sampled(row: Integers, rate: float, seed: int = SAMPLE_SEED) -> Integers:
     return sample_rows(np.arange(len(row), dtype=np.uint32), np.array(row, dtype=np.uint32), seed, 0.0, rate)
 
 
-def partitions_of(given: Mapping[str, Any]) -> Parts[dict[str, Any]]:
+def partitions_of(given: Mapping[str, Any]) -> Parts[Given]:
     """`given`, once for each partition, with every Dask collection in it replaced by that partition."""
     lazy = {role: value for role, value in given.items() if is_dask(value)}
     plain = {role: value for role, value in given.items() if role not in lazy}

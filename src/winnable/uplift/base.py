@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from winnable.arrays import Array, Floats, Label
-from winnable.backend import Partitioned
+from winnable.backend import Partitioned, Parts
 from winnable.data.arms import Arms
 from winnable.data.experiment import Experiment, check_experiment, names_columns
 from winnable.data.frames import is_dask, predict_lazily
@@ -21,17 +21,20 @@ from winnable.errors import InputError
 from winnable.evaluation import partitioned
 from winnable.evaluation.design.assignment import settle_assignment
 from winnable.evaluation.design.overlap import count_without_overlap, warn_of_missing_overlap
-from winnable.evaluation.design.partitioned import settle_partitions
+from winnable.evaluation.design.partitioned import check_partitioned_design
 from winnable.formula import Formula
 from winnable.io import model_file
 from winnable.nuisance.fitting import training_rows
 from winnable.parameters import RandomState, resolve_seed
+from winnable.partitions.blocks import as_partitions, deal, with_one_schema
 from winnable.partitions.experiments import Reading, check_partitions
-from winnable.partitions.tables import partitions_of
+from winnable.partitions.tables import Given, partitions_of
 from winnable.storable import require
 from winnable.uplift.scoring import ROLES, mean_auuc, recall_roles
 
 _ROW_ARGUMENTS = dict.fromkeys(ROLES, True)
+# With these alone no nuisance model is fitted, so rows on Dask may stay in whatever partitions they are.
+_SUMMED_ROLES = {"treatment", "sample_weight", "unit"}
 
 
 class UpliftEstimator(BaseEstimator, ABC):
@@ -132,7 +135,7 @@ class UpliftEstimator(BaseEstimator, ABC):
         roles = {role: value for role, value in zip(ROLES, given, strict=True) if value is not None}
         seed = resolve_seed(self.random_state)
         if is_dask(X):
-            self.fit_partitions(self._settled_partitions(X, y, roles, seed), seed)
+            self._fit_dask(X, y, roles, seed)
         else:
             self.fit_experiment(self._settled_experiment(X, y, roles, seed), seed)
         # None marks a role that was given as values, which `score` cannot find again.
@@ -174,26 +177,55 @@ class UpliftEstimator(BaseEstimator, ABC):
                 "[[fit on rows that fit in memory, such as table.sample(frac=0.01).compute()|leave out --scheduler]]."
             )
 
-    def _settled_partitions(self, X: Any, y: Any, roles: dict[str, Any], seed: int) -> Partitioned[Experiment]:
+    def _fit_dask(self, X: Any, y: Any, roles: dict[str, Any], seed: int) -> None:
         self.require_fit_on_partitions()
         if y is None or roles.get("treatment") is None:
             raise InputError("Uplift requires y to be passed, and treatment: each row's outcome and its arm.")
-        if unsupported := [role for role in ROLES[4:] if role in roles]:
-            raise InputError(f"{unsupported[0]} cannot be used on Dask. Fit on rows that fit in memory.")
-        reading = Reading(self.control, self.positive, self._takes_classes, dose=self.takes_doses)
-        rows = check_partitions(partitions_of({"X": X, "y": y, **roles}), reading)
-        return settle_partitions(rows, self.assignment, self.vouch, seed)
+        given = partitions_of({"X": X, "y": y, **roles})
+        if self.assignment != "observational" and roles.keys() <= _SUMMED_ROLES:
+            rows = check_partitions(
+                given, Reading(self.control, self.positive, self._takes_classes, dose=self.takes_doses)
+            )
+            del given
+            check_partitioned_design(rows, self.assignment, self.vouch, seed)
+            self._learn_from_sums(rows, seed)
+            return
+        blocks, _ = deal(given)
+        del given
+        settled = blocks.map_aloud(clone(self)._settled_block, blocks.beside(range(len(blocks))), seed)
+        del blocks
+        self.fit_blocks(with_one_schema(settled), seed)
 
-    def fit_partitions(self, rows: Partitioned[Experiment], seed: int) -> Self:
-        """As `fit_experiment`, for rows in partitions. The model changes only once all has gone well."""
+    def _settled_block(self, block: Given, index: int, seed: int) -> Experiment:
+        """Only the first block is tested, since each test may stop a clean experiment by chance."""
+        trusts = index > 0 and self.assignment == "check"
+        model = clone(self).set_params(n_jobs=1, assignment="random" if trusts else self.assignment)
+        roles = {role: value for role, value in block.items() if role in ROLES}
+        return model._settled_experiment(block["X"], block["y"], roles, seed)
+
+    def fit_blocks(self, blocks: Parts[Experiment], seed: int) -> Self:
+        """As `fit_experiment`, for the random blocks of a study, which have one schema."""
+        if blocks.is_whole:
+            return self.fit_experiment(blocks.first().get(), seed)
+        if len(blocks) == 1:
+            model = clone(self).set_params(n_jobs=self.get_params()["n_jobs"] or 1)
+            return self._adopt(blocks.first().ask(model.fit_experiment, seed))
+        without_overlap = blocks.map(count_without_overlap).sum().get()
+        self._learn_from_sums(as_partitions(blocks.map_aloud(training_rows, seed, 1)), seed)
+        self.rows_without_overlap_ = without_overlap
+        return self
+
+    def _learn_from_sums(self, rows: Partitioned[Experiment], seed: int) -> None:
+        """The model changes only once all has gone well."""
         fitted = clone(self)
         fitted.schema_, fitted.arms_, fitted.outcome_ = rows.sample.ask(
             lambda sample: (sample.features.schema, sample.arms, sample.outcome)
         )
-        fitted.rows_without_overlap_ = rows.parts.map(count_without_overlap).sum().get()
-        warn_of_missing_overlap(fitted.rows_without_overlap_)
-        fitted.role_columns_ = {}
+        fitted.rows_without_overlap_, fitted.role_columns_ = 0, {}
         fitted._fit_partitions(rows, seed)
+        self._adopt(fitted)
+
+    def _adopt(self, fitted: "UpliftEstimator") -> Self:
         self._forget_fit()
         self.__dict__.update({name: value for name, value in vars(fitted).items() if name.endswith("_")})
         return self

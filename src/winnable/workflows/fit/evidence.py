@@ -29,13 +29,22 @@ class Effect:
     estimate: Estimate  # adjusted
     p_value: float
     unadjusted: Estimate  # the plain difference, among rows with an outcome
-    # How much worse the missing outcomes of one arm, and better those of the other, would undo a finding.
-    tipping_point: float | None = None
+    missing: float = 0.0  # the share of outcomes that are missing in this arm, plus that in the control
     beside: dict[str, Estimate] = field(default_factory=dict)  # on being free of competing events, and of any
 
     @property
     def is_shown(self) -> bool:
         return self.p_value < SIGNIFICANCE
+
+    @property
+    def tipping_point(self) -> float | None:
+        """How much worse the missing outcomes of one arm, and better those of the other, would undo a finding.
+
+        A shift of d in an arm's missing outcomes moves its mean by d times the share that is missing.
+        """
+        if not (self.is_shown and self.missing):
+            return None
+        return min(abs(self.estimate.lower), abs(self.estimate.upper)) / self.missing
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +55,15 @@ class Ranking:
     score: str
     cutoff: Cutoff
     calibration: Calibration
-    own_p_value: float
     p_value: float
 
     @property
     def curve(self) -> Curve:
         return self.cutoff.curve
+
+    @property
+    def own_p_value(self) -> float:
+        return self.curve.p_value
 
     @property
     def is_flat(self) -> bool:
@@ -79,22 +91,23 @@ def measure_effects(study: Study, nuisances: Nuisances, seed: int, n_jobs: int |
     plain = replace(experiment, features=experiment.features.select([]), propensity=None).keep(seen)
     weight = nuisances.experiment.balancing_weights()
     missing = np.bincount(experiment.arm, weight * ~seen) / np.bincount(experiment.arm, weight)
-    return [
+    effects = [
         Effect(
             treatment=experiment.arms.labels[code],
             estimate=estimate,
-            p_value=p_value,
+            p_value=estimate.p_value,
             unadjusted=effect_of(Contrast.of(plain, code)),
-            tipping_point=_tipping_point(estimate, missing[0] + missing[code]) if p_value < SIGNIFICANCE else None,
+            missing=float(missing[0] + missing[code]),
             beside={name: effects[code - 1] for name, effects in beside.items()},
         )
-        for code, estimate, p_value in zip(codes, estimates, holm([one.p_value for one in estimates]), strict=True)
+        for code, estimate in zip(codes, estimates, strict=True)
     ]
+    return allow_for_several_effects(effects)
 
 
-def _tipping_point(estimate: Estimate, missing: float) -> float | None:
-    """A shift of d in an arm's missing outcomes moves its mean by d times the share that is missing."""
-    return min(abs(estimate.lower), abs(estimate.upper)) / missing if missing else None
+def allow_for_several_effects(effects: Sequence[Effect]) -> list[Effect]:
+    p_values = holm([effect.estimate.p_value for effect in effects])
+    return [replace(effect, p_value=p) for effect, p in zip(effects, p_values, strict=True)]
 
 
 def judge_ranking(name: str, splits: Sequence[Scored]) -> Ranking:
@@ -108,7 +121,7 @@ def judge_ranking(name: str, splits: Sequence[Scored]) -> Ranking:
             in_overlap = [replace(split, contrast=split.contrast.in_overlap() or split.contrast) for split in splits]
             curve = replace(curve, overlap_auuc=credit_repeats(curve.overlap_auuc, in_overlap))
         cutoff = replace(cutoff, curve=curve)
-    return Ranking(splits[0].contrast.treatment, name, cutoff, calibration, cutoff.curve.p_value, cutoff.curve.p_value)
+    return Ranking(splits[0].contrast.treatment, name, cutoff, calibration, cutoff.curve.p_value)
 
 
 def allow_for_several(rankings: Sequence[Ranking]) -> list[Ranking]:

@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from winnable import progress
+from winnable.backend import LOCAL, Backend, Parts
 from winnable.data.experiment import Experiment
 from winnable.errors import warn
-from winnable.evaluation.design.overlap import count_without_overlap
 from winnable.nuisance.fitting import Nuisances
 from winnable.parameters import RandomState, child_seeds, resolve_seed
 from winnable.uplift.base import UpliftEstimator
+from winnable.workflows.fit.blocks import check_designs, fit_block_nuisances, measure_blocks, read_blocks
 from winnable.workflows.fit.drivers import find_drivers, importance
-from winnable.workflows.fit.evidence import Ranking, allow_for_several, judge_ranking, measure_effects
-from winnable.workflows.fit.findings import Description, Findings, Holdout
+from winnable.workflows.fit.evidence import Ranking, allow_for_several, judge_ranking
+from winnable.workflows.fit.findings import Findings, Holdout
 from winnable.workflows.fit.holdout import FEWEST_TO_HOLD_OUT, HeldOut, benefit_contrast, hold_out
 from winnable.workflows.fit.money import count_money, read_prices
 from winnable.workflows.fit.portraits import Portraits, draw_portraits
@@ -22,40 +23,58 @@ from winnable.workflows.fit.record import keep_record
 from winnable.workflows.fit.repeats import Scored
 from winnable.workflows.fit.roles import Roles
 from winnable.workflows.fit.selecting import for_target_list
-from winnable.workflows.fit.study import Study, check_design, fit_study_nuisances, read_study
+from winnable.workflows.fit.study import Study
 from winnable.workflows.models import make_model
 from winnable.workflows.notes import keeping_notes
 
 
-def fit_table(table: Any, roles: Roles, model: Any, seed: RandomState, n_jobs: int | None) -> Findings:
-    """`model` is a name or an estimator, which is left as it is."""
-    seed = resolve_seed(seed)
+def fit_table(
+    table: Any, roles: Roles, model: Any, seed: RandomState, n_jobs: int | None, backend: Backend = LOCAL
+) -> Findings:
+    """`model` is a name or an estimator, which is left as it is. Each stage is done on every block of the study."""
+    seed, n_jobs = resolve_seed(seed), backend.threads(n_jobs)
     estimator = make_model(model, random_state=seed, n_jobs=n_jobs)
+    if backend is not LOCAL:
+        estimator.require_fit_on_partitions()
     nuisance_seed, evidence_seed = child_seeds(seed, 2)
+    holdout_seed, effects_seed, importance_seed = child_seeds(evidence_seed, 3)
     with keeping_notes() as notes:
-        study = read_study(table, for_target_list(table, roles))
-        read_prices(study)  # a fault in them should not wait for the fit
-        study = check_design(study, seed, n_jobs)
-        nuisances = fit_study_nuisances(study, nuisance_seed, n_jobs)
-        fitted = _fit_on_all_rows(study, nuisances, estimator, seed)
-        findings = weigh_evidence(study, nuisances, estimator, fitted, evidence_seed, n_jobs)
-        return keep_record(replace(findings, seed=seed, notes=notes))
+        studies = read_blocks(table, for_target_list(table, roles), backend)
+        studies.map_aloud(read_prices)  # a fault in them should not wait for the fit
+        studies = check_designs(studies, seed, n_jobs)
+        nuisances = fit_block_nuisances(studies, nuisance_seed, n_jobs)
+        fitted = _fit_on_all_rows(studies, nuisances, estimator, seed)
+        # Before the held-out scores exist, so that the memory of the two does not add up.
+        with progress.task("Measuring the effect"):
+            data, effects = measure_blocks(studies, nuisances, effects_seed, n_jobs)
+        fitted.rows_without_overlap_ = data.rows_without_overlap
+        untested = Findings(data, effects, rankings=[], seed=seed, notes=[], model=fitted)
+        seeds = holdout_seed, importance_seed
+        findings = studies.first().ask(weigh_evidence, nuisances.first(), untested, estimator, *seeds, n_jobs)
+        if len(studies) > 1:
+            _tell_of_blocks(len(studies), data.n_rows)
+        return keep_record(replace(findings, notes=notes))
+
+
+def _tell_of_blocks(count: int, n_rows: int) -> None:
+    warn(
+        f"The model and the effects come from all {n_rows:,} rows, which were dealt at random into {count} blocks. "
+        "The held-out test, the profit, the charts and the checks of the design use one block. The copies that were "
+        "tested learned from that block alone, so the saved model is probably better than they are."
+    )
 
 
 def weigh_evidence(
     study: Study,
     nuisances: Nuisances,
+    untested: Findings,
     estimator: UpliftEstimator,
-    fitted: UpliftEstimator,
-    seed: int,
+    holdout_seed: int,
+    importance_seed: int,
     n_jobs: int | None,
 ) -> Findings:
-    """Test copies of `estimator` on held-out rows. The caller adds the notes."""
-    experiment = nuisances.experiment
-    holdout_seed, effects_seed, importance_seed = child_seeds(seed, 3)
-    # Before the held-out scores exist, so that the memory of the two does not add up.
-    with progress.task("Measuring the effect"):
-        data, effects = Description.of(study, nuisances), measure_effects(study, nuisances, effects_seed, n_jobs)
+    """Test copies of `estimator` on held-out rows."""
+    experiment, fitted = nuisances.experiment, untested.model
     splits = hold_out(nuisances, estimator, holdout_seed, n_jobs)
     if not splits:
         warn(
@@ -66,13 +85,9 @@ def weigh_evidence(
         rankings = judge_model(experiment, splits)
         proven = [code for code, ranking in enumerate(rankings, start=1) if ranking.beats_random]
         drivers = find_drivers(splits[0], proven, importance_seed) if splits else {}
-        return Findings(
-            data=data,
-            effects=effects,
+        return replace(
+            untested,
             rankings=rankings,
-            seed=seed,
-            notes=[],
-            model=fitted,
             holdout=_describe(splits),
             importance=importance(fitted, experiment.features, importance_seed),
             drivers={experiment.arms.labels[code]: found for code, found in drivers.items()},
@@ -95,12 +110,14 @@ def judge_model(experiment: Experiment, splits: list[HeldOut]) -> list[Ranking]:
     return allow_for_several([judge(code) for code in range(1, experiment.n_arms)] if splits else [])
 
 
-def _fit_on_all_rows(study: Study, nuisances: Nuisances, estimator: UpliftEstimator, seed: int) -> UpliftEstimator:
+def _fit_on_all_rows(
+    studies: Parts[Study], nuisances: Parts[Nuisances], estimator: UpliftEstimator, seed: int
+) -> UpliftEstimator:
     """The saved model carries the settings and the column names with which `fit` would give it again."""
+    roles = studies.first().ask(lambda study: study.roles)
     with progress.task("Fitting on all rows"):
-        fitted = with_settings(estimator, study.roles).fit_experiment(nuisances.training_rows(), seed)
-    fitted.rows_without_overlap_ = count_without_overlap(study.experiment)
-    return ready_to_save(fitted, study.roles)
+        fitted = with_settings(estimator, roles).fit_blocks(nuisances.map(Nuisances.training_rows), seed)
+    return ready_to_save(fitted, roles)
 
 
 def with_settings(estimator: UpliftEstimator, roles: Roles) -> UpliftEstimator:

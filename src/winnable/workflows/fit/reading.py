@@ -38,7 +38,12 @@ class Reading:
 
     @classmethod
     def of_frame(cls, frame: pd.DataFrame, offered: list[str], roles: Roles) -> "Reading":
-        features, id_columns, repeating = leave_out_ids(frame, offered, roles)
+        return cls.with_features(frame, *leave_out_ids(frame, offered, roles), roles)
+
+    @classmethod
+    def with_features(
+        cls, frame: pd.DataFrame, features: list[str], id_columns: list[str], repeating: list[str], roles: Roles
+    ) -> "Reading":
         return cls(frame[_in_use([*features, *repeating], roles)], features, id_columns, repeating)
 
     @classmethod

@@ -53,6 +53,10 @@ class Study:
     id_columns: list[str]
     blank_outcomes: dict[str, int]  # by arm
     blank_arms: int
+    # On a cluster this may be one random block of the study: its part of all rows, which a budget must be scaled by,
+    # and whether its strata go on in the other blocks.
+    share: float = 1.0
+    divides_strata: bool = False
 
     @property
     def is_observational(self) -> bool:
@@ -72,7 +76,7 @@ class Study:
 
 
 def read_study(table: Any, roles: Roles) -> Study:
-    """`table` is an open file or a table in memory. It goes no further than this."""
+    """`table` is an open file, a table in memory or a block's `Reading`. It goes no further than this."""
     study = _in_canonical_order(_check(table, roles))
     if not roles.scores:
         require_fittable(study.experiment)
@@ -229,6 +233,8 @@ def _refuse_counts_as_weights(experiment: Experiment, others: list[Array], roles
 
 def _read(table: Any, roles: Roles) -> tuple[Reading, Roles]:
     """The columns in use, and the roles in the table's own spelling."""
+    if isinstance(table, Reading):
+        return table, roles
     if isinstance(table, TableSource):
         roles = roles.resolved(table.resolve)
         reading = Reading.of_files(table, roles.candidates(table.columns), roles)
