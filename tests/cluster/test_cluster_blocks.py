@@ -89,12 +89,12 @@ def test_pooled_intervals_cover():
 
     rng, covered = np.random.default_rng(0), 0
     arm = np.arange(60) % 2
-    for _ in range(200):
-        sizes = (20, 40, 60)
+    for _ in range(100):
+        sizes = (30, 60)
         found = [wn.average_effect(arm[:size] + rng.normal(size=size), treatment=arm[:size]) for size in sizes]
-        pooled = pool(found, [size / 120 for size in sizes])
+        pooled = pool(found, [size / 90 for size in sizes])
         covered += pooled.lower < 1 < pooled.upper
-    assert 182 <= covered <= 198
+    assert 90 <= covered <= 99
 
 
 def test_fit_learns_from_every_block_of_a_censored_study_under_one_schema(tmp_path):

@@ -51,7 +51,8 @@ def _read_on_workers(table: TableSource, roles: Roles, backend: Backend) -> tupl
     )
     tell_how_it_was_read(table, ids)
     # The groups of a repeating id may turn out to be strata, so they too are kept whole.
-    groups = list(roles.strata) or repeating[:1] or None
+    may_be_strata = repeating[:1] if roles.unit is None or roles.assignment == "observational" else []
+    groups = list(roles.strata) or may_be_strata or None
     design = {"treatment": roles.treatment, "unit": roles.unit, "strata": groups, "count": roles.count}
     given = frames.parts.map(lambda frame: {"X": frame, **design})
     blocks, divides_strata = deal(given, frames.parts.map(_is_selected, roles) if roles.where else None)
