@@ -43,7 +43,11 @@ def target(job, folder, *options):
 def test_each_row_gets_its_most_profitable_action(job, tmp_path):
     listed, result = target(job, tmp_path, "--value-column", "Worth", "--margin", 0.5, *PRICES[2:])
     new = pd.read_csv(job[1])
-    gain = np.column_stack([np.zeros(len(new)), wn.load(job[0]).predict(new) * new[["worth"]].to_numpy() / 2 - [1, 2]])
+    line = pd.DataFrame(summary_in(job[0].parent)["arms"][label]["shrinkage"] for label in ("Mail", "a=b"))
+    uplift = line["effect"].to_numpy() + line["slope"].to_numpy() * (
+        wn.load(job[0]).predict(new) - line["centre"].to_numpy()
+    )
+    gain = np.column_stack([np.zeros(len(new)), uplift * new[["worth"]].to_numpy() / 2 - [1, 2]])
     assert listed.drop(columns=["action", "net_gain"]).equals(new)
     assert listed["action"].tolist() == np.array(["No", "Mail", "a=b"])[gain.argmax(axis=1)].tolist()
     assert listed["net_gain"].to_numpy() == pytest.approx(gain.max(axis=1))
@@ -57,6 +61,21 @@ def test_limits_hold_and_ties_are_not_settled_by_the_order_of_the_file(job, tmp_
     listed, _ = target(job, tmp_path, "--value", 10, "--cost-column", "Mail=worth", "--cost", 99, "--max-contacts", 40)
     assert listed["action"].value_counts().to_dict() == {"No": 7_960, "Mail": 40}
     assert listed.query("action == 'Mail'")["worth"].max() < 1.5
+    listed, _ = target(
+        job,
+        tmp_path,
+        "--value",
+        10,
+        "--cost",
+        "Mail=0",
+        "--cost",
+        3,
+        "--max-contacts",
+        "mail=300",
+        "--max-contacts",
+        1_000,
+    )
+    assert listed["action"].value_counts().to_dict() == {"No": 7_000, "a=b": 700, "Mail": 300}
 
 
 def test_a_holdout_lets_fit_measure_each_treatment_on_those_chosen_for_it(job, tmp_path):
@@ -90,6 +109,8 @@ def test_a_list_with_one_treatment_is_measured_on_its_randomized_rows_unasked(jo
     ("options", "message"),
     [
         ((*PRICES, "--budget", -1), "--budget is -1"),
+        ((*PRICES, "--max-contacts", "Fax=1"), "cap for 'Fax'"),
+        ((*PRICES, "--max-contacts", "2.5"), "whole number"),
         ((*PRICES, "--cost", "Fax=1"), "cost for 'Fax'"),
         ((*PRICES, "--cost", "mail=3"), "two costs for 'Mail'"),
         ((*PRICES, "--cost", "No=1"), "is the control"),
@@ -114,7 +135,9 @@ def test_a_harm_is_avoided_and_a_reward_is_paid_to_those_who_stay(tmp_path):
     table = step_table(3_000, effect=0.4, columns=2).assign(y=lambda rows: 1 - rows["y"])
     data = saved(table, tmp_path)
     succeed("fit", data, *AB, "--model", "two-model", "--minimize", "--out", tmp_path)
-    listed, _ = target((tmp_path / "model.winnable", data), tmp_path, "--value", 10, "--conversion-cost", 2)
+    listed, _ = target(
+        (tmp_path / "model.winnable", data), tmp_path, "--value", 10, "--conversion-cost", 2, "--trust-scores"
+    )
     leaves = wn.load(tmp_path / "model.winnable").predict_outcomes(table).to_numpy()
     gain = 10 * (leaves[:, 0] - leaves[:, 1]) - 2 * (1 - leaves[:, 1])
     assert listed["net_gain"].to_numpy() == pytest.approx(gain.clip(0), abs=1e-5)
@@ -127,12 +150,19 @@ def test_scores_that_are_noise_choose_nobody_in_particular(tmp_path, effect, tre
     table = step_table(1_500, effect=0).assign(y=lambda rows: rows["y"] + effect * rows["arm"] + 0.5)
     job = tmp_path / "model.winnable", saved(table, tmp_path)
     succeed("fit", job[1], *AB, "--model", "forest", "--out", tmp_path)
-    listed, result = target(job, tmp_path, "--value", 100, "--cost", 0.1)
-    assert (listed["action"].sum(), listed["net_gain"].nunique()) == (treated, 1)
+    listed, result = target(job, tmp_path, "--value", 100, "--cost", 5)
+    assert listed["action"].sum() == pytest.approx(treated, abs=30)
     assert "no evidence" in result.err
     trusting, _ = target(job, tmp_path, "--value", 100, "--cost", 0.1, "--trust-scores")
     expected = (100 * wn.load(job[0]).predict(table) - 0.1).clip(0)
     assert trusting["net_gain"].to_numpy() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("command", [("score",), ("target", *PRICES)])
+def test_a_column_that_was_set_to_zero_is_named(job, tmp_path, command):
+    broken = saved(customers(300, 5).assign(x=0), tmp_path)
+    assert "shifted far" not in succeed(command[0], *job, *command[1:], "--out", tmp_path / "a.csv").err
+    assert "'x' is over" in succeed(command[0], job[0], broken, *command[1:], "--out", tmp_path / "b.csv").err
 
 
 def test_contributions_add_up_for_each_treatment(job, tmp_path):

@@ -2,90 +2,70 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 from tables import ab_table
 
 from winnable.data.experiment import check_experiment
+from winnable.decisions.constraints import Limits
 from winnable.decisions.prices import Prices
-from winnable.decisions.profit import combine_profit_curves, profit_curve_of
+from winnable.decisions.profit import ProfitMeter, ScoredRows
+from winnable.decisions.rule import Rule
+from winnable.decisions.shrinkage import Shrinkage, shrunk, slope_of_model
+from winnable.evaluation.estimate import Estimate
 
 
-def experiment_of(y, arm):
-    return check_experiment(None, y, treatment=arm, control=0, for_fitting=False)
-
-
-def prices_for(experiment, *amounts):
-    return Prices.check(*amounts, n_rows=experiment.n_rows, treatments=experiment.arms.treatments)
-
-
-def ab_in_folds(*amounts, minimize=False):
-    """A copy of the table in each fold, and one more that no model scored."""
-    table, fold = ab_table().iloc[np.tile(np.arange(400), 3)], np.repeat([-1, 0, 1], 400)
-    experiment = experiment_of(table["y"], table["arm"])
+def ab_meter(*amounts, minimize=False, **limits):
+    """Three copies of the table, with each row's true uplift as its score."""
+    table = ab_table().iloc[np.tile(np.arange(400), 3)]
+    experiment = check_experiment(None, table["y"], treatment=table["arm"], control=0, for_fitting=False)
     experiment = replace(experiment, outcome=replace(experiment.outcome, minimize=minimize))
     rates = np.where((table["segment"] == "A").to_numpy()[:, None], [0.1, 0.3], [0.5, 0.1])
-    uplift = np.where(fold[:, None] < 0, np.nan, np.diff(rates))
-    return profit_curve_of(experiment, uplift, fold, prices_for(experiment, *amounts), predictions=rates)
+    meter = ProfitMeter(experiment, rates, Prices.check(*amounts, n_rows=1_200, treatments=[1]), 1_200)
+    rule = Rule((1,), experiment.outcome, Shrinkage.none(1), Limits(**limits))
+    return meter, rule, ScoredRows(np.arange(1_200), np.diff(rates))
+
+
+def ab_payoff(*amounts, stretch=1.0, **options):
+    """The first copy is only learned from."""
+    meter, rule, saved = ab_meter(*amounts, **options)
+    rows = saved.rows[400:]
+    copies = ScoredRows(rows, stretch * saved.scores[rows], rows // 400, np.array([1 / 3, 2 / 3]))
+    return meter.of_model(rule, saved, [copies])
 
 
 def test_a_known_table():
-    result = ab_in_folds(100, 2)
-    assert (result.share, result.profit.value, result.over_everybody.value) == pytest.approx((0.5, 9, 21))
-    half = result.to_frame().iloc[50]
-    assert half[["profit", "random", "likeliest_buyers"]].tolist() == pytest.approx([9, -6, -21])
-    assert half["lower"] < 9 < half["upper"]
-    assert result.over_buyers.value == pytest.approx(15)
-    assert len(result.plot(Figure().subplots()).get_legend().get_texts()) == 4
-    assert combine_profit_curves([result, result]).profit.lower == pytest.approx(result.profit.lower)
+    payoff = ab_payoff(100, 2)
+    measured = payoff.profit, payoff.everybody, payoff.over_everybody, payoff.over_random, payoff.buyers.gain_at(0.5)
+    assert [one.value for one in measured] == pytest.approx([9, -12, 21, 15, -21])
+    assert (payoff.share, payoff.cost, payoff.curve.gain_at(0.5).value) == pytest.approx((0.5, 1, 9))
+    assert payoff.profit.scaled(-2).lower == pytest.approx(-2 * payoff.profit.upper)
 
 
-def test_harms_and_coupons():
-    assert ab_in_folds(100, 2, minimize=True).profit.value == pytest.approx(19)
-    assert ab_in_folds(100, 2, 10).profit.value == pytest.approx(7.5)
-    assert ab_in_folds(100, 2, 70).share == 0
+def test_copies_lend_only_their_order():
+    assert ab_payoff(100, 2, stretch=0.01).profit.value == pytest.approx(9)
+    assert ab_payoff(100, 2, stretch=-1).profit.value == pytest.approx(-21)
+    assert ab_payoff(100, 2, stretch=0).profit.value == pytest.approx(-6)
 
 
-def test_each_row_is_offered_its_best_treatment():
-    rng = np.random.default_rng(0)
-    rows = 30_000
-    arm, x = rng.choice(3, rows, p=[0.2, 0.5, 0.3]), rng.uniform(-1, 1, rows)
-    uplift = np.column_stack([x, -x])
-    experiment = experiment_of(rng.normal(size=rows) + x * (arm == 1) - x * (arm == 2), arm)
-    result = profit_curve_of(experiment, uplift, np.arange(rows) % 3, prices_for(experiment, 10, [2, 6]))
-    assert result.profit.lower < (8**2 + 4**2) / 40 < result.profit.upper
-    assert result.cutoff.lower <= 0.6 <= result.cutoff.upper
-    assert result.buyers is None
+def test_harms_coupons_and_limits():
+    assert ab_payoff(100, 2, minimize=True).profit.value == pytest.approx(19)
+    assert ab_payoff(100, 2, 10).profit.value == pytest.approx(7.5)
+    nobody = ab_payoff(100, 2, 70)
+    assert (nobody.share, nobody.profit.lower, nobody.profit.upper) == (0, 0, 0)
+    limited = ab_payoff(100, 2, budget=240)
+    assert (limited.share, limited.profit.value) == pytest.approx((0.1, 1.8))
 
 
-@pytest.mark.parametrize("strength", [0, 0.5])
-def test_quoted_profit_is_unbiased_though_the_peak_is_not(strength):
-    rng = np.random.default_rng(0)
-    rows, errors, flattery, covered = 600, [], [], []
-    fold = np.arange(rows) // 150 - 1
-    for _ in range(150):
-        X, arm = rng.normal(size=(rows, 4)), (rng.random(rows) < 0.6).astype(int)
-        y = strength * X[:, 0] * arm + rng.normal(size=rows)
-        transformed, uplift = y * (arm - 0.6) / 0.24, np.zeros((rows, 1))
-        for code in range(3):
-            uplift[fold == code, 0] = X[fold == code] @ np.linalg.lstsq(X[fold < code], transformed[fold < code])[0]
-        experiment, noiseless = experiment_of(y, arm), strength * X[:, 0]
-        result = profit_curve_of(experiment, uplift, fold, prices_for(experiment, 1, 0))
-        truth = (
-            np.mean([true_profit(experiment, uplift, fold, code, noiseless) for code in range(3)]) if strength else 0
-        )
-        errors.append(result.profit.value - truth)
-        flattery.append(result.curve.gain.max() - truth)
-        covered.append(result.profit.lower <= truth <= result.profit.upper)
-    noise = np.std(errors) / np.sqrt(len(errors))
-    assert abs(np.mean(errors)) < 2.5 * noise
-    assert np.mean(flattery) > 5 * noise
-    assert np.mean(covered) >= 0.92
+def test_a_list_that_passes_a_limit_is_thinned():
+    meter, rule, scores = ab_meter(100, 2, max_contacts=300)
+    everyone, plan = meter.of_actions(rule, np.ones(1_200, dtype=int))
+    assert (everyone.share, everyone.profit.value) == pytest.approx((0.25, -3))
+    assert meter.difference(meter.of_scores(rule, scores)[1], plan).value == pytest.approx(4.5 + 3)
 
 
-def true_profit(experiment, uplift, fold, code, true_uplift):
-    """What a fold really gains when it is treated up to the share that was best on the folds before it."""
-    score = uplift[fold == code, 0]
-    share = np.mean(score > 0)
-    if code:
-        share = profit_curve_of(experiment, uplift, np.where(fold < code, fold, -1), prices_for(experiment, 1, 0)).share
-    return true_uplift[fold == code][np.argsort(-score)][: round(share * len(score))].sum() / len(score)
+def test_evidence_counts_by_degrees():
+    assert [shrunk(Estimate(z, 1)) for z in (-3, 0, 1)] == pytest.approx([-2.7, 0, 0.5])
+    slopes = [slope_of_model(Estimate(signal, 0.1), 1, 1) for signal in (-0.2, 0, 0.16, 0.17, 0.5, 1)]
+    assert slopes == sorted(slopes)
+    assert slopes[1] < 0.02 > slopes[3] - slopes[2]
+    assert slopes[-2:] == pytest.approx([0.5, 1], abs=0.07)
+    assert slope_of_model(Estimate(2, 0.01), tested_spread=1, saved_spread=4) == 1

@@ -61,11 +61,8 @@ def test_the_report_opens_with_three_answers(with_signal, open_report, tmp_path,
 def test_with_prices_it_shows_profit_beside_the_rivals_and_readable_rules(open_report, tmp_path):  # noqa: F811
     page = open_report(written(analyze(step_table(3_000, effect=0.4), value=10, cost=2), tmp_path), PHONE)
     choices = page.locator("#money td:first-child").all_inner_texts()
-    assert (choices[0], choices[1].endswith("likeliest buyers"), choices[2]) == (
-        "By predicted profit",
-        True,
-        "Everybody",
-    )
+    assert (choices[0][:8], choices[1][-16:], choices[2]) == ("The plan", "likeliest buyers", "Everybody")
+    assert page.inner_text("main").startswith("The plan: treat")
     assert "After costs" in page.locator(".answer").last.inner_text()
     assert "x0" in page.locator("#rules td").first.inner_text()
     assert page.locator(".types tbody tr").count() == 4

@@ -51,12 +51,13 @@ def _experiment(out: Path, seed: int) -> Any:
 
 
 def _list(model: Any, prospects: "pd.DataFrame", out: Path, seed: int) -> None:
+    from winnable.decisions.constraints import Limits
     from winnable.decisions.price_list import PriceList
     from winnable.workflows.demo_profit import BUDGET, COST, MARGIN, true_profits
     from winnable.workflows.target.job import Campaign, target_table
 
     terminal.say(f"\n3. The list. The budget is {BUDGET:,}, and a purchase is worth {MARGIN:.0%} of the headroom.\n")
-    campaign = Campaign(PriceList("headroom", {None: COST}, {}, MARGIN), BUDGET, seed=seed)
+    campaign = Campaign(PriceList("headroom", {None: COST}, {}, MARGIN), Limits(BUDGET), seed=seed)
     with Reading().open(out / _WALLET_FOLDER / WALLETS) as table:
         chosen, written = target_table(model, table, campaign, out / _LIST)
     terminal.deliver(describe_list(chosen, BUDGET), [written.path])

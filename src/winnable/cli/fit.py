@@ -6,7 +6,7 @@ from typing import Annotated
 from winnable.cli import terminal
 from winnable.cli.experiment_options import ExperimentOptions
 from winnable.cli.options import DEFAULT_SEED, Data, Jobs, OutFolder, Reading, Scheduler, Seed, option
-from winnable.cli.price_options import PriceOptions
+from winnable.cli.price_options import LimitOptions, PriceOptions, ReportOptions, priced_roles
 from winnable.cli.scheduler import backend_at
 from winnable.workflows.models import MODELS
 
@@ -20,6 +20,8 @@ def fit(
     ignore: Annotated[list[str] | None, option("A,B", "Columns not to use: any measured after treatment.")] = None,
     model: Annotated[str, option("NAME", f"One of {', '.join(MODELS)}. The default is auto.")] = "auto",
     prices: PriceOptions,
+    limits: LimitOptions,
+    report: ReportOptions,
     seed: Seed = DEFAULT_SEED,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
@@ -36,6 +38,6 @@ def fit(
     check_folder(out, "fit")
     with backend_at(scheduler) as backend, reading.open(data, jobs, tell_notes=False) as table:
         roles = experiment.roles(table, features=features, ignore=ignore)
-        roles = replace(roles, prices=prices.price_list(table.columns))
+        roles = replace(roles, **priced_roles(prices, limits, report, table.columns))
         analysis = Analysis(fit_table(table, roles, model, seed, jobs, backend))
     terminal.deliver(repr(analysis), analysis.save(out))

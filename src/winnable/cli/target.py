@@ -19,24 +19,22 @@ from winnable.cli.options import (
     Verbatim,
     as_options,
     destination,
-    flag,
     option,
 )
-from winnable.cli.price_options import PriceOptions
+from winnable.cli.price_options import LimitOptions, PriceOptions, TrustScores
 from winnable.errors import InputError, counted, quoted, warn
+from winnable.report.numbers import cents
 
 if TYPE_CHECKING:
-    from winnable.workflows.target.job import TargetList
+    from winnable.workflows.target.listing import TargetList
 
 _FEWEST_TO_MEASURE = 10
 
 
 @dataclass(frozen=True)
-class Limits:
-    budget: Annotated[float | None, option("N", "The most that may be spent.")] = None
-    max_contacts: Annotated[int | None, option("N", "The most rows that may be treated.")] = None
+class ListOptions:
     holdout: Annotated[float | None, option("SHARE", "Leave this share of the chosen untreated, as a control.")] = None
-    trust_scores: Annotated[bool, flag("--trust-scores", "Use scores that were not shown to beat random.")] = False
+    trust_scores: TrustScores = False
     seed: Seed = DEFAULT_SEED
 
 
@@ -47,7 +45,8 @@ def target(
     out: OutTable,
     replace: Replace = False,
     prices: PriceOptions,
-    limits: Limits,
+    limits: LimitOptions,
+    listing: ListOptions,
     verbatim: Verbatim = False,
     trust: Trust = None,
     reading: Reading,
@@ -63,11 +62,12 @@ def target(
     with reading.open(data) as table:
         if (price_list := prices.price_list(table.columns)) is None:
             raise InputError("Say what a success is worth with --value or --value-column, and give --cost.")
-        chosen, written = target_table(fitted, table, Campaign(price_list, **vars(limits)), place, verbatim)
+        campaign = Campaign(price_list, limits.limits(), **vars(listing))
+        chosen, written = target_table(fitted, table, campaign, place, verbatim)
     for note in written.notes:
         warn(note)
     terminal.deliver(describe_list(chosen, limits.budget), [written.path])
-    if limits.holdout is not None:
+    if listing.holdout is not None:
         _tell_how_to_measure(fitted, chosen, written.path, reading)
 
 
@@ -78,17 +78,17 @@ def describe_list(chosen: "TargetList", budget: float | None) -> str:
         return f"Treat none of the {counted(rows.sum())}: within the limits, none is expected to repay its cost."
     cells = [["action", "rows", "cost", "net gain", "held out"]]
     for label, count, cost, net_gain, held_out in totals.itertuples():
-        cells.append([str(label), f"{count:,}", f"{cost:,.2f}", f"{net_gain:,.2f}", f"{held_out:,}"])
+        cells.append([str(label), f"{count:,}", cents(cost), cents(net_gain), f"{held_out:,}"])
     table = terminal.aligned(cells if chosen.held_out.any() else [row[:-1] for row in cells])
-    of_budget = "" if budget is None else f" of {budget:,.2f}"
+    of_budget = "" if budget is None else f" of {cents(budget)}"
     return (
-        f"Treat {rows.iloc[1:].sum():,} of {counted(rows.sum())}, at a cost of {spent:,.2f}{of_budget}, for an "
-        f"expected net gain of {gain:,.2f}.\n\n{table}\n\nThat gain is the model's forecast, and no measurement."
+        f"Treat {rows.iloc[1:].sum():,} of {counted(rows.sum())}, at a cost of {cents(spent)}{of_budget}, for an "
+        f"expected net gain of {cents(gain)}.\n\n{table}\n\nThat gain is the model's forecast, and no measurement."
     )
 
 
 def _tell_how_to_measure(model: Any, chosen: "TargetList", path: object, reading: Reading) -> None:
-    from winnable.workflows.fit.selecting import ACTION, PLANNED
+    from winnable.decisions.rule import ACTION, PLANNED
 
     if "unit" in model.role_columns_:
         warn("The experiment randomized whole groups, but this control was drawn row by row.")
@@ -109,7 +109,7 @@ def _tell_how_to_measure(model: Any, chosen: "TargetList", path: object, reading
 
 def _outcome_settings(model: Any) -> dict[str, Any]:
     """The settings of `fit` that give the model's own outcome."""
-    from winnable.workflows.fit.record import record_of
+    from winnable.decisions.record import record_of
 
     outcome, record = model.outcome_, record_of(model)
     fitted_with = record.settings if record else {}

@@ -1,7 +1,7 @@
 """Whom to treat, and with what."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +11,12 @@ import pandas as pd
 from winnable.arrays import Array, Floats, Integers, Label
 from winnable.data.columns import plain_label
 from winnable.data.frames import as_frame, check_aligned, has_column_names
-from winnable.decisions.knapsack import Knapsack
+from winnable.decisions.constraints import CappedKnapsack, Limits
+from winnable.decisions.knapsack import Knapsack, Plan
 from winnable.decisions.prices import Prices, pandas_by_row, read_by_arm, read_numbers
 from winnable.errors import InputError, counted, quoted
 from winnable.limits import MAX_ARMS
-from winnable.parameters import check_integer, check_number
+from winnable.parameters import check_integer
 from winnable.plotting import BLUE, ORANGE, add_legend, prepare_axes
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class Allocation:
     cost: Floats
     treatments: tuple[Label, ...]
     budget: float | None
-    _problem: Knapsack
+    _problem: Knapsack | CappedKnapsack
 
     @property
     def profit(self) -> float:
@@ -95,7 +96,7 @@ def allocate(
     value: Any,
     cost: Any,
     budget: float | None = None,
-    max_contacts: int | None = None,
+    max_contacts: int | Mapping[Label | None, int] | None = None,
     conversion_cost: Any = None,
     treated_outcome: Any = None,
     treatments: Sequence[Label] | None = None,
@@ -112,8 +113,8 @@ def allocate(
         What is paid for each row that is treated.
     budget : number, optional
         The most that may be spent. Costs add up as decimals do, so 1,000 costs of 0.1 fit a budget of 100.
-    max_contacts : int, optional
-        The most rows that may be treated.
+    max_contacts : int or mapping by treatment, optional
+        The most rows that may be treated. A mapping caps single treatments, and its key None all of them together.
     conversion_cost : as `cost`, optional
         Paid only when a treated row converts, as a coupon is. The budget counts its expected amount.
     treated_outcome : as `uplift`, optional
@@ -132,15 +133,23 @@ def allocate(
     check_aligned(uplift=uplift, **pandas_by_row(by_row, len(numbers), labels))
     prices = Prices.check(value, cost, conversion_cost, n_rows=len(numbers), treatments=labels)
     costs = prices.expected_cost(_read_treated_outcome(treated_outcome, prices, labels))
-    if budget is not None:
-        budget = check_number("[[budget|--budget]]", budget, 0)
-    cap = len(numbers) if max_contacts is None else check_integer("[[max_contacts|--max-contacts]]", max_contacts, 0)
+    limits = Limits.check(budget, max_contacts).for_treatments(labels)
     gain = np.multiply(numbers, prices.value[:, None], order="C")
     gain -= costs
     # The path is worked out later, and must not follow changes to the caller's array.
-    problem = Knapsack(gain, costs.copy() if costs.strides[0] else np.broadcast_to(costs[:1].copy(), gain.shape), cap)
-    plan = problem.solve(math.inf if budget is None else budget)
-    return Allocation(plan.choice, plan.gain, plan.cost, labels, budget, problem)
+    costs = costs.copy() if costs.strides[0] else np.broadcast_to(costs[:1].copy(), gain.shape)
+    plan = solve_within(gain, costs, limits, labels)
+    return Allocation(plan.choice, plan.gain, plan.cost, labels, limits.budget, _problem(gain, costs, limits, labels))
+
+
+def solve_within(net_gain: Floats, cost: Floats, limits: Limits, treatments: Sequence[Label]) -> Plan:
+    """The best plan of whole rows, from checked (rows, treatments) arrays."""
+    return _problem(net_gain, cost, limits, treatments).solve(math.inf if limits.budget is None else limits.budget)
+
+
+def _problem(net_gain: Floats, cost: Floats, limits: Limits, treatments: Sequence[Label]) -> Knapsack | CappedKnapsack:
+    knapsack = Knapsack(net_gain, cost, len(net_gain) if limits.max_contacts is None else limits.max_contacts)
+    return CappedKnapsack(knapsack, limits, treatments) if limits.caps else knapsack
 
 
 def _as_columns(numbers: Floats) -> Floats:

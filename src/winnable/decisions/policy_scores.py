@@ -81,7 +81,8 @@ class ArmScores:
     def gain_of(self, choice: Integers) -> Floats:
         """Each row's score for its chosen arm, less its score for the control."""
         gain = np.zeros(len(choice))
-        for code, arm in enumerate(self._arms):
+        for code in np.union1d(0, np.flatnonzero(np.bincount(choice))):
+            arm = self._arms[code]
             rows, score = arm.side.rows, self._expected(code)
             score[rows] += self.worth(code)[rows] * arm.side.value * arm.side.weight / self.weight[rows]
             gain += score * ((choice == code) - float(code == 0))
@@ -91,8 +92,7 @@ class ArmScores:
         """The mean score under a policy, with errors clustered by unit."""
         expected, influence, parts = np.zeros(len(self.weight)), np.zeros(len(self.weight)), []
         for code, arm in enumerate(self._arms):
-            chance = np.broadcast_to(policy(code), len(self.weight))
-            if chance.any():
+            if np.any(chance := policy(code)):
                 expected += chance * self._expected(code)
                 influence[arm.side.rows], part = self._correction(arm, chance * self.worth(code))
                 parts.append(part)

@@ -1,5 +1,6 @@
 """What the user says that an outcome is worth and that each treatment costs, before it meets a table."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,23 +18,38 @@ from winnable.parameters import check_number
 
 Amount = float | str  # a number, or the name of a column
 _VALUE = "[[value=|--value or --value-column]]"
+# No file says what its units are, so an amount is taken for money by its name.
+_MONEY = re.compile(
+    r"(?<![a-z])spen[dt]|revenue|sales|profit|margin|income|earning|turnover|umsatz|basket|price|cost|paid|payment|dollar|[$£€]"
+    r"|(?<![a-z])(amount|amt|value|rev|gmv|ltv|clv|arpu|aov|usd|eur|gbp)(?![a-z])"
+)
+_NOT_MONEY = re.compile(r"(?<![a-z])(n|num|number|count|units|quantity|qty|time|minutes|hours)(?![a-z])")
+_WALLET = re.compile("headroom|wallet")
+# A unit of money may be worth a few, counting later purchases or another currency. More than that is an amount.
+_LARGEST_MULTIPLE = 3
 
 
 @dataclass(frozen=True)
 class PriceList:
-    """Costs are by arm, and the key None stands for every treatment that is not named. `margin` scales the value."""
+    """Costs are by arm, and the key None stands for every treatment that is not named. `margin` scales the value.
+
+    `value_per_unit` vouches that the value is for each unit of an outcome that is an amount.
+    """
 
     value: Amount
     cost: Mapping[Label | None, Amount]
     conversion_cost: Mapping[Label | None, Amount]
     margin: float = 1.0
+    value_per_unit: bool = False
 
     @classmethod
-    def check(cls, value: Any, cost: Any, conversion_cost: Any, margin: float | None = None) -> "PriceList | None":
+    def check(
+        cls, value: Any, cost: Any, conversion_cost: Any, margin: float | None = None, value_per_unit: bool = False
+    ) -> "PriceList | None":
         """None if nothing was priced. A cost is one amount, or a mapping by arm."""
         cost, conversion_cost = _by_arm(cost, "[[cost|--cost]]"), _by_arm(conversion_cost, "The conversion cost")
         if value is None:
-            if cost or conversion_cost or margin is not None:
+            if cost or conversion_cost or margin is not None or value_per_unit:
                 raise InputError(f"Say what one unit of the outcome is worth with {_VALUE}. Use 1 if it is money.")
             return None
         if not (cost or conversion_cost):
@@ -41,16 +57,12 @@ class PriceList:
         if not isinstance(value, str):
             value = check_number("[[value|--value]]", value, 0, closed="right")
         margin = 1.0 if margin is None else check_number("[[margin|--margin]]", margin, 0, 1, closed="right")
-        return cls(value, cost, conversion_cost, margin)
+        return cls(value, cost, conversion_cost, margin, bool(value_per_unit))
 
     @property
     def columns(self) -> list[str]:
         amounts = (self.value, *self.cost.values(), *self.conversion_cost.values())
         return list(dict.fromkeys(amount for amount in amounts if isinstance(amount, str)))
-
-    @property
-    def varies_by_row(self) -> bool:
-        return bool(self.columns or self.conversion_cost)
 
     def resolved(self, resolve: Callable[[str], str]) -> "PriceList":
         """With each column as the table spells it."""
@@ -92,8 +104,34 @@ class PriceList:
                 f"The value ({self.value!r}) is above 0 in no row. Give the worth of one more of the outcome or, if "
                 "it is a harm, of one fewer."
             )
+        self.check_units(outcome, float(prices.value.mean()))
         prices = prices if self.margin == 1 else replace(prices, value=prices.value * self.margin)
         return _paid_when_harm_is_avoided(prices, outcome) if outcome.minimize else prices
+
+    def check_units(self, outcome: Outcome, typical_value: float | None) -> None:
+        """Money times money is no profit. Without a `typical_value`, a column is judged by its name."""
+        if self.value_per_unit or outcome.is_rate or np.isfinite(outcome.span):
+            return
+        column = self.value if isinstance(self.value, str) else ""
+        is_large = typical_value > _LARGEST_MULTIPLE if typical_value is not None else _is_named_money(column)
+        if _WALLET.search(column.lower()) or (is_money(outcome) and is_large):
+            raise InputError(
+                f"The outcome ({outcome.name!r}) is an amount{' of money' * is_money(outcome)}, and the value "
+                f"({self.value!r}) is money too, so their product would be no profit but money squared. If the "
+                "outcome is revenue, give [[value=1|--value 1]], with [[margin=|--margin]] for the share that you "
+                "keep. To value each customer by a column such as headroom, fit on a yes/no outcome, such as whether "
+                f"they bought. If each unit of {outcome.name!r} really is worth that much, add "
+                "[[value_per_unit=True|--value-per-unit]]."
+            )
+
+
+def is_money(outcome: Outcome) -> bool:
+    return not outcome.is_rate and not np.isfinite(outcome.span) and _is_named_money(outcome.name)
+
+
+def _is_named_money(name: str) -> bool:
+    words = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    return bool(_MONEY.search(words) or _WALLET.search(words)) and not _NOT_MONEY.search(words)
 
 
 def _paid_when_harm_is_avoided(prices: Prices, outcome: Outcome) -> Prices:

@@ -57,6 +57,13 @@ class Prices:
         on_conversion = None if self.conversion_cost is None else self.conversion_cost[rows]
         return Prices(self.value[rows], self.cost[rows], on_conversion)
 
+    def only(self, position: int) -> "Prices":
+        """Those of one treatment."""
+        own = slice(position, position + 1)
+        return Prices(
+            self.value, self.cost[:, own], None if self.conversion_cost is None else self.conversion_cost[:, own]
+        )
+
     def expected_cost(self, treated_outcome: Floats | None) -> Floats:
         if self.conversion_cost is None:
             return self.cost

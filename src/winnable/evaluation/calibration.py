@@ -115,6 +115,12 @@ def heterogeneity_of(
     return Heterogeneity(weighted_sum(slopes, (shares / shares.sum()).tolist()), overlap_slope)
 
 
+def spread_of(contrast: Contrast, score: Floats, fold: Integers | None) -> float:
+    """The score's standard deviation, averaged over the folds in which it has a slope. 0 if there are none."""
+    _, shares, deviations = _fold_slopes(contrast, score, fold, 0.95)
+    return float(np.average(deviations, weights=shares)) if len(shares) else 0.0
+
+
 def _fold_slopes(
     contrast: Contrast, score: Floats, fold: Integers | None, level: float
 ) -> tuple[list[Estimate], Floats, Floats]:

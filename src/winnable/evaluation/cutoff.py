@@ -1,6 +1,5 @@
 """What share is worth treating, and a gain from it that does not profit from having picked the best cut-off."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,7 +11,6 @@ from winnable.evaluation.bands import GRID
 from winnable.evaluation.contrast import Contrast, split_folds
 from winnable.evaluation.curve import Curve, join_folds
 from winnable.evaluation.estimate import Estimate, weighted_sum
-from winnable.evaluation.repeats import combine_curves, combine_estimates
 from winnable.evaluation.uplift_curves import curve_of
 
 _NOBODY, _EVERYONE = 0, len(GRID) - 1
@@ -46,12 +44,7 @@ class Cutoff:
 
     @cached_property
     def _plausible(self) -> Floats:
-        """The shares whose gain is not clearly below the peak's."""
-        peak, net = _peak(self.curve, self.cost), _net_gain(self.curve, self.cost)
-        # The peak is the best of many rivals. Neighbours move together, so they count as about ten.
-        level = 1 - (1 - self.curve.level) / 5
-        gaps = [self.curve.band.between(int(point), peak, net[point] - net[peak], level) for point in _WHOLE_PERCENTS]
-        return GRID[_WHOLE_PERCENTS[[gap.upper >= 0 for gap in gaps]]]
+        return plausible_shares(self.curve, self.cost)
 
     def to_frame(self) -> pd.DataFrame:
         """A row each for `share`, `gain` and `gain_over_all`."""
@@ -92,14 +85,13 @@ def cutoff_of(
     return Cutoff(join_folds(curves, shares), cost, held_out_gain(_NOBODY), held_out_gain(_EVERYONE))
 
 
-def combine_cutoffs(repeats: Sequence[Cutoff]) -> Cutoff:
-    """Over several random splits of the same rows."""
-    return Cutoff(
-        combine_curves([repeat.curve for repeat in repeats]),
-        repeats[0].cost,
-        combine_estimates([repeat.gain for repeat in repeats]),
-        combine_estimates([repeat.gain_over_all for repeat in repeats]),
-    )
+def plausible_shares(curve: Curve, cost: float = 0.0) -> Floats:
+    """The shares whose gain is not clearly below the peak's."""
+    peak, net = _peak(curve, cost), _net_gain(curve, cost)
+    # The peak is the best of many rivals. Neighbours move together, so they count as about ten.
+    level = 1 - (1 - curve.level) / 5
+    gaps = [curve.band.between(int(point), peak, net[point] - net[peak], level) for point in _WHOLE_PERCENTS]
+    return GRID[_WHOLE_PERCENTS[[gap.upper >= 0 for gap in gaps]]]
 
 
 def _random_folds(contrast: Contrast, score: Floats) -> Integers:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -71,6 +72,16 @@ def comparison_of(
         by_fold.append([area.estimate(part.contrast, level) for area in (*areas, areas[0] - areas[1])])
     shares = [part.share for part in folds]
     return Comparison(*(weighted_sum(estimates, shares) for estimates in zip(*by_fold, strict=True)))
+
+
+def comparisons_of(contrast: Contrast, scores: Sequence[Floats], level: float = 0.95) -> list[Comparison]:
+    """Every pair of scores, in the order of `itertools.combinations`. Each score is ranked only once."""
+    areas = [_Area.of(contrast, _rank(contrast, score)) for score in scores] if len(scores) > 1 else []
+    ranked = [(area, area.estimate(contrast, level)) for area in areas]
+    return [
+        Comparison(own, rivals, (first - second).estimate(contrast, level))
+        for (first, own), (second, rivals) in combinations(ranked, 2)
+    ]
 
 
 def area_of(contrast: Contrast, score: Floats, level: float) -> Estimate:

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from winnable.arrays import Label
+from winnable.decisions.constraints import Limits
 from winnable.decisions.price_list import PriceList
 from winnable.io import open_table
 from winnable.parameters import RandomState, suggesting_keywords
@@ -61,6 +62,13 @@ def analyze(
     margin: float | None = None,
     cost: Any = None,
     conversion_cost: Any = None,
+    value_per_unit: bool = False,
+    budget: float | None = None,
+    max_contacts: int | Mapping[Label | None, int] | None = None,
+    list_rows: int | None = None,
+    title: str | None = None,
+    currency: str | None = None,
+    people: str | None = None,
     random_state: RandomState = 0,
     n_jobs: int | None = None,
 ) -> "Analysis":
@@ -124,11 +132,25 @@ def analyze(
     good_event : bool
         The event is welcome, as a recovery is. Otherwise it is a harm, with no need for `minimize`.
     value : number or str, optional
-        The worth of one success, or of one harm avoided, or a column of them. With a cost, it gives a profit curve.
+        The worth of one success, or of one harm avoided, or a column of them. With a cost, it gives a plan.
     margin : float, optional
         The share of `value` that you keep.
     cost, conversion_cost : number, str or mapping, optional
         The cost of treating a row, and the cost paid only on a success. Each may be a mapping by treatment.
+    value_per_unit : bool
+        The value really is for each unit of an outcome that is an amount, although both look like money.
+    budget : number, optional
+        The most that the plan may spend.
+    max_contacts : int or mapping, optional
+        The most rows that it may treat. A mapping caps single treatments, and its key None all of them together.
+    list_rows : int, optional
+        The length of the list that the limits are for. The default is the number of rows in the experiment.
+    title : str, optional
+        The report's heading.
+    currency : str, optional
+        A sign or a code, such as "£" or "EUR", to go with amounts of money.
+    people : str, optional
+        What the report calls the rows, such as "patients". By default it goes by the outcome and the columns' names.
     random_state : int, optional
         Fixes the result, whatever `n_jobs` is.
     n_jobs : int, optional
@@ -143,7 +165,8 @@ def analyze(
     settings |= agreed_settings(model, control=control, positive=positive, assignment=assignment, vouch=vouch)
     settings |= {
         "where": {} if where is None else where,
-        "prices": PriceList.check(value, cost, conversion_cost, margin),
+        "prices": PriceList.check(value, cost, conversion_cost, margin, value_per_unit),
+        "limits": Limits.check(budget, max_contacts),
     }
     job = (Roles(**settings), model, random_state, n_jobs)
     if isinstance(table, str | os.PathLike):
@@ -193,9 +216,7 @@ class Analysis:
             lines += ["", f"{arm_name(data, effect.treatment)}, against {arm_name(data, data.arms.control)}"]
             for answer in answers(self.findings, effect):
                 lines += [f"  {answer.question} {answer.verdict}.", f"    {answer.detail}"]
-        if self.findings.money is not None:
-            lines += ["", *earnings(self.findings.money, data)]
-        return "\n".join(lines)
+        return "\n".join([*lines, *earnings(self.findings)])
 
     def _repr_html_(self) -> str:
         # A frame keeps the report's styles out of the notebook.

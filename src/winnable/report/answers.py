@@ -1,8 +1,9 @@
 """The plain answers with which a report opens, and which a command prints."""
 
 from winnable.arrays import Label
+from winnable.evaluation.cutoff import plausible_shares
 from winnable.report.answer import Answer, nobody
-from winnable.report.money import share_that_pays
+from winnable.report.money import contest_verdict, share_text, share_that_pays, share_verdict
 from winnable.report.numbers import p_value, percent
 from winnable.report.scale import Scale, arm_name
 from winnable.workflows.fit.evidence import SIGNIFICANCE, Effect, Ranking
@@ -12,29 +13,32 @@ from winnable.workflows.fit.findings import Findings
 _CONVINCING = 0.01
 _TOP_SHARE = 0.3
 _MOST_NAMED = 3
+_SAME_SHARE = 0.01
 
 
 def lead(findings: Findings) -> tuple[str, str]:
     """The first thing to know, and what follows from it."""
     treatments = findings.data.arms.treatments
     proven = [label for label in treatments if any(one.beats_random for one in findings.rankings_of(label))]
+    people = "patients" if findings.data.people == "patients" else findings.data.roles.people or "people"
+    if findings.contest is not None and not findings.rankings:
+        return contest_verdict(findings), "Each list is measured by what the experiment says it would have brought."
     if not findings.rankings:
         return (
-            "There is no evidence that people differ in how they respond: there are too few rows to test it.",
+            f"There is no evidence that {people} differ in how they respond: there are too few rows to test it.",
             "Do not choose whom to treat by this model's scores.",
         )
     if not proven:
         scores = "the model's scores" if findings.model is not None else "these scores"
         return (
-            "There is no evidence that people differ in how they respond"
+            f"There is no evidence that {people} differ in how they respond"
             + ("." if findings.model is not None else ", in any way that these scores pick up."),
             f"Choosing by {scores} did no better than chance allows. Decide on the overall effect, and claim no "
             "subgroup. Differences may exist that these data are too few to show.",
         )
     is_convincing = min(ranking.p_value for ranking in findings.rankings) < _CONVINCING
-    headline = (
-        f"People {'differ' if is_convincing else 'seem to differ'} in how they respond to {_named(findings, proven)}."
-    )
+    verb = "differ" if is_convincing else "seem to differ"
+    headline = f"{people[0].upper()}{people[1:]} {verb} in how they respond to {_named(findings, proven)}."
     advice = (
         "Treating the best-scored first does better than choosing at random."
         if is_convincing
@@ -46,7 +50,7 @@ def lead(findings: Findings) -> tuple[str, str]:
             f"{_named(findings, flat)}, so it cannot target. Fit another kind of model."
         )
     if others := [label for label in treatments if label not in proven]:
-        advice += f" For {_named(findings, others)} there is no evidence that people differ."
+        advice += f" For {_named(findings, others)} there is no evidence that {people} differ."
     return headline, advice
 
 
@@ -110,34 +114,32 @@ def _does_targeting_help(findings: Findings, effect: Effect, ranking: Ranking | 
 
 def _what_share(findings: Findings, effect: Effect, ranking: Ranking | None, scale: Scale) -> Answer:
     question, share = "What share is worth treating?", findings.share_to_treat(effect)
+    is_ranked = ranking is not None and ranking.beats_random
     if findings.money is not None:
-        return share_that_pays(question, findings.money.alone[effect.treatment])
+        return share_that_pays(question, findings.money.alone[effect.treatment], findings.data, is_ranked)
     if findings.data.roles.prices is not None:
-        return Answer(question, "Cannot tell", "No rows could be held out to measure profit.")
+        return Answer(question, "Not tested", "No score was given, so only the lists that were named are measured.")
     if share is None:
         return Answer(question, "Cannot tell", "Neither an overall effect nor a group that benefits has been shown.")
-    if ranking is None or not ranking.beats_random:
-        if share:
+    verdict = share_verdict(share, is_ranked) if share else "Nobody"
+    if ranking is None or not is_ranked:
+        if (effect.estimate.value < 0) == scale.minimize:
             detail = "It helps on average, and nobody has been shown to benefit less. This leaves out its cost."
-            return Answer(question, "Everyone", detail, "yes")
-        return Answer(question, "Nobody", "It does harm on average, and no group has been shown to benefit.", "no")
-    cutoff = ranking.cutoff
-    if not share:
-        return nobody(question, "People differ, but not even the best-scored were seen to benefit.", cutoff.upper)
-    verdict = "Everyone" if share == 1 else f"The best {percent(share)}"
-    detail = f"That is where the {scale.gain} peaks, if treating costs nothing."
-    if cutoff.lower < cutoff.upper:
-        detail += f" Any share from {percent(cutoff.lower)} to {percent(cutoff.upper)} may be as good."
-    if cutoff.gain.lower <= 0:
-        return Answer(question, f"Perhaps {verdict.lower()}", f"{detail} It is not shown to beat treating nobody.")
-    if cutoff.gain_over_all.lower > 0:
-        detail += f" Stopping there beat treating everyone by {scale.stated(cutoff.gain_over_all)} per head."
-    elif cutoff.upper == 1 and share < 1:
-        verdict = f"{percent(cutoff.lower)} to 100%"
-        detail = (
-            f"If treating costs nothing, any share in that range may be as good; the {scale.gain} peaks at "
-            f"{percent(share)}. The more it costs, the fewer are worth treating."
+            return Answer(question, verdict, detail, "yes")
+        detail = "It does harm on average, and no group has been shown to benefit."
+        return Answer(
+            question, f"Perhaps {share_text(share)}" if share else verdict, detail, "unsure" if share else "no"
         )
+    plausible = plausible_shares(ranking.curve)
+    if not share:
+        return nobody(
+            question, "Responses differ, but not even the best-scored are expected to benefit.", plausible.max()
+        )
+    detail = "That many are expected to benefit. The more treating costs, the fewer are worth it."
+    if (lowest := min(plausible.min(), share)) + _SAME_SHARE < (highest := max(plausible.max(), share)):
+        detail += f" Any share from {percent(lowest)} to {percent(highest)} may be as good."
+    if not ranking.curve.gain_at(share).lower > 0:
+        return Answer(question, f"Perhaps {verdict.lower()}", f"{detail} No {scale.gain} from it has been shown.")
     return Answer(question, verdict, detail, "yes")
 
 

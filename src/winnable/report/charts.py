@@ -1,33 +1,36 @@
 """The uplift report's figures. Labels, which may be long, are left to the page, where they can wrap."""
 
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from winnable import plotting
+from winnable.decisions.profit import Payoff
+from winnable.evaluation.curve import Curve
 from winnable.explain.dependence import UpliftAlong
 from winnable.limits import MAX_DRAWN_LEAVES
-from winnable.report.money import MONEY
 from winnable.report.numbers import amount
 from winnable.report.page import figure
 from winnable.report.scale import Scale
+from winnable.workflows.fit.contest import Contest
 from winnable.workflows.fit.evidence import Ranking
 from winnable.workflows.fit.findings import Description
-from winnable.workflows.fit.money import Payoff
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _DASHES = ("-", "--", "-.", ":")
 _LONGEST_LABEL = 26
+# More lines than this cannot be told apart.
+_MOST_OVERLAID, _OVERLAY_INCHES = 6, (4.8, 3.6)
 
 
 def curve_chart(ranking: Ranking, scale: Scale) -> str:
     def draw(ax: "Axes") -> None:
         ranking.curve.plot(ax, label="Best scores first", color=plotting.BLUE)
         ax.axhline(0, color=plotting.GREY, linewidth=0.8)
-        if ranking.beats_random and 0 < (share := ranking.cutoff.share) < 1:
-            ax.plot(share, ranking.curve.gain_at(share).value, "D", color=plotting.VERMILION, label="Peak")
         ax.set(xlabel="Share treated", ylabel=scale.axis(f"{scale.gain} per head"))
         _in_units(ax.yaxis, scale)
         _legend_above(ax, columns=3)
@@ -37,6 +40,7 @@ def curve_chart(ranking: Ranking, scale: Scale) -> str:
 
 def decile_chart(ranking: Ranking, scale: Scale) -> str:
     def draw(ax: "Axes") -> None:
+        assert ranking.calibration is not None
         ranking.calibration.bins.plot(ax)
         ax.axhline(ranking.curve.gain[-1], color=plotting.GREY, linestyle="--", linewidth=1, label="Everyone")
         ax.set(xlabel="Tenth of the rows, best scores first", ylabel=scale.axis(scale.uplift))
@@ -48,6 +52,7 @@ def decile_chart(ranking: Ranking, scale: Scale) -> str:
 
 def calibration_chart(ranking: Ranking, scale: Scale) -> str:
     def draw(ax: "Axes") -> None:
+        assert ranking.calibration is not None
         ranking.calibration.plot(ax)
         ax.set(xlabel=scale.axis(f"predicted {scale.uplift}"), ylabel=scale.axis("observed"))
         ax.locator_params(axis="x", nbins=5)
@@ -58,17 +63,41 @@ def calibration_chart(ranking: Ranking, scale: Scale) -> str:
     return figure(draw)
 
 
-def profit_chart(payoff: Payoff, likeliest: str) -> str:
+def curves_chart(rankings: Sequence[Ranking], scale: Scale) -> str:
+    """The best few scores' curves on one pair of axes."""
+
     def draw(ax: "Axes") -> None:
-        curve, table = payoff.curve.curve, payoff.curve.to_frame(201)
-        curve.plot(ax, label="By predicted profit", color=plotting.BLUE)
-        label = likeliest.capitalize()
-        ax.plot(table["share"], table["likeliest_buyers"], color=plotting.ORANGE, linestyle="-.", label=label)
+        best = sorted(rankings, key=lambda ranking: -ranking.curve.area_above_random)
+        _overlay(ax, {ranking.score: ranking.curve for ranking in best[:_MOST_OVERLAID]}, scale, scale.gain)
+        ax.plot([0, 1], [0, best[0].curve.gain[-1]], color=plotting.GREY, linewidth=1, label="Random targeting")
+        _finish_overlay(ax, scale)
+
+    return figure(draw, _OVERLAY_INCHES)
+
+
+def contest_chart(contest: Contest, scale: Scale, measure: str) -> str:
+    def draw(ax: "Axes") -> None:
+        payoffs = dict(list(contest.payoffs.items())[:_MOST_OVERLAID])
+        _overlay(ax, {name: payoff.curve for name, payoff in payoffs.items()}, scale, measure)
+        for index, (name, payoff) in enumerate(payoffs.items()):
+            label = None if payoff.curve else _legend_name(name)
+            ax.plot(payoff.share, payoff.profit.value, "D", color=plotting.colour(index), label=label, clip_on=False)
+        _finish_overlay(ax, scale)
+
+    return figure(draw, _OVERLAY_INCHES)
+
+
+def profit_chart(payoff: Payoff, likeliest: str, scale: Scale) -> str:
+    def draw(ax: "Axes") -> None:
+        assert payoff.curve is not None
+        payoff.curve.plot(ax, label="By expected profit", color=plotting.BLUE)
+        if payoff.buyers is not None:
+            table, label = payoff.buyers.to_frame(201), likeliest.capitalize()
+            ax.plot(table["fraction"], table["gain"], color=plotting.ORANGE, linestyle="-.", label=label)
         ax.axhline(0, color=plotting.GREY, linewidth=0.8)
-        if payoff.can_rank and 0 < (share := payoff.curve.share) < 1:
-            ax.plot(share, curve.gain_at(share).value, "D", color=plotting.VERMILION, label="Peak")
-        ax.set(xlabel="Share treated", ylabel="Profit per head")
-        _in_units(ax.yaxis, MONEY)
+        ax.plot(payoff.share, payoff.profit.value, "D", color=plotting.VERMILION, label="The plan", clip_on=False)
+        ax.set(xlabel="Share treated", ylabel=scale.axis("profit per head"))
+        _in_units(ax.yaxis, scale)
         _legend_above(ax)
 
     return figure(draw)
@@ -121,6 +150,28 @@ def tree_chart(tree: Any) -> tuple[str, float]:
         ax.set_title("", loc="left")
 
     return figure(draw, inches), inches[0]
+
+
+def _overlay(ax: "Axes", curves: Mapping[str, Curve | None], scale: Scale, measure: str) -> None:
+    plotting.prepare_axes(ax, xlabel="Share treated", ylabel=scale.axis(f"{measure} per head"))
+    shares = np.linspace(0, 1, 201)
+    for index, (name, curve) in enumerate(curves.items()):
+        if curve is not None:
+            style: dict[str, Any] = {"color": plotting.colour(index), "linestyle": _DASHES[index % len(_DASHES)]}
+            ax.plot(shares, np.interp(shares, curve.fraction, curve.gain), label=_legend_name(name), **style)
+
+
+def _finish_overlay(ax: "Axes", scale: Scale) -> None:
+    ax.axhline(0, color=plotting.GREY, linewidth=0.8)
+    ax.set_xlim(0, 1)
+    plotting.show_percent(ax.xaxis)
+    _in_units(ax.yaxis, scale)
+    _legend_above(ax)
+
+
+def _legend_name(name: str) -> str:
+    """matplotlib leaves out a label that starts with an underscore."""
+    return " " * name.startswith("_") + _shortened(name)
 
 
 def _in_units(axis: Any, scale: Scale) -> None:

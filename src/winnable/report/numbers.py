@@ -20,6 +20,11 @@ def amount(value: float, digits: int = 3, *, signed: bool = False) -> str:
     return text.replace("-", "−")
 
 
+def cents(value: float) -> str:
+    """Two decimals, or as many as it takes for a small amount not to pass for 0."""
+    return f"{value:,.2f}" if abs(value) >= 0.005 or not value else amount(value, 2)
+
+
 def percent(share: float, decimals: int = 0) -> str:
     return f"{share:.{decimals}%}".replace("-", "−") if math.isfinite(share) else MISSING
 

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 
 from winnable.evaluation.estimate import Estimate
-from winnable.report import charts
+from winnable.report import charts, money
 from winnable.report.answers import answers, lead
 from winnable.report.intervals import lay_out
-from winnable.report.money import MONEY, choices, likeliest
 from winnable.report.page import render
 from winnable.report.scale import Scale, arm_name
 from winnable.workflows.fit.findings import Findings
@@ -31,9 +30,14 @@ def uplift_report(findings: Findings) -> str:
         worst_balance=_worst_balance(data.balance),
         model=_about(findings.model),
         is_trial=data.is_trial,
-        money_scale=MONEY,
-        choices=findings.money and choices(findings.money, data),
-        likeliest=likeliest(data),
+        money_scale=Scale.of_money(data),
+        plan=money.plan_statement(findings),
+        terms=money.terms(data),
+        share_text=money.share_text,
+        contest_scale=money.contest_scale(data),
+        contest_verdict=findings.contest and money.contest_verdict(findings),
+        choices=findings.money and money.choices(findings.money, data),
+        likeliest=money.likeliest(data),
         rivals=rivals,
         rules_beat_one_action=all(gain.lower > 0 for _, gain in rivals),
         charts=charts,

@@ -1,12 +1,16 @@
 """The whole job of `winnable score`: a model's columns added to a table."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
+from winnable.arrays import Floats
+from winnable.data.drift import DriftWatch
+from winnable.decisions.record import profiles_of
 from winnable.errors import InputError, warn
 from winnable.explain.contributions import Explainer
-from winnable.io import Destination, TableSource, Written, check_output
+from winnable.io import Destination, Rows, TableSource, Written, check_output
 from winnable.uplift.base import UpliftEstimator, uplift_columns
 from winnable.uplift.intervals import IntervalUplift, interval_columns
 from winnable.workflows.batches import Added, Runner, run_here, write_with_columns
@@ -54,7 +58,9 @@ def _score_uplift(
     names += _explanation_columns(model) if explain else []
     check_output(out, table, names)
 
-    def add(typed: pd.DataFrame) -> Added:
+    watch = DriftWatch(profiles_of(model), model.schema_)
+
+    def add(typed: pd.DataFrame) -> tuple[Added, Floats]:
         features = model.schema_.encode(typed)
         columns = list(model.predict_features(features).T)
         if bounded is not None:
@@ -62,9 +68,16 @@ def _score_uplift(
         if explainer is not None:
             columns += [pd.Series(baseline, range(len(typed))) for baseline in explainer.baseline]
             columns += list(explainer.contributions(features).reshape(len(typed), -1).T)
-        return dict(zip(names, columns, strict=True)), features.count_novelties()
+        return (dict(zip(names, columns, strict=True)), features.count_novelties()), watch.count(features)
 
-    written = write_with_columns(out, run(add, table.batches(schema=model.schema_)), table.n_rows, verbatim)
+    def scored() -> Iterator[tuple[Rows, Added]]:
+        binned: Floats | float = 0.0
+        for rows, (added, counts) in run(add, table.batches(schema=model.schema_)):
+            binned += counts
+            yield rows, added
+        watch.warn_of_shifts(binned)
+
+    written = write_with_columns(out, scored(), table.n_rows, verbatim)
     if model.outcome_.minimize:
         warn("The outcome is a harm, and uplift is treated minus control: treat the most negative scores first.")
     return written, names

@@ -10,10 +10,10 @@ from winnable.data.follow_up import COMPETING
 from winnable.evaluation.calibration import Calibration, calibration_of
 from winnable.evaluation.contrast import Contrast
 from winnable.evaluation.curve import Curve
-from winnable.evaluation.cutoff import Cutoff, combine_cutoffs, cutoff_of
 from winnable.evaluation.effects import effect_of
 from winnable.evaluation.estimate import Estimate
-from winnable.evaluation.repeats import combine_calibrations
+from winnable.evaluation.repeats import combine_calibrations, combine_curves
+from winnable.evaluation.uplift_curves import curve_of
 from winnable.nuisance.fitting import Nuisances, fit_nuisances
 from winnable.workflows.fit.repeats import Scored, credit_repeats
 from winnable.workflows.fit.study import Study
@@ -53,13 +53,9 @@ class Ranking:
 
     treatment: Label
     score: str
-    cutoff: Cutoff
-    calibration: Calibration
+    curve: Curve
+    calibration: Calibration | None  # left out where many scores are evaluated
     p_value: float
-
-    @property
-    def curve(self) -> Curve:
-        return self.cutoff.curve
 
     @property
     def own_p_value(self) -> float:
@@ -111,17 +107,21 @@ def allow_for_several_effects(effects: Sequence[Effect]) -> list[Effect]:
 
 
 def judge_ranking(name: str, splits: Sequence[Scored]) -> Ranking:
-    cutoffs = [cutoff_of(split.contrast, split.score, fold=split.fold) for split in splits]
+    curves = [curve_of(split.contrast, split.score, fold=split.fold) for split in splits]
     calibrations = [calibration_of(split.contrast, split.score, fold=split.fold) for split in splits]
-    cutoff, calibration = cutoffs[0], calibrations[0]
+    curve, calibration = curves[0], calibrations[0]
     if len(splits) > 1:
-        cutoff, calibration = combine_cutoffs(cutoffs), combine_calibrations(calibrations)
-        curve = replace(cutoff.curve, auuc=credit_repeats(cutoff.curve.auuc, splits))
+        curve, calibration = combine_curves(curves), combine_calibrations(calibrations)
+        curve = replace(curve, auuc=credit_repeats(curve.auuc, splits))
         if curve.overlap_auuc is not None:
             in_overlap = [replace(split, contrast=split.contrast.in_overlap() or split.contrast) for split in splits]
             curve = replace(curve, overlap_auuc=credit_repeats(curve.overlap_auuc, in_overlap))
-        cutoff = replace(cutoff, curve=curve)
-    return Ranking(splits[0].contrast.treatment, name, cutoff, calibration, cutoff.curve.p_value)
+    return Ranking(splits[0].contrast.treatment, name, curve, calibration, curve.p_value)
+
+
+def best_of(rankings: Sequence[Ranking]) -> Ranking | None:
+    """The largest area, among those that beat random targeting if any does."""
+    return max(rankings, key=lambda one: (one.beats_random, one.curve.area_above_random), default=None)
 
 
 def allow_for_several(rankings: Sequence[Ranking]) -> list[Ranking]:

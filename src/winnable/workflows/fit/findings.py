@@ -1,5 +1,6 @@
 """All that an analysis found, apart from how it is shown. It holds summaries, and none of the user's rows."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,23 +9,29 @@ import pandas as pd
 
 from winnable.arrays import Label
 from winnable.data.arms import Arms
+from winnable.data.drift import FeatureProfile
 from winnable.data.experiment import Experiment
 from winnable.data.follow_up import FollowUp
 from winnable.data.outcomes import Outcome
 from winnable.evaluation.design.balance import experiment_balance
 from winnable.evaluation.design.overlap import POPULATION_NAMES, count_without_overlap
 from winnable.evaluation.survival import SurvivalCurves
-from winnable.evaluation.uplift_curves import Comparison
 from winnable.nuisance.fitting import Nuisances
 from winnable.nuisance.scores import weigh_population
+from winnable.workflows.fit.contest import Contest, Rivalry
 from winnable.workflows.fit.drivers import Driver
-from winnable.workflows.fit.evidence import SIGNIFICANCE, Effect, Ranking
-from winnable.workflows.fit.money import Money
+from winnable.workflows.fit.evidence import Effect, Ranking, best_of
+from winnable.workflows.fit.money import Decision, Money
 from winnable.workflows.fit.portraits import Portraits
 from winnable.workflows.fit.roles import Roles
 from winnable.workflows.fit.study import Study
 
 _OVERLAP_EDGES = np.linspace(0, 1, 26)
+# Only the report's nouns rest on these, and `people` overrules them.
+_CLINICAL = re.compile("patient|placebo|drug|dead|death|died|mortal|relaps|stroke|therap|tumou?r|infect")
+_COMMERCIAL = re.compile(
+    "customer|churn|tenure|spend|offer|mail|campaign|subscri|cancel|discount|coupon|purchas|bought|revenue|contract"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +71,15 @@ class Description:
     @property
     def is_trial(self) -> bool:
         """Whether to speak of help and harm, and not of a campaign."""
-        return self.outcome.minimize or self.survival is not None
+        return self.outcome.minimize or self.survival is not None or self.people == "patients"
+
+    @property
+    def people(self) -> str:
+        """What the rows are called: as the user says, or else as the columns' names suggest."""
+        names = " ".join(map(str, [*self.roles.design_columns, *self.arms.labels, *self.features])).lower()
+        if self.roles.people or _COMMERCIAL.search(names):
+            return self.roles.people or "customers"
+        return "patients" if self.outcome.minimize or self.survival is not None or _CLINICAL.search(names) else "people"
 
     @classmethod
     def of(cls, study: Study, nuisances: Nuisances) -> "Description":
@@ -93,21 +108,6 @@ class Description:
 
 
 @dataclass(frozen=True)
-class Rivalry:
-    """Two scores for one treatment. `p_value` is two-sided, and allows for all the pairs compared."""
-
-    treatment: Label
-    first: str
-    second: str
-    comparison: Comparison
-    p_value: float
-
-    @property
-    def is_shown(self) -> bool:
-        return self.p_value < SIGNIFICANCE
-
-
-@dataclass(frozen=True)
 class Holdout:
     """How the model was tested. `rows` counts those scored in one split."""
 
@@ -130,25 +130,33 @@ class Findings:
     importance: pd.DataFrame | None = None
     drivers: dict[Label, list[Driver]] = field(default_factory=dict)
     rivalries: list[Rivalry] = field(default_factory=list)
-    money: Money | None = None
+    decision: Decision | None = None
+    contest: Contest | None = None
+    profiles: tuple[FeatureProfile, ...] = ()
     portraits: Portraits = field(default_factory=Portraits)
 
     def rankings_of(self, treatment: Label) -> list[Ranking]:
         return [ranking for ranking in self.rankings if ranking.treatment == treatment]
 
     def best_ranking(self, treatment: Label) -> Ranking | None:
-        """The largest area, among those that beat random targeting if any does."""
-        rankings = self.rankings_of(treatment)
-        return max(rankings, key=lambda one: (one.beats_random, one.curve.area_above_random), default=None)
+        return best_of(self.rankings_of(treatment))
+
+    @property
+    def money(self) -> Money | None:
+        return self.decision and self.decision.money
 
     def share_to_treat(self, effect: Effect) -> float | None:
-        """At the given prices, or if treating is free. Without evidence that rows differ: all, none or unknown."""
-        if self.data.roles.prices is not None:
-            return None if self.money is None else self.money.alone[effect.treatment].share
+        """What `target` gives this treatment, if it is the only one: at the given prices, or else if it is free.
+
+        Without prices no plan was asked for, so it is None unless an effect or a ranking was shown.
+        """
+        if self.money is not None:
+            return self.money.alone[effect.treatment].share
         ranking = self.best_ranking(effect.treatment)
-        if ranking is not None and ranking.beats_random:
-            return ranking.cutoff.share
-        return float((effect.estimate.value < 0) == self.data.outcome.minimize) if effect.is_shown else None
+        is_shown = effect.is_shown or (ranking is not None and ranking.beats_random)
+        if self.decision is None or self.data.roles.prices is not None or not is_shown:
+            return None
+        return self.decision.free_shares[effect.treatment]
 
 
 def _by_arm(experiment: Experiment) -> pd.DataFrame:

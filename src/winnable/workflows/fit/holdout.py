@@ -18,12 +18,14 @@ from winnable.arrays import Booleans, Floats, Integers
 from winnable.data.experiment import Experiment, require_fittable
 from winnable.data.folds import assign_folds
 from winnable.data.subsampling import units_by_arm
+from winnable.decisions.profit import ScoredRows
 from winnable.errors import InputError, without_warnings
 from winnable.evaluation.contrast import Contrast
 from winnable.nuisance.fitting import Nuisances
 from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.base import UpliftEstimator
+from winnable.workflows.fit.repeats import Scored
 
 FEWEST_TO_HOLD_OUT = 10  # rows or units, in each arm
 _MOST_FOLDS = 5
@@ -47,6 +49,17 @@ class HeldOut:
     early_model: UpliftEstimator | None
     early_fold: int
     n_models: int
+
+    def scored(self, code: int) -> Scored:
+        """One treatment's scores, signed so that more is better."""
+        uplift = self.uplift[:, code - 1]
+        benefit = -uplift if self.experiment.outcome.minimize else uplift
+        return Scored(benefit_contrast(self.experiment, code, self.outcomes), benefit, self.fold)
+
+    def scored_rows(self) -> ScoredRows:
+        rows, sizes = np.flatnonzero(self.fold >= 0), np.bincount(self.fold + 1)
+        learned_from = (np.cumsum(sizes) / len(self.fold))[:-1][sizes[1:] > 0]
+        return ScoredRows(rows, self.uplift[rows], self.fold[rows], learned_from if self.n_models > 1 else None)
 
 
 def hold_out(nuisances: Nuisances, model: UpliftEstimator, seed: int, n_jobs: int | None) -> list[HeldOut]:

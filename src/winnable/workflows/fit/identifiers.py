@@ -25,12 +25,12 @@ def with_possible_ids(table: TableSource, features: list[str], roles: Roles) -> 
     suspects = [name for name in unused if _could_repeat(facts[name], table.n_rows)]
     declared = [name for name in roles.declared if name not in (*roles.design_columns, *roles.numbers)]
     # `evaluate` only tests the columns that nobody named, and for that a date or a label may stay as it was typed.
-    unnamed = [name for name in features if roles.scores and name not in (*roles.features, *roles.declared)]
+    unnamed = [name for name in features if roles.is_evaluation and name not in (*roles.features, *roles.declared)]
     as_text = [name for name, one in table.facts(unnamed).items() if one.kind != "number"] if unnamed else []
     features = [name for name in features if name not in as_text]
     arguments = {
         "columns": list(dict.fromkeys([*features, *declared, *roles.outcome_columns])),
-        "labels": [roles.treatment, *roles.where],
+        "labels": [roles.treatment, *roles.where, *roles.actions],
         "ids": [*suspects, *as_text, *filter(None, [roles.unit])],
         "numbers": [*roles.propensity, *roles.numbers, *filter(None, [roles.weight, roles.count])],
     }

@@ -7,7 +7,9 @@ import numpy as np
 
 from winnable import progress
 from winnable.backend import LOCAL, Backend, Parts
+from winnable.data.drift import profile_features
 from winnable.data.experiment import Experiment
+from winnable.decisions.record import TrackRecord
 from winnable.errors import warn
 from winnable.nuisance.fitting import Nuisances
 from winnable.parameters import RandomState, child_seeds, resolve_seed
@@ -16,16 +18,17 @@ from winnable.workflows.fit.blocks import check_designs, fit_block_nuisances, me
 from winnable.workflows.fit.drivers import find_drivers, importance
 from winnable.workflows.fit.evidence import Ranking, allow_for_several, judge_ranking
 from winnable.workflows.fit.findings import Findings, Holdout
-from winnable.workflows.fit.holdout import FEWEST_TO_HOLD_OUT, HeldOut, benefit_contrast, hold_out
-from winnable.workflows.fit.money import count_money, read_prices
+from winnable.workflows.fit.holdout import FEWEST_TO_HOLD_OUT, HeldOut, hold_out
+from winnable.workflows.fit.money import decide, read_prices
 from winnable.workflows.fit.portraits import Portraits, draw_portraits
-from winnable.workflows.fit.record import keep_record
-from winnable.workflows.fit.repeats import Scored
 from winnable.workflows.fit.roles import Roles
 from winnable.workflows.fit.selecting import for_target_list
 from winnable.workflows.fit.study import Study
 from winnable.workflows.models import make_model
 from winnable.workflows.notes import keeping_notes
+from winnable.workflows.results import plain_values
+
+_OUTCOME_SETTINGS = ("time", "event", "event_label", "competing", "horizon", "measure", "good_event", "vouch")
 
 
 def fit_table(
@@ -85,27 +88,34 @@ def weigh_evidence(
         rankings = judge_model(experiment, splits)
         proven = [code for code, ranking in enumerate(rankings, start=1) if ranking.beats_random]
         drivers = find_drivers(splits[0], proven, importance_seed) if splits else {}
+        shares = importance(fitted, experiment.features, importance_seed)
         return replace(
             untested,
             rankings=rankings,
             holdout=_describe(splits),
-            importance=importance(fitted, experiment.features, importance_seed),
+            importance=shares,
+            profiles=profile_features(study.experiment, shares.to_numpy().max(axis=1)),
             drivers={experiment.arms.labels[code]: found for code, found in drivers.items()},
-            money=count_money(study, splits, rankings),
+            decision=decide(study, nuisances, fitted, splits, untested.effects),
             portraits=draw_portraits(splits[0], fitted, drivers, read_prices(study)) if splits else Portraits(),
         )
+
+
+def keep_record(findings: Findings) -> Findings:
+    """Write into the findings' model what `score`, `target` and `export` need of them."""
+    beats_random = tuple(ranking.beats_random for ranking in findings.rankings) or (False,) * len(findings.effects)
+    shown = tuple(effect.estimate.value if effect.is_shown else None for effect in findings.effects)
+    shrinkage = findings.decision and findings.decision.rule.shrinkage
+    settings = {name: value for name, value in vars(findings.data.roles).items() if name in _OUTCOME_SETTINGS}
+    TrackRecord(beats_random, shown, plain_values(settings), shrinkage, findings.profiles).keep_in(findings.model)
+    return findings
 
 
 def judge_model(experiment: Experiment, splits: list[HeldOut]) -> list[Ranking]:
     """A ranking for each treatment, or none at all if no rows were held out."""
 
-    def scored(split: HeldOut, code: int) -> Scored:
-        uplift = split.uplift[:, code - 1]
-        benefit = -uplift if experiment.outcome.minimize else uplift
-        return Scored(benefit_contrast(split.experiment, code, split.outcomes), benefit, split.fold)
-
     def judge(code: int) -> Ranking:
-        return judge_ranking("model", [scored(split, code) for split in splits])
+        return judge_ranking("model", [split.scored(code) for split in splits])
 
     return allow_for_several([judge(code) for code in range(1, experiment.n_arms)] if splits else [])
 

@@ -1,4 +1,4 @@
-"""What targeting earns on held-out rows, given prices."""
+"""The stage that decides: the plan that `target` will run, and what it earns at the user's prices and limits."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,39 +6,24 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from winnable.arrays import Label
+from winnable.arrays import Floats, Label
 from winnable.decisions.prices import Prices
-from winnable.decisions.profit import ProfitCurve, combine_profit_curves, profit_curve_of
+from winnable.decisions.profit import Payoff, ProfitMeter, ScoredRows
+from winnable.decisions.rule import Rule
+from winnable.decisions.shrinkage import Shrinkage, shrunk, slope_of_model
+from winnable.evaluation.calibration import heterogeneity_of, spread_of
 from winnable.evaluation.estimate import Estimate
-from winnable.workflows.fit.evidence import SIGNIFICANCE, Ranking, holm
+from winnable.evaluation.repeats import combine_estimates
+from winnable.nuisance.fitting import Nuisances
+from winnable.row_samples import sampled_rows
+from winnable.uplift.base import UpliftEstimator
+from winnable.workflows.fit.evidence import Effect
 from winnable.workflows.fit.holdout import HeldOut
+from winnable.workflows.fit.repeats import Scored, credit_repeats
 from winnable.workflows.fit.study import Study
 
-_PRICED_OUT = 1e300
-
-
-@dataclass(frozen=True, eq=False)
-class Payoff:
-    """Money per head of the whole population, against treating nobody. `can_rank` says that the order was shown."""
-
-    curve: ProfitCurve
-    can_rank: bool
-
-    @property
-    def everybody(self) -> Estimate:
-        return self.curve.curve.gain_at(1)
-
-    @property
-    def buyers(self) -> Estimate | None:
-        """As many rows as at the peak, but taken by their predicted outcome."""
-        return None if self.curve.buyers is None else self.curve.buyers.gain_at(self.curve.share)
-
-    @property
-    def share(self) -> float | None:
-        """Without evidence for the order it is all or none, or unknown."""
-        if self.can_rank:
-            return self.curve.share
-        return 1.0 if self.everybody.lower > 0 else 0.0 if self.everybody.upper < 0 else None
+# Enough to know a share of the rows to a third of a point.
+_MOST_SCORED_ROWS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,36 +32,92 @@ class Money:
 
     best: Payoff
     alone: dict[Label, Payoff]
+    list_rows: int  # the length of the list for which the limits hold
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """`free_shares` has the share that the rule would give each treatment if it were free, and the only one."""
+
+    rule: Rule
+    free_shares: dict[Label, float]
+    money: Money | None
 
 
 def read_prices(study: Study) -> Prices | None:
-    """Lined up with the experiment's rows."""
-    experiment, price_list = study.experiment, study.roles.prices
+    """Lined up with the experiment's rows. This also checks the limits against the arms."""
+    experiment, roles = study.experiment, study.roles
+    roles.limits.for_treatments(experiment.arms.treatments)
     frame = pd.DataFrame(study.scores, pd.RangeIndex(experiment.n_rows), copy=False)
-    return None if price_list is None else price_list.read(frame, experiment.arms, experiment.outcome)
+    return None if roles.prices is None else roles.prices.read(frame, experiment.arms, experiment.outcome)
 
 
-def count_money(study: Study, splits: Sequence[HeldOut], rankings: Sequence[Ranking]) -> Money | None:
-    """None without prices, or without held-out rows."""
-    prices, price_list = read_prices(study), study.roles.prices
-    if prices is None or price_list is None or not splits:
-        return None
-    curves = [_profit_curve(splits, _only(prices, position)) for position in range(len(rankings))]
-    # Where values or costs differ, rows can be worth ranking even if they all respond alike.
-    by_price = [price_list.varies_by_row and p < SIGNIFICANCE for p in holm([one.curve.p_value for one in curves])]
-    alone = {
-        ranking.treatment: Payoff(curve, ranking.beats_random or is_shown)
-        for ranking, curve, is_shown in zip(rankings, curves, by_price, strict=True)
-    }
-    best = curves[0] if len(curves) == 1 else _profit_curve(splits, prices)
-    return Money(Payoff(best, any(payoff.can_rank for payoff in alone.values())), alone)
+def decide(
+    study: Study, nuisances: Nuisances, model: UpliftEstimator, splits: Sequence[HeldOut], effects: Sequence[Effect]
+) -> Decision:
+    experiment = nuisances.experiment
+    rows = sampled_rows(experiment.n_rows, _MOST_SCORED_ROWS)
+    saved, weight = ScoredRows(rows, model.predict_features(experiment.features.take(rows))), experiment.weights()[rows]
+    slopes = [_slope(splits, code, own, weight) for code, own in enumerate(saved.scores.T, start=1)]
+    rule = rule_for(study, effects, slopes, np.average(saved.scores, axis=0, weights=weight))
+    money = None
+    if (prices := read_prices(study)) is not None:
+        meter = ProfitMeter(experiment, nuisances.outcomes, prices, list_rows(study))
+        money = _count_money(meter, rule, saved, [split.scored_rows() for split in splits], list_rows(study))
+    return Decision(rule, free_shares(rule, saved.scores, weight), money)
 
 
-def _profit_curve(splits: Sequence[HeldOut], prices: Prices) -> ProfitCurve:
-    curves = [profit_curve_of(one.experiment, one.uplift, one.fold, prices, predictions=one.outcomes) for one in splits]
-    return curves[0] if len(curves) == 1 else combine_profit_curves(curves)
+def rule_for(study: Study, effects: Sequence[Effect], slopes: Sequence[float], centres: Floats) -> Rule:
+    experiment = study.experiment
+    shrinkage = Shrinkage(tuple(shrunk(effect.estimate) for effect in effects), tuple(slopes), tuple(centres.tolist()))
+    treatments = experiment.arms.treatments
+    return Rule(treatments, experiment.outcome, shrinkage, study.roles.limits.for_treatments(treatments))
 
 
-def _only(prices: Prices, position: int) -> Prices:
-    """Prices at which no other treatment is ever the best offer."""
-    return replace(prices, cost=np.where(np.arange(prices.cost.shape[1]) == position, prices.cost, _PRICED_OUT))
+def list_rows(study: Study) -> int:
+    return study.roles.list_rows or round(study.experiment.n_rows / study.share)
+
+
+def free_shares(rule: Rule, scores: Floats, weight: Floats) -> dict[Label, float]:
+    benefits = rule.offers(scores, free_prices(*scores.shape)).net_gain > 0
+    return dict(zip(rule.treatments, np.average(benefits, axis=0, weights=weight).round(12).tolist(), strict=True))
+
+
+def free_prices(n_rows: int, n_treatments: int) -> Prices:
+    """Profit is then the gain in the outcome itself."""
+    return Prices(np.broadcast_to(1.0, n_rows), np.broadcast_to(0.0, (n_rows, n_treatments)))
+
+
+def signal_of(splits: Sequence[Scored]) -> Estimate:
+    """The held-out rise in benefit for one standard deviation of score.
+
+    Where propensities differ, it counts only as far as it also holds with rows weighted by their overlap.
+    """
+    found = [heterogeneity_of(split.contrast, split.score, fold=split.fold) for split in splits]
+    signals = [combine_estimates([one.slope for one in found])]
+    if in_overlap := [one.overlap_slope for one in found if one.overlap_slope is not None]:
+        signals.append(combine_estimates(in_overlap))
+    signal = max(signals, key=lambda one: one.p_above_zero)
+    return credit_repeats(signal, splits) if len(splits) > 1 else signal
+
+
+def deviation(values: Floats, weight: Floats) -> float:
+    centred = values - np.average(values, weights=weight)
+    return float(np.sqrt(np.average(centred**2, weights=weight))) if np.ptp(values) else 0.0
+
+
+def _slope(splits: Sequence[HeldOut], code: int, saved: Floats, weight: Floats) -> float:
+    scored = [split.scored(code) for split in splits]
+    if not (spreads := [spread for one in scored if (spread := spread_of(one.contrast, one.score, one.fold))]):
+        return 0.0
+    return slope_of_model(signal_of(scored), float(np.mean(spreads)), deviation(saved, weight))
+
+
+def _count_money(meter: ProfitMeter, rule: Rule, saved: ScoredRows, splits: list[ScoredRows], n_rows: int) -> Money:
+    def alone(position: int) -> Payoff:
+        own, *tested = (replace(one, scores=one.scores[:, [position]]) for one in (saved, *splits))
+        return meter.of_model(rule.only(position), own, tested)
+
+    payoffs = {label: alone(position) for position, label in enumerate(rule.treatments)}
+    best = meter.of_model(rule, saved, splits) if len(payoffs) > 1 else payoffs[rule.treatments[0]]
+    return Money(best, payoffs, n_rows)

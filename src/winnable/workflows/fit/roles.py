@@ -6,17 +6,19 @@ from typing import Any
 
 from winnable.arrays import Label
 from winnable.data.experiment import POPULATIONS
+from winnable.decisions.constraints import Limits
 from winnable.decisions.price_list import PriceList
 from winnable.errors import InputError, quoted
-from winnable.parameters import check_choice
+from winnable.parameters import check_choice, check_integer
 
 _ONE_COLUMN = ("treatment", "outcome", "time", "event", "weight", "unit", "count")
-_MANY_COLUMNS = ("features", "ignore", "vouch", "propensity", "scores", "strata", "adjust_for")
+_MANY_COLUMNS = ("features", "ignore", "vouch", "propensity", "scores", "actions", "strata", "adjust_for")
+_LONGEST_TEXT = {"title": 200, "currency": 12, "people": 40}
 
 
 @dataclass(frozen=True)
 class Roles:
-    """`winnable.analyze` describes each field. `scores` are columns to evaluate."""
+    """`winnable.analyze` describes each field. `scores` and `actions` are columns to evaluate."""
 
     treatment: str
     outcome: str | None = None
@@ -27,6 +29,7 @@ class Roles:
     ignore: Sequence[str] = ()
     vouch: Sequence[str] = ()
     scores: Sequence[str] = ()
+    actions: Sequence[str] = ()
     assignment: str = "check"
     propensity: Sequence[str] = ()
     weight: str | None = None
@@ -45,6 +48,11 @@ class Roles:
     good_event: bool = False
     where: Mapping[str, Label] = field(default_factory=dict)
     prices: PriceList | None = None
+    limits: Limits = field(default_factory=Limits)
+    list_rows: int | None = None
+    title: str | None = None
+    currency: str | None = None
+    people: str | None = None
 
     def __post_init__(self) -> None:
         for role in _ONE_COLUMN:
@@ -55,12 +63,13 @@ class Roles:
             names = () if names is None else [names] if isinstance(names, str) else names
             object.__setattr__(self, role, tuple(dict.fromkeys(map(str, names))))
         self._check_outcome()
+        self._check_plan()
         if not isinstance(self.where, Mapping):
             raise InputError(f"where is {self.where!r}. Give a label for each column, as {{column: label}}.")
         if clash := [name for name in self.price_columns if name in (self.treatment, *self.outcome_columns)]:
             raise InputError(f"Column {quoted(clash)} is the arm or the outcome. Price rows by what was known before.")
         check_choice("[[population|--population]]", self.population, POPULATIONS)
-        if self.features and self.ignore and not self.scores:
+        if self.features and self.ignore and not self.is_evaluation:
             raise InputError("Give [[features=|--features]] or [[ignore=|--ignore]], not both.")
         if self.unit and self.independent_rows:
             raise InputError("Give [[unit=|--unit]] or [[independent_rows=True|--independent-rows]], not both.")
@@ -69,6 +78,19 @@ class Roles:
             raise InputError(f"Column {quoted(twice[:1])} is given two roles. Name a different column for each.")
         if clash := [name for name in self.scores if name in (self.treatment, *self.outcome_columns)]:
             raise InputError(f"Column {quoted(clash)} is the arm or the outcome, so it is no score. Name another.")
+
+    def _check_plan(self) -> None:
+        if self.prices is None and (self.limits or self.list_rows is not None):
+            raise InputError(
+                "Limits and a list's length go with prices. Say what one unit of the outcome is worth with "
+                "[[value=|--value]], and what treating a row costs with [[cost=|--cost]]: 0 if it is free."
+            )
+        if self.list_rows is not None:
+            check_integer("[[list_rows|--list-rows]]", self.list_rows, 1)
+        for name, longest in _LONGEST_TEXT.items():
+            text = getattr(self, name)
+            if text is not None and not (isinstance(text, str) and 0 < len(text.strip()) <= longest):
+                raise InputError(f"[[{name}|--{name}]] is {quoted([text])}. Give text of 1 to {longest} characters.")
 
     def _check_outcome(self) -> None:
         censored = "[[time=, event= and horizon=|--time, --event and --horizon]]"
@@ -92,6 +114,10 @@ class Roles:
             )
 
     @property
+    def is_evaluation(self) -> bool:
+        return bool(self.scores or self.actions)
+
+    @property
     def outcome_columns(self) -> list[str]:
         return [name for name in (self.outcome, self.time, self.event) if name is not None]
 
@@ -99,7 +125,7 @@ class Roles:
     def design_columns(self) -> list[str]:
         """The columns that describe the experiment, and so are never features."""
         names = (self.treatment, *self.outcome_columns, self.weight, self.count, self.unit, *self.propensity)
-        return [name for name in (*names, *self.where) if name is not None]
+        return [name for name in (*names, *self.where, *self.actions) if name is not None]
 
     @property
     def declared(self) -> list[str]:
@@ -122,7 +148,7 @@ class Roles:
 
     def candidates(self, columns: Sequence[str]) -> list[str]:
         """The columns offered as features. Where scores are evaluated, those not named are only tested."""
-        if (self.features and not self.scores) or (self.scores and self.assignment == "random"):
+        if (self.features and not self.is_evaluation) or (self.is_evaluation and self.assignment == "random"):
             return list(self.features)
         taken = {*self.design_columns, *self.ignore, *self.adjust_for, *self.scores} - set(self.features)
         return [name for name in columns if name not in taken]
@@ -134,7 +160,7 @@ class Roles:
             if (name := getattr(self, role)) is not None:
                 changes[role] = resolve(name, f"[[{role}=|--{role}]]")
         for role in _MANY_COLUMNS:
-            purpose = "[[scores=|--score]]" if role == "scores" else f"[[{role}=|--{role.replace('_', '-')}]]"
+            purpose = f"--{role[:-1]}" if role in ("scores", "actions") else f"[[{role}=|--{role.replace('_', '-')}]]"
             changes[role] = [resolve(name, purpose) for name in getattr(self, role)]
         changes["where"] = {resolve(name, "[[where=|--where]]"): label for name, label in self.where.items()}
         changes["prices"] = self.prices and self.prices.resolved(lambda name: resolve(name, "a value or a cost"))

@@ -8,11 +8,10 @@ import pandas as pd
 
 from winnable.data.columns import find_label, label_text, spelling_key, to_labels
 from winnable.data.frames import as_frame
+from winnable.decisions.rule import ACTION, NET_GAIN, PLANNED, RANDOMIZED
 from winnable.errors import InputError, counted, quoted, warn
 from winnable.io import TableSource
 from winnable.workflows.fit.roles import Roles
-
-ACTION, NET_GAIN, RANDOMIZED, PLANNED = "action", "net_gain", "randomized", "planned_action"
 
 
 def select_rows(frame: pd.DataFrame, roles: Roles) -> pd.DataFrame:

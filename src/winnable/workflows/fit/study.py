@@ -47,7 +47,7 @@ class Study:
     experiment: Experiment
     roles: Roles
     source: str
-    scores: dict[str, Floats]  # and columns of values and costs
+    scores: dict[str, Floats]  # and columns of actions (as arm codes), values and costs
     ids: dict[str, Integers]  # columns that group the rows without being features
     unnamed: Features | None  # in `evaluate`, the table's other columns, which are only tested
     id_columns: list[str]
@@ -78,7 +78,7 @@ class Study:
 def read_study(table: Any, roles: Roles) -> Study:
     """`table` is an open file, a table in memory or a block's `Reading`. It goes no further than this."""
     study = _in_canonical_order(_check(table, roles))
-    if not roles.scores:
+    if not roles.is_evaluation:
         require_fittable(study.experiment)
     return study
 
@@ -125,7 +125,7 @@ def unadjusted_survival(experiment: Experiment, outcome: CensoredOutcome) -> Flo
 def _check(table: Any, roles: Roles) -> Study:
     reading, roles = _read(table, roles)
     if (
-        roles.scores
+        roles.is_evaluation
         and roles.assignment == "observational"
         and not (roles.features or roles.propensity or roles.declared)
     ):
@@ -155,9 +155,12 @@ def _check(table: Any, roles: Roles) -> Study:
         replace(experiment.outcome, minimize=bool(roles.minimize or roles.good_event)),
     )
     features, unnamed = reading.features_of(frame[reading.features].iloc[kept]), None
-    role = "score" if roles.scores else "value or cost"
-    scores = {name: to_complete_numbers(frame[name].iloc[kept], role) for name in roles.numbers}
-    if roles.scores:
+    scores = {
+        name: to_complete_numbers(frame[name].iloc[kept], "score" if name in roles.scores else "value or cost")
+        for name in roles.numbers
+    }
+    scores |= {name: experiment.arms.encode(frame[name].iloc[kept]).astype(float) for name in roles.actions}
+    if roles.is_evaluation:
         features, unnamed = _named_and_others(features, scores, roles)
     experiment = replace(
         experiment,
@@ -186,7 +189,9 @@ def _named_and_others(features: Features, scores: dict[str, Floats], roles: Role
     is_named = [name in (*roles.features, *roles.strata) for name in features.schema.names]
     named, others = (features.select(np.flatnonzero(np.equal(is_named, side)).tolist()) for side in (True, False))
     if roles.assignment == "check":
-        table = pd.DataFrame({name: scores[name] for name in roles.scores if name not in roles.features})
+        table = pd.DataFrame(
+            {name: scores[name] for name in (*roles.scores, *roles.actions) if name not in roles.features}
+        )
         others = others.beside(Features.learn(table, list(table))) if len(table.columns) else others
     return named, others if len(others.schema) else None
 

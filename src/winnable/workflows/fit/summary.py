@@ -3,11 +3,12 @@
 from typing import Any
 
 from winnable._version import __version__
+from winnable.decisions.profit import Payoff
 from winnable.evaluation.estimate import Estimate
 from winnable.explain.policy import PolicyTree
+from winnable.workflows.fit.contest import Contest, ProfitGap, Rivalry
 from winnable.workflows.fit.evidence import Effect, Ranking
-from winnable.workflows.fit.findings import Findings, Rivalry
-from winnable.workflows.fit.money import Payoff
+from winnable.workflows.fit.findings import Findings
 from winnable.workflows.results import plain_values
 
 _UNTESTED = {"auuc": None, "auuc_p_value": None, "beats_random": False}
@@ -40,8 +41,10 @@ def summarize(findings: Findings) -> dict[str, Any]:
     if findings.model is not None:
         summary["model"] = type(findings.model).__name__
         summary["holdout"] = findings.holdout and vars(findings.holdout)
-        summary["profit"] = findings.money and _profit(findings.money.best)
         summary["rules"] = findings.portraits.policy and _rules(findings.portraits.policy)
+    summary["profit"] = findings.money and _plan(findings.money.best, findings)
+    if findings.contest is not None:
+        summary |= _contest(findings.contest, findings)
     return dict(plain_values(summary | {"notes": findings.notes, "seed": findings.seed, "version": __version__}))
 
 
@@ -65,6 +68,9 @@ def _arm(findings: Findings, code: int, effect: Effect) -> dict[str, Any]:
     arm |= {f"effect_on_{name}_event": _interval(estimate) for name, estimate in effect.beside.items()}
     if findings.importance is not None:
         arm["importance"] = findings.importance.iloc[:, code - 1].sort_values(ascending=False).to_dict()
+    if findings.model is not None and findings.decision is not None:
+        line = findings.decision.rule.only(code - 1).shrinkage
+        arm["shrinkage"] = {"effect": line.effects[0], "slope": line.slopes[0], "centre": line.centres[0]}
     if findings.money is not None:
         arm["profit"] = _profit(findings.money.alone[effect.treatment])
     if (types := findings.portraits.types.get(effect.treatment)) is not None:
@@ -93,14 +99,36 @@ def _interval(estimate: Estimate | None) -> dict[str, float] | None:
 
 
 def _profit(payoff: Payoff) -> dict[str, Any]:
-    curve = payoff.curve
+    curve, buyers = None, payoff.buyers
+    if payoff.curve is not None:
+        table = payoff.curve.to_frame(21).rename(columns={"fraction": "share", "gain": "profit"})
+        table["random"] = table["share"] * payoff.curve.gain[-1]
+        curve = table.to_dict("list") | ({"likeliest_buyers": buyers.to_frame(21)["gain"].tolist()} if buyers else {})
     return {
         "share_to_treat": payoff.share,
-        "per_head": _interval(curve.profit),
+        "cost_per_head": payoff.cost,
+        "per_head": _interval(payoff.profit),
         "everybody": _interval(payoff.everybody),
-        "likeliest_buyers": _interval(payoff.buyers),
-        "over_everybody": _interval(curve.over_everybody),
-        "curve": curve.to_frame(21).to_dict("list"),
+        "likeliest_buyers": _interval(buyers and buyers.gain_at(payoff.share)),
+        "over_everybody": _interval(payoff.over_everybody),
+        "over_random": _interval(payoff.over_random),
+        "curve": curve,
+    }
+
+
+def _plan(payoff: Payoff, findings: Findings) -> dict[str, Any]:
+    return _profit(payoff) | {"shares": dict(zip(findings.data.arms.treatments, payoff.shares, strict=True))}
+
+
+def _contest(contest: Contest, findings: Findings) -> dict[str, Any]:
+    def gap(one: ProfitGap) -> dict[str, Any]:
+        return _pair(one.first, one.second, one.difference, one.p_value)
+
+    return {
+        "best_score": contest.best_score,
+        "best_candidate": contest.best,
+        "candidates": {name: _plan(payoff, findings) for name, payoff in contest.payoffs.items()},
+        "differences": [gap(one) for one in contest.gaps],
     }
 
 
@@ -113,13 +141,16 @@ def _rules(policy: PolicyTree) -> dict[str, Any]:
 
 
 def _rivalry(rivalry: Rivalry) -> dict[str, Any]:
-    difference = rivalry.comparison.difference
+    return _pair(rivalry.first, rivalry.second, rivalry.comparison.difference, rivalry.p_value)
+
+
+def _pair(first: str, second: str, difference: Estimate, p_value: float) -> dict[str, Any]:
     return {
-        "first": rivalry.first,
-        "second": rivalry.second,
+        "first": first,
+        "second": second,
         "difference": difference.value,
         "lower": difference.lower,
         "upper": difference.upper,
         "p_value": difference.p_value,
-        "p_value_adjusted": rivalry.p_value,
+        "p_value_adjusted": p_value,
     }

@@ -1,0 +1,82 @@
+"""What `fit` learned about a model on held-out rows, kept in the model's file for `score`, `target` and `export`."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from winnable.data.drift import FeatureProfile
+from winnable.decisions.constraints import Limits
+from winnable.decisions.rule import Rule
+from winnable.decisions.shrinkage import Shrinkage
+from winnable.errors import warn
+from winnable.storable import require, storable
+from winnable.uplift.base import UpliftEstimator
+
+_ATTRIBUTE = "track_record_"
+
+
+@storable("TrackRecord")
+@dataclass(frozen=True)
+class TrackRecord:
+    """By treatment: whether its scores beat random targeting, and its overall effect, if one was shown.
+
+    `settings` are those of the fit that define its outcome, with which the next campaign is measured alike.
+    A model from release 0.1 has only the first two fields.
+    """
+
+    beats_random: tuple[bool, ...]
+    effects: tuple[float | None, ...]
+    settings: dict[str, Any] = field(default_factory=dict)
+    shrinkage: Shrinkage | None = None
+    profiles: tuple[FeatureProfile, ...] = ()
+
+    def __post_init__(self) -> None:
+        is_sound = all(effect is None or math.isfinite(effect) for effect in self.effects)
+        is_sound &= all(isinstance(profile, FeatureProfile) for profile in self.profiles)
+        is_sound &= self.shrinkage is None or len(self.shrinkage.slopes) == len(self.effects)
+        require(is_sound and len(self.effects) == len(self.beats_random), "its track record is malformed")
+
+    def keep_in(self, model: UpliftEstimator) -> None:
+        setattr(model, _ATTRIBUTE, self)
+
+
+def record_of(model: UpliftEstimator) -> TrackRecord | None:
+    """None for a model that was fitted without a test."""
+    record = getattr(model, _ATTRIBUTE, None)
+    return record if isinstance(record, TrackRecord) and len(record.effects) == len(model.arms_.treatments) else None
+
+
+def profiles_of(model: UpliftEstimator) -> tuple[FeatureProfile, ...]:
+    return () if (record := record_of(model)) is None else record.profiles
+
+
+def rule_of(model: UpliftEstimator, limits: Limits, trust_scores: bool = False) -> Rule:
+    """The rule whose profit the model's report gave, with a note wherever it rests on weak evidence."""
+    treatments = model.arms_.treatments
+    shrinkage = Shrinkage.none(len(treatments)) if trust_scores else _shrinkage_of(model)
+    return Rule(treatments, model.outcome_, shrinkage, limits.for_treatments(treatments))
+
+
+def _shrinkage_of(model: UpliftEstimator) -> Shrinkage:
+    treatments = model.arms_.treatments
+    if (record := record_of(model)) is None:
+        warn("This model was saved without a held-out test, so its scores are taken on trust. winnable fit tests one.")
+        return Shrinkage.none(len(treatments))
+    # An older record holds only the tests' verdicts, so each counts in full or not at all.
+    shrinkage = record.shrinkage or Shrinkage(
+        tuple(
+            0.0 if ranks else effect or 0.0 for ranks, effect in zip(record.beats_random, record.effects, strict=True)
+        ),
+        tuple(map(float, record.beats_random)),
+        (0.0,) * len(treatments),
+    )
+    for position, label in enumerate(treatments):
+        if not record.beats_random[position]:
+            nor = "of an effect, or " * (record.effects[position] is None)
+            warn(
+                f"For {label!r} the experiment gave no evidence {nor}that its scores beat random targeting. "
+                "So the plan expects an effect of "
+                f"{shrinkage.effects[position]:+.3g}, and believes {shrinkage.slopes[position]:.0%} of the differences "
+                "between scores. [[trust_scores=True|--trust-scores]] uses the scores as they are."
+            )
+    return shrinkage

@@ -1,0 +1,77 @@
+"""The one decision rule: `fit` and `evaluate` measure it, `target` applies it, and `export` writes it as SQL.
+
+scores -> expected uplift -> each treatment's net gain (`offers`) -> who gets what, within the limits (`actions`)
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from winnable.arrays import Floats, Integers, Label
+from winnable.data.outcomes import Outcome
+from winnable.decisions.allocation import solve_within
+from winnable.decisions.constraints import Limits, Shares, best_shares
+from winnable.decisions.prices import Prices
+from winnable.decisions.shrinkage import Shrinkage
+
+# The columns of a list.
+ACTION, NET_GAIN, RANDOMIZED, PLANNED = "action", "net_gain", "randomized", "planned_action"
+
+
+@dataclass(frozen=True, eq=False)
+class Offers:
+    """What each treatment is expected to bring each row after its cost, and that cost. Both are (rows, treatments)."""
+
+    net_gain: Floats
+    cost: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Actions:
+    """Each row's arm code, with its expected net gain and cost. All three are 0 for a row that is left alone."""
+
+    arm: Integers
+    net_gain: Floats
+    cost: Floats
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Give each row the treatment with the highest expected net gain, if that is above 0, within the limits."""
+
+    treatments: tuple[Label, ...]
+    outcome: Outcome
+    shrinkage: Shrinkage
+    limits: Limits = field(default_factory=Limits)
+
+    def expected_uplift(self, scores: Floats) -> Floats:
+        """Treated minus control, from a model's `scores`, as (rows, treatments)."""
+        return np.clip(self.shrinkage.apply(scores), -self.outcome.largest_uplift, self.outcome.largest_uplift)
+
+    def offers(self, scores: Floats, prices: Prices, untreated: Floats | None = None) -> Offers:
+        """Each row stands alone, so batches may be joined. A cost on conversion needs the `untreated` outcome."""
+        uplift, treated = self.expected_uplift(scores), None
+        if untreated is not None and prices.conversion_cost is not None:
+            treated = np.minimum(untreated[:, None] + uplift, 1.0 if self.outcome.is_rate else np.inf)
+        cost = prices.expected_cost(treated)
+        uplift *= -prices.value[:, None] if self.outcome.minimize else prices.value[:, None]
+        return Offers(np.subtract(uplift, cost, out=uplift), cost)
+
+    def actions(self, offers: Offers, rng: np.random.Generator) -> Actions:
+        """For whole rows. Ties at a limit are settled by lot, and not by how the table was sorted."""
+        order = rng.permutation(len(offers.net_gain))
+        plan = solve_within(offers.net_gain[order], offers.cost[order], self.limits, self.treatments)
+        place = np.empty_like(order)
+        place[order] = np.arange(len(order))
+        return Actions(plan.choice[place] + 1, plan.gain[place], plan.cost[place])
+
+    def shares(self, offers: Offers, weight: Floats) -> Shares:
+        """The same plan before any lot is drawn, where each row stands for `weight` rows of the list."""
+        return best_shares(offers.net_gain, self.limits.constraints(offers.cost, self.treatments), weight)
+
+    def only(self, position: int) -> "Rule":
+        """For one treatment's column of the scores and the prices, as if there were no other."""
+        own, label = slice(position, position + 1), self.treatments[position]
+        line = Shrinkage(self.shrinkage.effects[own], self.shrinkage.slopes[own], self.shrinkage.centres[own])
+        caps = {name: cap for name, cap in self.limits.for_treatments(self.treatments).caps.items() if name == label}
+        return Rule((label,), self.outcome, line, replace(self.limits, caps=caps))
