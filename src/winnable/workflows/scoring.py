@@ -14,7 +14,6 @@ from winnable.io import Destination, Rows, TableSource, Written, check_output
 from winnable.uplift.base import UpliftEstimator, uplift_columns
 from winnable.uplift.intervals import IntervalUplift, interval_columns
 from winnable.workflows.batches import Added, Runner, run_here, write_with_columns
-from winnable.workflows.fit import record  # noqa: F401  A model from `fit` holds one. This spares importing all else.
 
 
 def score_table(

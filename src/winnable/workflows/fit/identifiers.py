@@ -65,7 +65,7 @@ def leave_out_ids(
     elif not roles.independent_rows:
         _settle_repeats(found.repeats, f" in a sample of {counted(len(frame))}" if is_sample else "")
     ids = [name for name in features if name in found.names and name not in (*roles.vouch, *roles.features)]
-    if ids and not roles.scores:
+    if ids and not roles.is_evaluation:
         what = "an id" if len(ids) == 1 else "ids"
         warn(f"Left out {quoted(ids)} as {what}. To use such a column, list it in [[features=|--features]].")
     blocks = set(roles.strata) - {*describing_strata(frame, list(roles.strata)), *roles.features}
