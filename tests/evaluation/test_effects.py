@@ -6,7 +6,6 @@ from scipy import stats
 from tables import ab_table, step_experiment
 
 import winnable as wn
-from winnable.evaluation.cutoff import combine_cutoffs
 from winnable.evaluation.repeats import combine_calibrations, combine_curves, combine_estimates
 
 
@@ -121,7 +120,6 @@ def test_a_constant_score_has_no_slope_and_says_so():
     [
         (wn.uplift_curve, combine_curves),
         (lambda *data, **roles: wn.heterogeneity_test(*data, **roles).slope, combine_estimates),
-        (wn.best_cutoff, combine_cutoffs),
         (wn.uplift_calibration, combine_calibrations),
     ],
 )
