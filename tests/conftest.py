@@ -12,6 +12,8 @@ ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+# MLflow would otherwise report its use over the network.
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 # Test processes run side by side, and idle BLAS threads would spin against each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 

@@ -16,6 +16,8 @@ else:
         # Importing everything takes seconds, which a command that needs one model, or none, must not pay.
         if name == "__all__":
             return import_module("winnable.api").__all__
+        if name == "mlflow":
+            return import_module("winnable.mlflow")
         if name not in _homes():
             raise AttributeError(f"module 'winnable' has no attribute {name!r}")
         return globals().setdefault(name, getattr(import_module(_homes()[name]), name))
