@@ -68,6 +68,7 @@ nav:
       - Decisions: decisions.md
       - Explanations: explanations.md
       - Scoring in SQL: sql.md
+      - Serving with MLflow: mlflow.md
   - Wallets:
       - From a purchase log: rollup.md
       - Wallets and their assumptions: wallets.md

@@ -164,8 +164,9 @@ def test_too_many_products_are_refused():
         wn.rollup(log, **COLUMNS, by="sku")
 
 
-def test_the_log_is_never_replaced_by_its_sums(saved):
-    assert "Give --out another name" in refusal("rollup", saved, *FLAGS, "--out", saved)
+@pytest.mark.parametrize("name", ["log.csv", ".", "l*.csv"])
+def test_the_log_is_never_replaced_by_its_sums(saved, name):
+    assert "Give --out another name" in refusal("rollup", name, *FLAGS, "--out", saved)
     assert len(pd.read_csv(saved)) == len(LINES)
 
 

@@ -37,17 +37,14 @@ def rollup(
     from winnable.wallet.rollup import Rollup, RollupSettings
 
     place = destination(out, replace)
-    if _is_same(place, log):
-        raise InputError(f"{place} is the log itself, whose lines would be lost. Give --out another name.")
     if join_sheet is not None and join is None:
         raise InputError("--join-sheet names a sheet of --join. Give that workbook too.")
     joined = nullcontext() if join is None else Reading(encoding=reading.encoding, sheet=join_sheet).open(join)
-    with (
-        reading.open(log) as lines,
-        joined as customers,
-        Rollup(lines, RollupSettings(**vars(columns)), customers) as summed,
-    ):
-        written = summed.write(place, verbatim)
+    with reading.open(log) as lines, joined as customers:
+        if _holds_log(place, log, lines.files):
+            raise InputError(f"{place} holds the log, whose lines would be lost. Give --out another name.")
+        with Rollup(lines, RollupSettings(**vars(columns)), customers) as summed:
+            written = summed.write(place, verbatim)
     for note in written.notes:
         warn(note)
     idle = summed.n_rows - summed.n_buyers
@@ -59,9 +56,9 @@ def rollup(
     )
 
 
-def _is_same(place: object, log: str) -> bool:
+def _holds_log(place: object, log: str, files: list[Path]) -> bool:
     from winnable.io.database import DatabaseTable, is_url
 
     if isinstance(place, Path):
-        return not is_url(log) and place.exists() and Path(log).exists() and place.samefile(log)
+        return place.exists() and any(map(place.samefile, files))
     return is_url(log) and str(place) == str(DatabaseTable.at(log))

@@ -55,6 +55,7 @@ class TableSource:
             stack = Stack(path, options, Path(self._scratch.name))
             self.name: str = stack.name
             self.columns: list[str] = stack.columns
+            self.files: list[Path] = stack.files
             categories = {self.resolve(name, "[[categories|--categories]]") for name in options.categories}
         except BaseException:
             self.close()

@@ -57,7 +57,8 @@ class Stack:
         if is_url(path):
             self.parts, self._partitions = [DatabasePart(str(path), scratch)], [{}]
         self.name = self.parts[0].name if self.parts else root.name or str(root)
-        for file in [] if self.parts else _find_files(root):
+        self.files = [] if self.parts else _find_files(root)
+        for file in self.files:
             for part in _open(file, str(file.relative_to(root)) if root.is_dir() else file.name, options, scratch):
                 self.parts.append(part)
                 self._partitions.append(_partitions(file, root, part.names))
