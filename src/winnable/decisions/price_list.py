@@ -20,9 +20,11 @@ Amount = float | str  # a number, or the name of a column
 _VALUE = "[[value=|--value or --value-column]]"
 # No file says what its units are, so an amount is taken for money by its name.
 _MONEY = re.compile(
-    r"(?<![a-z])spen[dt]|revenue|sales|profit|margin|income|earning|turnover|umsatz|basket|price|cost|paid|payment|dollar|[$£€]"
-    r"|(?<![a-z])(amount|amt|value|rev|gmv|ltv|clv|arpu|aov|usd|eur|gbp)(?![a-z])"
+    r"(?<![a-z])spen[dt]|revenue|profit|margin|income|earning|turnover|umsatz|basket|price|cost|paid|payment|dollar|[$£€]"
+    r"|(?<![a-z])(rev|gmv|ltv|clv|arpu|aov|usd|eur|gbp)(?![a-z])"
 )
+# These may count units, so they are taken for money only beside a column of values.
+_PERHAPS_MONEY = re.compile("sales|amount|value")
 _NOT_MONEY = re.compile(r"(?<![a-z])(n|num|number|count|units|quantity|qty|time|minutes|hours)(?![a-z])")
 _WALLET = re.compile("headroom|wallet")
 # A unit of money may be worth a few, counting later purchases or another currency. More than that is an amount.
@@ -109,14 +111,15 @@ class PriceList:
         return _paid_when_harm_is_avoided(prices, outcome) if outcome.minimize else prices
 
     def check_units(self, outcome: Outcome, typical_value: float | None) -> None:
-        """Money times money is no profit. Without a `typical_value`, a column is judged by its name."""
+        """Money times money is no profit. `typical_value` is None for a column that cannot be seen."""
         if self.value_per_unit or outcome.is_rate or np.isfinite(outcome.span):
             return
         column = self.value if isinstance(self.value, str) else ""
-        is_large = typical_value > _LARGEST_MULTIPLE if typical_value is not None else _is_named_money(column)
-        if _WALLET.search(column.lower()) or (is_money(outcome) and is_large):
+        is_large = typical_value is None or typical_value > _LARGEST_MULTIPLE
+        in_money = is_money(outcome) or bool(column and _PERHAPS_MONEY.search(outcome.name.lower()))
+        if is_large and (in_money or _WALLET.search(column.lower())):
             raise InputError(
-                f"The outcome ({outcome.name!r}) is an amount{' of money' * is_money(outcome)}, and the value "
+                f"The outcome ({outcome.name!r}) is an amount{' of money' * in_money}, and the value "
                 f"({self.value!r}) is money too, so their product would be no profit but money squared. If the "
                 "outcome is revenue, give [[value=1|--value 1]], with [[margin=|--margin]] for the share that you "
                 "keep. To value each customer by a column such as headroom, fit on a yes/no outcome, such as whether "
