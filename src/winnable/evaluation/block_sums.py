@@ -107,9 +107,8 @@ def _estimate(
     squares, cubes = (
         np.array([side.power_sum(power, *own) for side, own in zip(sides, influences, strict=True)]) for power in (2, 3)
     )
-    rows = np.array([side.sums[2, 0].sum() / side.sums[3, 0].sum() for side in sides])
     counts = [side.effective_rows for side in sides]
-    lean = lean_of(squares @ rows**2, cubes @ rows**3, _SIGNS @ (1 / rows))
+    lean = lean_of(squares @ np.square(counts), cubes @ np.power(counts, 3), _SIGNS @ np.reciprocal(counts))
     floor = floor_share * least_variance(blocks.jump, counts, abs(blocks.center))
     variance = squares.sum() if floor_share else 0.0
     return estimate_from(value, variance, welch_dof(counts), floor=floor, lean=lean, level=level)

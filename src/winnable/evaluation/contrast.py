@@ -189,15 +189,13 @@ class Contrast:
         return least_variance(self.jump, counts, max(self.value.max(), -self.value.min()))
 
     def _effective_count(self, members: Booleans, unit: Integers | None) -> float:
-        weight = self._unit_weights(members, unit)
-        return float(np.count_nonzero(members) if weight is None else 1 / (weight @ weight))
-
-    def _unit_weights(self, members: Booleans, unit: Integers | None) -> Floats | None:
-        """The share of each unit, or row, in the members' weight. None where all rows have the same."""
+        """Kish's: small-sample allowances rest on the rows, or units, that carry the weight."""
         weight = None if self.balanced_weight is None else self.balanced_weight[members]
         if unit is not None:
             weight = np.bincount(unit[members], weight).astype(float)
-        return None if weight is None else np.asarray(weight / weight.sum())
+        if weight is None:
+            return float(np.count_nonzero(members))
+        return float(1 / np.sum((weight / weight.sum()) ** 2))
 
     def estimate(self, value: float, influence: Floats, level: float, floor_share: float = 1.0) -> Estimate:
         """An estimate, from each row's part in its error. A unit's rows err together."""
@@ -213,11 +211,9 @@ class Contrast:
         squares = cubes = imbalance = 0.0
         for role, sign in ((TREATED, 1), (CONTROL, -1)):
             members = self.role == role
-            totals, weight = influence[members], self._unit_weights(members, self.unit)
+            totals, count = influence[members], self._effective_count(members, self.unit)
             if self.unit is not None:
                 totals = np.bincount(self.unit[members], totals)
-            # The rows that carry the weight are those whose skew shows in the error.
-            count = len(totals) if weight is None else float(weight @ weight) / float(weight**2 @ weight)
             totals *= sign * count
             squares += totals @ totals
             cubes += totals**2 @ totals
@@ -285,10 +281,13 @@ def _leverage(experiment: Experiment) -> Floats | None:
 
 
 def _typical_jump(residual: Floats, role: Integers) -> float:
-    """The root of the fourth moment over the second, about each arm's own mean."""
+    """The root of half the fourth moment over the second, about each arm's own mean.
+
+    That ratio already leans on the largest outcomes, so one unseen of its size is allowed for, and not two.
+    """
     means = np.bincount(role, residual) / np.maximum(np.bincount(role), 1)
     squares = ((residual - means[role]) ** 2)[role != OTHER]
-    return float(np.sqrt(squares @ (squares / squares.sum()))) if squares.any() else 0.0
+    return float(np.sqrt(squares @ (squares / squares.sum()) / UNSEEN_OUTCOMES)) if squares.any() else 0.0
 
 
 def _renumber(unit: Integers) -> Integers:
