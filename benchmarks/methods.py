@@ -8,7 +8,7 @@ import warnings
 
 import winnable as wn
 from benchmarks.harness import print_table, real_experiment, real_table
-from winnable.workflows.fit.evidence import SIGNIFICANCE, holm
+from winnable.evaluation.multiplicity import SIGNIFICANCE, holm
 from winnable.workflows.fit.holdout import hold_out
 from winnable.workflows.fit.job import judge_model
 from winnable.workflows.fit.roles import Roles

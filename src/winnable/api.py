@@ -20,6 +20,13 @@ from winnable.evaluation.metrics import (
     uplift_calibration,
     uplift_curve,
 )
+from winnable.evaluation.secondary.arms import compare_arms, factorial_effects
+from winnable.evaluation.secondary.guardrails import guardrail_effects
+from winnable.evaluation.secondary.projection import best_linear_projection
+from winnable.evaluation.secondary.receipt import effect_if_received
+from winnable.evaluation.secondary.risk import effects_by_risk
+from winnable.evaluation.secondary.sensitivity import confounding_sensitivity
+from winnable.evaluation.secondary.subgroups import subgroup_effects
 from winnable.evaluation.survival import survival_curves, survival_outcome
 from winnable.explain.contributions import uplift_contributions, uplift_importance
 from winnable.explain.customer_types import customer_type_shares
@@ -80,9 +87,16 @@ __all__ = [
     "average_effect",
     "balance",
     "best_cutoff",
+    "best_linear_projection",
+    "compare_arms",
     "compare_scores",
+    "confounding_sensitivity",
     "customer_type_shares",
+    "effect_if_received",
+    "effects_by_risk",
+    "factorial_effects",
     "group_effects",
+    "guardrail_effects",
     "heterogeneity_test",
     "joint_uplift_curve",
     "load",
@@ -94,6 +108,7 @@ __all__ = [
     "read_table",
     "rollup",
     "simulate_campaign",
+    "subgroup_effects",
     "survival_curves",
     "survival_outcome",
     "to_sql",

@@ -4,7 +4,7 @@ import difflib
 import functools
 import inspect
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from numbers import Integral, Real
 from typing import Any, ParamSpec, TypeVar
 
@@ -64,14 +64,6 @@ def check_share(name: str, value: Any) -> float:
 
 def check_level(level: Any) -> float:
     return check_share("level", level)
-
-
-def refuse_unknown_options(names: Iterable[str], options: type) -> None:
-    """`options` is the TypedDict that lists a function's keyword arguments."""
-    if unknown := set(names) - set(options.__annotations__):
-        raise TypeError(
-            f"Unexpected argument {quoted(sorted(unknown))}. The options are {quoted(options.__annotations__)}."
-        )
 
 
 class _UnknownKeyword(InputError, TypeError):

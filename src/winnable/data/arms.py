@@ -93,6 +93,35 @@ class Arms:
         return np.array(known, dtype=np.uint8)[codes]
 
 
+@dataclass(frozen=True)
+class Factors:
+    """Two treatments that were crossed, so that each combination of their levels (a cell) is an arm."""
+
+    arms: tuple[Arms, Arms]
+
+    @classmethod
+    def cross(cls, table: pd.DataFrame, control: Any) -> tuple["Factors", pd.Series]:
+        """From the two columns, and one control label or a pair. Also gives each row's cell."""
+        controls = list(control) if isinstance(control, list | tuple) else [control]
+        if len(controls) not in (1, 2):
+            raise InputError(f"[[control|--control]] is {control!r}. Give one label for both treatments, or one each.")
+        (first, row), (second, column) = map(Arms.learn, (table.iloc[:, 0], table.iloc[:, 1]), controls * 2)
+        factors, cell = cls((first, second)), row * np.int32(len(second)) + column
+        labels = [factors.label(a, b) for a in range(len(first)) for b in range(len(second))]
+        sizes = np.bincount(cell, minlength=len(labels))
+        if empty := [label for label, size in zip(labels, sizes, strict=True) if not size]:
+            raise InputError(
+                f"The cell {quoted(empty)} of the factorial design is empty, so the two treatments' effects cannot be "
+                "told apart. Put the combinations that were used in one column, and name that as the treatment."
+            )
+        name = f"{first.name} and {second.name}"
+        return factors, pd.Series(pd.Categorical.from_codes(cell, labels), table.index, name=name)
+
+    def label(self, first: int, second: int) -> str:
+        levels = zip(self.arms, (first, second), strict=True)
+        return " + ".join(f"{arms.name} {arms.labels[code]}" for arms, code in levels)
+
+
 def _read_arms(column: pd.Series) -> tuple[Integers, list[Label]]:
     codes, labels = to_labels(column)
     refuse_blanks(int(np.sum(codes < 0)), column, "arm")

@@ -161,7 +161,9 @@ def check_experiment(
     seen = ~is_blank(outcome_column) if takes_missing else np.True_
     outcome_column = outcome_column if seen.all() else outcome_column[seen]
     outcome = Outcome.learn(outcome_column, positive, takes_classes=takes_classes)
-    groups, covariates = (_as_table(inputs[role], role, kept) for role in _SHARED_ROLES)
+    groups, covariates = (
+        None if inputs[role] is None else as_table(inputs[role], role).iloc[kept] for role in _SHARED_ROLES
+    )
     experiment = Experiment(
         features=Features.learn(frame, names, named=has_column_names(X)),
         outcome=outcome,
@@ -185,13 +187,21 @@ def check_experiment(
     return experiment
 
 
-def _as_table(values: Any, role: str, rows: Array | slice) -> pd.DataFrame | None:
-    if values is None:
-        return None
+def as_table(values: Any, role: str) -> pd.DataFrame:
+    """One vector or several as a frame. Columns without names are called after their role."""
     if has_column_names(values):
-        return as_frame(values).iloc[rows]
+        return as_frame(values)
     table = as_frame(values).add_prefix(f"{role} ") if np.ndim(values) == 2 else as_series(values, role).to_frame()
-    return table.rename(columns=str).iloc[rows]
+    return table.rename(columns=str)
+
+
+def read_outcome(column: pd.Series) -> tuple[Outcome, Floats]:
+    """A further outcome, with NaN where it is blank."""
+    seen = ~is_blank(column)
+    if not seen.any():
+        raise InputError(f"Column {column.name!r} is blank in every row. Check that it is the right column.")
+    outcome = Outcome.learn(column[seen])
+    return outcome, _with_gaps(outcome.encode(column[seen]), seen)
 
 
 def _with_gaps(values: Floats, seen: Booleans | np.bool_) -> Floats:

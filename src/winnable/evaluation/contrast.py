@@ -15,7 +15,7 @@ from winnable.data.experiment import Experiment
 from winnable.errors import InputError
 from winnable.evaluation.estimate import Estimate, estimate_from
 from winnable.nuisance.outcomes import own_arm
-from winnable.nuisance.scores import doubly_robust_uplift, overlap_weights
+from winnable.nuisance.scores import arm_scores, doubly_robust_uplift, overlap_weights
 
 CONTROL, TREATED, OTHER = 0, 1, 2
 # With no success in either arm, this makes the interval reach about as far as an exact binomial one.
@@ -115,6 +115,16 @@ class Contrast:
             if experiment.propensity is None or experiment.population == "overlap"
             else overlap_weights(experiment.propensity[:, [0, arm]]),
         )
+
+    @classmethod
+    def of_arms(cls, experiment: Experiment, coefficients: Floats, outcomes: Floats) -> "Contrast":
+        """Any weighted sum of the arms' means whose `coefficients` add up to 0, doubly robust from `outcomes`."""
+        roles = np.where(coefficients > 0, TREATED, np.where(coefficients < 0, CONTROL, OTHER)).astype(np.uint8)
+        value = sum(
+            coefficients[arm] * arm_scores(experiment, outcomes, int(arm)) for arm in np.flatnonzero(coefficients)
+        )
+        first = cls.of(experiment, int(np.flatnonzero(coefficients)[-1]), outcomes)
+        return replace(first, role=roles[experiment.arm], value=np.asarray(value))
 
     def __len__(self) -> int:
         return len(self.role)

@@ -85,6 +85,16 @@ def rows_by_group(group: Integers, n_groups: int) -> list[Integers]:
     return list(np.split(order, np.searchsorted(group[order], np.arange(n_groups, dtype=group.dtype)))[1:])
 
 
+def means_with_covariance(contrast: Contrast, scores: Sequence[Floats]) -> tuple[Floats, Floats]:
+    """The means of several doubly robust scores of the contrast's rows, and their covariance, clustered by unit."""
+    means, totals = [], []
+    for values in scores:
+        estimate, influence = _effect_with_influence(replace(contrast, value=values), 0.95)
+        means.append(estimate.value)
+        totals.append(influence if contrast.unit is None else np.bincount(contrast.unit, influence))
+    return np.array(means), np.array([[first @ second for second in totals] for first in totals])
+
+
 def _effect_with_influence(contrast: Contrast, level: float) -> tuple[Estimate, Floats]:
     influence = np.zeros(len(contrast))
     controls, treated = contrast.arm_rows

@@ -144,3 +144,18 @@ def pooled_dof(dofs: Sequence[float], shares: Sequence[float]) -> float:
     if min(dofs) <= 0:
         return 0.0
     return sum(shares) ** 2 / sum(share**2 / dof for share, dof in zip(shares, dofs, strict=True))
+
+
+@dataclass(frozen=True, repr=False)
+class Interval:
+    """A value whose interval does not come from a standard error, such as a ratio's. An end may be infinite."""
+
+    value: float
+    lower: float
+    upper: float
+    note: str = ""
+
+    def __repr__(self) -> str:
+        return (
+            f"Interval({self.value:.4g}, from {self.lower:.4g} to {self.upper:.4g}{f'; {self.note}' * bool(self.note)})"
+        )

@@ -1,15 +1,15 @@
 """The boundary of evaluation: users' vectors become a contrast, with scores and folds that line up with it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from winnable.arrays import Array, Floats, Integers, Label
 from winnable.data.columns import find_label, refuse_blanks, sorted_labels, to_complete_numbers, to_labels
-from winnable.data.experiment import Experiment, check_experiment
+from winnable.data.experiment import Experiment, as_table, check_experiment
 from winnable.data.frames import as_frame, as_series, check_aligned, has_column_names
 from winnable.errors import InputError, counted, quoted, warn
 from winnable.evaluation.contrast import Contrast
@@ -18,26 +18,18 @@ from winnable.evaluation.design.overlap import require_overlap
 from winnable.evaluation.effects import effect_of
 from winnable.limits import MAX_FOLDS, MAX_GROUPS
 from winnable.nuisance.fitting import fit_nuisances
-from winnable.nuisance.scores import weigh_population
-from winnable.parameters import refuse_unknown_options
+from winnable.nuisance.scores import arm_means, weigh_population
 
 _IMBALANCE_P = 1e-4
+# What every evaluation function takes beside the outcome and the arms. `uplift_curve` describes each.
+_PER_ROW = ("sample_weight", "propensity", "unit", "strata", "adjust_for", "count")
+_OPTIONS = ("control", "positive", "arm", *_PER_ROW, "population", "baseline")
+Options = Mapping[str, Any]
 
 
-class Options(TypedDict, total=False):
-    """What every evaluation function takes beside the outcome and the arms. `uplift_curve` describes each."""
-
-    control: Label | None
-    positive: Label | None
-    arm: Label | None
-    sample_weight: Any
-    propensity: Any
-    unit: Any
-    strata: Any
-    adjust_for: Any
-    count: Any
-    population: str
-    baseline: Any
+def design_of(arguments: Mapping[str, Any]) -> Options:
+    """From a public function's `locals()`, the options that were given."""
+    return {name: arguments[name] for name in _OPTIONS if arguments.get(name) is not None}
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +65,17 @@ class Trial:
 
     def contrast(self, code: int | None = None) -> Contrast:
         return Contrast.of(self.experiment, code or self.arm_code(), self.baseline)
+
+    def outcomes(self) -> Floats:
+        """The outcome expected under each arm, as (rows, arms): the baseline, or else each arm's mean."""
+        if self.baseline is not None and self.baseline.ndim == 2:
+            return self.baseline
+        shared = np.zeros(self.experiment.n_rows) if self.baseline is None else self.baseline
+        return shared[:, None] + arm_means(replace(self.experiment, y=self.experiment.y - shared))
+
+    def columns(self, values: Any, role: str) -> pd.DataFrame:
+        """A vector or a table that came with the rows, for those that are kept."""
+        return as_table(values, role).iloc[self.kept]
 
     def score(self, values: Any, fold: Integers | None, code: int | None = None) -> Floats:
         """One treatment's scores. They may be blank in rows that a negative fold leaves out."""
@@ -122,15 +125,12 @@ class Trial:
 
 def check_trial(y: Any, treatment: Any, options: Options, **vectors: Any) -> Trial:
     """`vectors` are those that will be read later, such as the score. Here they are only checked to line up."""
-    refuse_unknown_options(options, Options)
     design: dict[str, Any] = dict(options)
     arm, baseline = design.pop("arm", None), design.pop("baseline", None)
     for role, value in {**vectors, "baseline": baseline}.items():
         if isinstance(value, str):
             raise InputError(f"{role}={value!r} names a column, but there is no table with names. Pass its values.")
-    per_row = {
-        role: design.get(role) for role in ("sample_weight", "propensity", "unit", "strata", "adjust_for", "count")
-    }
+    per_row = {role: design.get(role) for role in _PER_ROW}
     check_aligned(y=y, treatment=treatment, baseline=baseline, **per_row, **vectors)
     experiment = check_experiment(None, y, treatment=treatment, for_fitting=False, **design)
     experiment = attach_propensity(experiment, 0, None, observational=False)

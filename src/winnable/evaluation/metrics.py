@@ -1,9 +1,10 @@
 """Evaluation for users' own vectors. Scores must come from a model that did not see these rows."""
 
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
+from winnable.arrays import Label
 from winnable.data.frames import is_dask
 from winnable.errors import warn
 from winnable.evaluation import partitioned
@@ -12,7 +13,7 @@ from winnable.evaluation.curve import Curve
 from winnable.evaluation.cutoff import Cutoff, cutoff_of
 from winnable.evaluation.effects import GroupEffects, effect_of, group_effects_of
 from winnable.evaluation.estimate import Estimate
-from winnable.evaluation.inputs import Options, check_scored, check_trial, warn_if_score_predicts_arm
+from winnable.evaluation.inputs import check_scored, check_trial, design_of, warn_if_score_predicts_arm
 from winnable.evaluation.joint_curves import joint_curve_of, qini_curve_of
 from winnable.evaluation.uplift_curves import Comparison, auuc_of, comparison_of, curve_of
 from winnable.limits import MAX_GROUPS
@@ -20,7 +21,23 @@ from winnable.parameters import check_integer, check_level, check_number
 
 
 def uplift_curve(
-    y: Any, score: Any, *, treatment: Any, fold: Any = None, level: float = 0.95, **options: Unpack[Options]
+    y: Any,
+    score: Any,
+    *,
+    treatment: Any,
+    fold: Any = None,
+    level: float = 0.95,
+    control: Label | None = None,
+    positive: Label | None = None,
+    arm: Label | None = None,
+    sample_weight: Any = None,
+    propensity: Any = None,
+    unit: Any = None,
+    strata: Any = None,
+    adjust_for: Any = None,
+    count: Any = None,
+    population: str | None = None,
+    baseline: Any = None,
 ) -> Curve:
     """The gain per head of the whole population against the share treated, best scores first.
 
@@ -49,18 +66,70 @@ def uplift_curve(
         The chance of treatment, or a column an arm, where rows' chances differed.
     unit : vector, optional
         The group that was randomized, if rows were not. Errors are clustered by it.
+    strata : vector or table, optional
+        The groups within which the arms were drawn. Arms are compared within them.
+    adjust_for : vector or table, optional
+        Columns that came before treatment. The outcome and, if they predict the arm, the propensity are cross-fitted
+        on them, and estimates are doubly robust.
+    count : vector, optional
+        The number of independent people that each row stands for.
+    population : {"all", "treated", "overlap"}, optional
+        Where propensities differ, whom the result describes. The default is all rows.
     baseline : vector or table, optional
         A cross-fitted prediction of the outcome, which narrows the errors. With a column an arm, control
         first, estimates are doubly robust.
+
+    Returns
+    -------
+    Curve
+        The corners and the band, the area above random (`auuc`), and the `p_value` for beating random targeting.
     """
+    options = design_of(locals())
     if is_dask(y, score, treatment):
         return partitioned.uplift_curve(y, score, treatment, fold, check_level(level), options)
     contrast, scores, folds = check_scored(y, score, treatment, fold, options)
     return curve_of(contrast, scores, fold=folds, level=check_level(level))
 
 
-def auuc_score(y: Any, score: Any, *, treatment: Any, fold: Any = None, **options: Unpack[Options]) -> float:
-    """The area between `uplift_curve` and random targeting. With a column a treatment, the mean of their areas."""
+def auuc_score(
+    y: Any,
+    score: Any,
+    *,
+    treatment: Any,
+    fold: Any = None,
+    control: Label | None = None,
+    positive: Label | None = None,
+    arm: Label | None = None,
+    sample_weight: Any = None,
+    propensity: Any = None,
+    unit: Any = None,
+    strata: Any = None,
+    adjust_for: Any = None,
+    count: Any = None,
+    population: str | None = None,
+    baseline: Any = None,
+) -> float:
+    """The area between `uplift_curve` and random targeting. With a column a treatment, the mean of their areas.
+
+    Parameters
+    ----------
+    y : array-like
+        Each row's outcome.
+    score : array-like
+        Higher for rows that should be treated sooner. It may have a column a treatment.
+    treatment : array-like
+        Each row's arm.
+    fold, control, positive, arm, baseline : optional
+        As for `uplift_curve`.
+    sample_weight, propensity, unit, strata, adjust_for, count, population : optional
+        The design, as for `uplift_curve`.
+
+    Returns
+    -------
+    float
+        The area above random.
+    """
+    options = design_of(locals())
     if is_dask(y, score, treatment):
         return partitioned.auuc_score(y, score, treatment, fold, options)
     trial = check_trial(y, treatment, options, score=score, fold=fold)
@@ -73,9 +142,47 @@ def auuc_score(y: Any, score: Any, *, treatment: Any, fold: Any = None, **option
 
 
 def uplift_at(
-    y: Any, score: Any, fraction: float, *, treatment: Any, fold: Any = None, **options: Unpack[Options]
+    y: Any,
+    score: Any,
+    fraction: float,
+    *,
+    treatment: Any,
+    fold: Any = None,
+    control: Label | None = None,
+    positive: Label | None = None,
+    arm: Label | None = None,
+    sample_weight: Any = None,
+    propensity: Any = None,
+    unit: Any = None,
+    strata: Any = None,
+    adjust_for: Any = None,
+    count: Any = None,
+    population: str | None = None,
+    baseline: Any = None,
 ) -> float:
-    """The effect among the best-scored `fraction` of rows. `uplift_curve(...).uplift_at` adds its interval."""
+    """The effect among the best-scored `fraction` of rows. `uplift_curve(...).uplift_at` adds its interval.
+
+    Parameters
+    ----------
+    y : array-like
+        Each row's outcome.
+    score : array-like
+        Higher for rows that should be treated sooner. It may have a column a treatment.
+    fraction : float
+        The share of the rows, above 0 and at most 1.
+    treatment : array-like
+        Each row's arm.
+    fold, control, positive, arm, baseline : optional
+        As for `uplift_curve`.
+    sample_weight, propensity, unit, strata, adjust_for, count, population : optional
+        The design, as for `uplift_curve`.
+
+    Returns
+    -------
+    float
+        Treated minus control, among those rows.
+    """
+    options = design_of(locals())
     check_number("fraction", fraction, 0, 1, closed="right")
     estimate = uplift_curve(y, score, treatment=treatment, fold=fold, **options).uplift_at(fraction)
     if estimate.note:
@@ -84,18 +191,88 @@ def uplift_at(
 
 
 def qini_curve(
-    y: Any, score: Any, *, treatment: Any, fold: Any = None, level: float = 0.95, **options: Unpack[Options]
+    y: Any,
+    score: Any,
+    *,
+    treatment: Any,
+    fold: Any = None,
+    level: float = 0.95,
+    control: Label | None = None,
+    positive: Label | None = None,
+    arm: Label | None = None,
+    sample_weight: Any = None,
+    propensity: Any = None,
+    unit: Any = None,
+    strata: Any = None,
+    adjust_for: Any = None,
+    count: Any = None,
+    population: str | None = None,
+    baseline: Any = None,
 ) -> Curve:
-    """Radcliffe's curve: the outcome gained in all by the treated rows so far, with both arms ranked together."""
-    contrast, scores, folds = check_scored(y, score, treatment, fold, options)
+    """Radcliffe's curve: the outcome gained in all by the treated rows so far, with both arms ranked together.
+
+    Parameters
+    ----------
+    y : array-like
+        Each row's outcome.
+    score : array-like
+        Higher for rows that should be treated sooner. It may have a column a treatment.
+    treatment : array-like
+        Each row's arm.
+    fold, level, control, positive, arm, baseline : optional
+        As for `uplift_curve`.
+    sample_weight, propensity, unit, strata, adjust_for, count, population : optional
+        The design, as for `uplift_curve`.
+
+    Returns
+    -------
+    Curve
+        As from `uplift_curve`.
+    """
+    contrast, scores, folds = check_scored(y, score, treatment, fold, design_of(locals()))
     return qini_curve_of(contrast, scores, fold=folds, level=check_level(level))
 
 
 def joint_uplift_curve(
-    y: Any, score: Any, *, treatment: Any, fold: Any = None, level: float = 0.95, **options: Unpack[Options]
+    y: Any,
+    score: Any,
+    *,
+    treatment: Any,
+    fold: Any = None,
+    level: float = 0.95,
+    control: Label | None = None,
+    positive: Label | None = None,
+    arm: Label | None = None,
+    sample_weight: Any = None,
+    propensity: Any = None,
+    unit: Any = None,
+    strata: Any = None,
+    adjust_for: Any = None,
+    count: Any = None,
+    population: str | None = None,
+    baseline: Any = None,
 ) -> Curve:
-    """As `uplift_curve`, but with both arms ranked together and outcomes weighted by inverse propensity."""
-    contrast, scores, folds = check_scored(y, score, treatment, fold, options)
+    """As `uplift_curve`, but with both arms ranked together and outcomes weighted by inverse propensity.
+
+    Parameters
+    ----------
+    y : array-like
+        Each row's outcome.
+    score : array-like
+        Higher for rows that should be treated sooner. It may have a column a treatment.
+    treatment : array-like
+        Each row's arm.
+    fold, level, control, positive, arm, baseline : optional
+        As for `uplift_curve`.
+    sample_weight, propensity, unit, strata, adjust_for, count, population : optional
+        The design, as for `uplift_curve`.
+
+    Returns
+    -------
+    Curve
+        As from `uplift_curve`.
+    """
+    contrast, scores, folds = check_scored(y, score, treatment, fold, design_of(locals()))
     return joint_curve_of(contrast, scores, fold=folds, level=check_level(level))
 
 
@@ -107,10 +284,41 @@ def uplift_by_decile(
     bins: int = 10,
     fold: Any = None,
     level: float = 0.95,
-    **options: Unpack[Options],
+    control: Label | None = None,
+    positive: Label | None = None,
+    arm: Label | None = None,
+    sample_weight: Any = None,
+    propensity: Any = None,
+    unit: Any = None,
+    strata: Any = None,
+    adjust_for: Any = None,
+    count: Any = None,
+    population: str | None = None,
+    baseline: Any = None,
 ) -> GroupEffects:
-    """The effect in each tenth of the rows, best scores first. Equal scores stay in one bin."""
-    contrast, scores, folds = check_scored(y, score, treatment, fold, options)
+    """The effect in each tenth of the rows, best scores first. Equal scores stay in one bin.
+
+    Parameters
+    ----------
+    y : array-like
+        Each row's outcome.
+    score : array-like
+        Higher for rows that should be treated sooner. It may have a column a treatment.
+    treatment : array-like
+        Each row's arm.
+    bins : int
+        The number of bins.
+    fold, level, control, positive, arm, baseline : optional
+        As for `uplift_curve`.
+    sample_weight, propensity, unit, strata, adjust_for, count, population : optional
+        The design, as for `uplift_curve`.
+
+    Returns
+    -------
+    GroupEffects
+        An effect a bin, and a `p_value` for whether they differ.
+    """
+    contrast, scores, folds = check_scored(y, score, treatment, fold, design_of(locals()))
     return deciles_of(contrast, scores, fold=folds, bins=_check_bins(bins), level=check_level(level))
 
 
@@ -122,18 +330,84 @@ def uplift_calibration(
     bins: int = 10,
     fold: Any = None,
     level: float = 0.95,
-    **options: Unpack[Options],
+    control: Label | None = None,
+    positive: Label | None = None,
+    arm: Label | None = None,
+    sample_weight: Any = None,
+    propensity: Any = None,
+    unit: Any = None,
+    strata: Any = None,
+    adjust_for: Any = None,
+    count: Any = None,
+    population: str | None = None,
+    baseline: Any = None,
 ) -> Calibration:
-    """Predicted against observed uplift, by bin and as a slope, for scores in the outcome's units."""
-    contrast, scores, folds = check_scored(y, score, treatment, fold, options)
+    """Predicted against observed uplift, by bin and as a slope, for scores in the outcome's units.
+
+    Parameters
+    ----------
+    y : array-like
+        Each row's outcome.
+    score : array-like
+        Higher for rows that should be treated sooner. It may have a column a treatment.
+    treatment : array-like
+        Each row's arm.
+    bins : int
+        The number of bins.
+    fold, level, control, positive, arm, baseline : optional
+        As for `uplift_curve`.
+    sample_weight, propensity, unit, strata, adjust_for, count, population : optional
+        The design, as for `uplift_curve`.
+
+    Returns
+    -------
+    Calibration
+        The bins, and a `slope` that is 1 where predicted differences are the right size.
+    """
+    contrast, scores, folds = check_scored(y, score, treatment, fold, design_of(locals()))
     return calibration_of(contrast, scores, fold=folds, bins=_check_bins(bins), level=check_level(level))
 
 
 def heterogeneity_test(
-    y: Any, score: Any, *, treatment: Any, fold: Any = None, level: float = 0.95, **options: Unpack[Options]
+    y: Any,
+    score: Any,
+    *,
+    treatment: Any,
+    fold: Any = None,
+    level: float = 0.95,
+    control: Label | None = None,
+    positive: Label | None = None,
+    arm: Label | None = None,
+    sample_weight: Any = None,
+    propensity: Any = None,
+    unit: Any = None,
+    strata: Any = None,
+    adjust_for: Any = None,
+    count: Any = None,
+    population: str | None = None,
+    baseline: Any = None,
 ) -> Heterogeneity:
-    """Test whether uplift varies at all, by whether it rises with a held-out score."""
-    contrast, scores, folds = check_scored(y, score, treatment, fold, options)
+    """Test whether uplift varies at all, by whether it rises with a held-out score.
+
+    Parameters
+    ----------
+    y : array-like
+        Each row's outcome.
+    score : array-like
+        Higher for rows that should be treated sooner. It may have a column a treatment.
+    treatment : array-like
+        Each row's arm.
+    fold, level, control, positive, arm, baseline : optional
+        As for `uplift_curve`.
+    sample_weight, propensity, unit, strata, adjust_for, count, population : optional
+        The design, as for `uplift_curve`.
+
+    Returns
+    -------
+    Heterogeneity
+        The `slope`, and its one-sided `p_value`.
+    """
+    contrast, scores, folds = check_scored(y, score, treatment, fold, design_of(locals()))
     return heterogeneity_of(contrast, scores, fold=folds, level=check_level(level))
 
 
@@ -145,10 +419,41 @@ def best_cutoff(
     cost: float = 0.0,
     fold: Any = None,
     level: float = 0.95,
-    **options: Unpack[Options],
+    control: Label | None = None,
+    positive: Label | None = None,
+    arm: Label | None = None,
+    sample_weight: Any = None,
+    propensity: Any = None,
+    unit: Any = None,
+    strata: Any = None,
+    adjust_for: Any = None,
+    count: Any = None,
+    population: str | None = None,
+    baseline: Any = None,
 ) -> Cutoff:
-    """The share worth treating when one treatment costs `cost` in the outcome's units, and its held-out gain."""
-    contrast, scores, folds = check_scored(y, score, treatment, fold, options)
+    """The share worth treating when one treatment costs `cost` in the outcome's units, and its held-out gain.
+
+    Parameters
+    ----------
+    y : array-like
+        Each row's outcome.
+    score : array-like
+        Higher for rows that should be treated sooner. It may have a column a treatment.
+    treatment : array-like
+        Each row's arm.
+    cost : float
+        The cost of treating one row, in the outcome's units.
+    fold, level, control, positive, arm, baseline : optional
+        As for `uplift_curve`.
+    sample_weight, propensity, unit, strata, adjust_for, count, population : optional
+        The design, as for `uplift_curve`.
+
+    Returns
+    -------
+    Cutoff
+        The `share`, the range of shares that may be as good, and the `gain`.
+    """
+    contrast, scores, folds = check_scored(y, score, treatment, fold, design_of(locals()))
     return cutoff_of(contrast, scores, fold=folds, cost=check_number("cost", cost), level=check_level(level))
 
 
@@ -160,10 +465,41 @@ def compare_scores(
     treatment: Any,
     fold: Any = None,
     level: float = 0.95,
-    **options: Unpack[Options],
+    control: Label | None = None,
+    positive: Label | None = None,
+    arm: Label | None = None,
+    sample_weight: Any = None,
+    propensity: Any = None,
+    unit: Any = None,
+    strata: Any = None,
+    adjust_for: Any = None,
+    count: Any = None,
+    population: str | None = None,
+    baseline: Any = None,
 ) -> Comparison:
-    """The first score's AUUC less the second's, on the same rows, so that noise which they share cancels."""
-    trial = check_trial(y, treatment, options, first=first, second=second, fold=fold)
+    """The first score's AUUC less the second's, on the same rows, so that noise which they share cancels.
+
+    Parameters
+    ----------
+    y : array-like
+        Each row's outcome.
+    first : array-like
+        One score.
+    second : array-like
+        The score to set against it.
+    treatment : array-like
+        Each row's arm.
+    fold, level, control, positive, arm, baseline : optional
+        As for `uplift_curve`.
+    sample_weight, propensity, unit, strata, adjust_for, count, population : optional
+        The design, as for `uplift_curve`.
+
+    Returns
+    -------
+    Comparison
+        Both areas, their `difference`, and its `p_value`.
+    """
+    trial = check_trial(y, treatment, design_of(locals()), first=first, second=second, fold=fold)
     contrast, folds = trial.contrast(), trial.fold(fold)
     scores = [trial.score(score, folds) for score in (first, second)]
     for score in scores:
@@ -171,18 +507,86 @@ def compare_scores(
     return comparison_of(contrast, *scores, fold=folds, level=check_level(level))
 
 
-def average_effect(y: Any, *, treatment: Any, level: float = 0.95, **options: Unpack[Options]) -> Estimate:
-    """Treated minus control: the plain difference in means, unless there is a propensity or a baseline."""
+def average_effect(
+    y: Any,
+    *,
+    treatment: Any,
+    level: float = 0.95,
+    control: Label | None = None,
+    positive: Label | None = None,
+    arm: Label | None = None,
+    sample_weight: Any = None,
+    propensity: Any = None,
+    unit: Any = None,
+    strata: Any = None,
+    adjust_for: Any = None,
+    count: Any = None,
+    population: str | None = None,
+    baseline: Any = None,
+) -> Estimate:
+    """Treated minus control: the plain difference in means, unless a design or a baseline is given.
+
+    Parameters
+    ----------
+    y : array-like
+        Each row's outcome.
+    treatment : array-like
+        Each row's arm.
+    level, control, positive, arm, baseline : optional
+        As for `uplift_curve`.
+    sample_weight, propensity, unit, strata, adjust_for, count, population : optional
+        The design, as for `uplift_curve`.
+
+    Returns
+    -------
+    Estimate
+        The effect, with its interval and its two-sided `p_value`.
+    """
+    options = design_of(locals())
     if is_dask(y, treatment):
         return partitioned.average_effect(y, treatment, check_level(level), options)
     return effect_of(check_trial(y, treatment, options).contrast(), level=check_level(level))
 
 
 def group_effects(
-    y: Any, group: Any, *, treatment: Any, level: float = 0.95, **options: Unpack[Options]
+    y: Any,
+    group: Any,
+    *,
+    treatment: Any,
+    level: float = 0.95,
+    control: Label | None = None,
+    positive: Label | None = None,
+    arm: Label | None = None,
+    sample_weight: Any = None,
+    propensity: Any = None,
+    unit: Any = None,
+    strata: Any = None,
+    adjust_for: Any = None,
+    count: Any = None,
+    population: str | None = None,
+    baseline: Any = None,
 ) -> GroupEffects:
-    """The effect in each group, and a test that they differ. Name the groups before looking at outcomes."""
-    trial = check_trial(y, treatment, options, group=group)
+    """The effect in each group, and a test that they differ. Name the groups before looking at outcomes.
+
+    Parameters
+    ----------
+    y : array-like
+        Each row's outcome.
+    group : array-like
+        Each row's group.
+    treatment : array-like
+        Each row's arm.
+    level, control, positive, arm, baseline : optional
+        As for `uplift_curve`.
+    sample_weight, propensity, unit, strata, adjust_for, count, population : optional
+        The design, as for `uplift_curve`.
+
+    Returns
+    -------
+    GroupEffects
+        An effect a group, and a `p_value` for whether they differ.
+    """
+    trial = check_trial(y, treatment, design_of(locals()), group=group)
     return group_effects_of(trial.contrast(), *trial.groups(group), level=check_level(level))
 
 

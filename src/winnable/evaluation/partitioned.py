@@ -17,8 +17,7 @@ from winnable.evaluation.block_sums import BlockSums, curve_from_sums, effect_fr
 from winnable.evaluation.contrast import Contrast
 from winnable.evaluation.curve import Curve
 from winnable.evaluation.estimate import Estimate
-from winnable.evaluation.inputs import Options, Trial, warn_if_score_predicts_arm
-from winnable.parameters import refuse_unknown_options
+from winnable.evaluation.inputs import Trial, warn_if_score_predicts_arm
 from winnable.partitions.experiments import Partition, Reading, check_partitions
 from winnable.partitions.tables import partitions_of
 
@@ -68,7 +67,6 @@ class _Scored:
 
     @classmethod
     def check(cls, y: Any, score: Any, treatment: Any, options: Mapping[str, Any]) -> "_Scored":
-        refuse_unknown_options(options.keys() - {"fold"}, Options)
         if unsupported := [name for name in _NOT_FROM_SUMS if options.get(name) is not None]:
             raise InputError(
                 f"On Dask, {quoted(unsupported)} cannot be used, and rows are never collected unasked. Evaluate "

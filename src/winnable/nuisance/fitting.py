@@ -8,11 +8,12 @@ from scipy.special import logsumexp
 
 from winnable.arrays import Array, Floats
 from winnable.data.experiment import Experiment
+from winnable.data.outcomes import Outcome
 from winnable.nuisance.censoring import complete_censored
 from winnable.nuisance.cross_fitting import cross_fit_mean
 from winnable.nuisance.outcome_model import Scale
 from winnable.nuisance.outcomes import adjust_outcomes, can_predict_outcomes, cross_fit_outcomes, own_arm
-from winnable.nuisance.scores import weigh_population
+from winnable.nuisance.scores import arm_means, weigh_population
 from winnable.parameters import child_seeds
 
 # A row's probability of being seen is never taken to be below this share of its arm's.
@@ -32,9 +33,9 @@ class Nuisances:
 
     @property
     def by_arm(self) -> Floats:
-        """`outcomes`, or the mean outcome where there are none."""
+        """`outcomes`, or each arm's mean where there are none."""
         shape = self.experiment.n_rows, self.experiment.n_arms
-        return np.broadcast_to(self.experiment.y.mean(), shape) if self.outcomes is None else self.outcomes
+        return np.broadcast_to(arm_means(self.experiment), shape) if self.outcomes is None else self.outcomes
 
     def training_rows(self, rows: Array | slice = slice(None)) -> Experiment:
         taken = self.training if isinstance(rows, slice) and rows == slice(None) else self.training.take(rows)
@@ -60,6 +61,11 @@ def fit_nuisances(experiment: Experiment, seed: int, n_jobs: int | None, baselin
     training = _for_learning(replace(weighted, y=y, weight=weighted.weights() * seen / response), outcomes, weighted)
     completed = replace(weighted, y=expected + (y - expected) / response)
     return Nuisances(completed, outcomes if is_adjusted else None, response, training)
+
+
+def fit_other_outcome(experiment: Experiment, outcome: Outcome, y: Floats, seed: int, n_jobs: int | None) -> Nuisances:
+    """For something else that was measured on the same rows, under the same design."""
+    return fit_nuisances(replace(experiment, outcome=outcome, y=y, y_class=None, censored=None), seed, n_jobs)
 
 
 def training_rows(experiment: Experiment, seed: int, n_jobs: int | None) -> Experiment:

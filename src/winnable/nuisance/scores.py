@@ -68,14 +68,23 @@ def overlap_weights(propensity: Floats) -> Floats:
     return np.asarray(1 / np.sum(1 / propensity, axis=1))
 
 
+def population_share(experiment: Experiment) -> Floats:
+    """How much each row counts in the experiment's population."""
+    if experiment.population == "all" or experiment.propensity is None:
+        return np.broadcast_to(1.0, experiment.n_rows)
+    if experiment.population == "treated":
+        return np.asarray(1 - experiment.propensity[:, 0])
+    return overlap_weights(experiment.propensity)
+
+
 def weigh_population(experiment: Experiment) -> Experiment:
     """With weights under which the rows stand for the treated, or for the overlap population, if one was asked for."""
     if experiment.population == "all" or experiment.propensity is None or experiment.tilt is not None:
         return experiment
+    share = population_share(experiment)
+    # Given the columns, each tilt averages to 1. These are the ones under which errors in the propensity cancel.
     if experiment.population == "treated":
-        share = 1 - experiment.propensity[:, 0]
         tilt = (experiment.arm > 0) / share
     else:
-        share = overlap_weights(experiment.propensity)
         tilt = share / own_arm(experiment.propensity, experiment.arm) ** 2
     return replace(experiment, weight=experiment.weights() * share, tilt=tilt)

@@ -6,10 +6,11 @@ from campaigns import LinearUplift, step_table
 
 import winnable as wn
 from winnable.data.experiment import check_experiment
+from winnable.evaluation.multiplicity import holm
 from winnable.nuisance.fitting import fit_nuisances
 from winnable.parameters import child_seeds
 from winnable.workflows.fit import holdout
-from winnable.workflows.fit.evidence import holm, judge_ranking
+from winnable.workflows.fit.evidence import judge_ranking
 from winnable.workflows.fit.holdout import hold_out
 from winnable.workflows.fit.job import judge_model
 from winnable.workflows.fit.repeats import Scored

@@ -14,17 +14,11 @@ from winnable.decisions.rule import Rule
 from winnable.decisions.shrinkage import slope_of_ranking
 from winnable.errors import warn
 from winnable.evaluation.estimate import Estimate
+from winnable.evaluation.multiplicity import SIGNIFICANCE, holm
 from winnable.evaluation.uplift_curves import Comparison, comparisons_of, curve_of
 from winnable.nuisance.fitting import Nuisances
 from winnable.workflows.fit import money
-from winnable.workflows.fit.evidence import (
-    SIGNIFICANCE,
-    Effect,
-    Ranking,
-    best_of,
-    holm,
-    judge_ranking,
-)
+from winnable.workflows.fit.evidence import Effect, Ranking, best_of, judge_ranking
 from winnable.workflows.fit.holdout import benefit_contrast, benefit_sign
 from winnable.workflows.fit.money import Decision, Money
 from winnable.workflows.fit.repeats import Scored

@@ -5,19 +5,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from winnable.arrays import Array, Floats, Integers
-from winnable.data.schema import Feature, Features
+from winnable.arrays import Floats, Integers
+from winnable.data.schema import Features
 from winnable.evaluation.effects import GroupEffects, group_effects_of
+from winnable.evaluation.multiplicity import SIGNIFICANCE, holm
+from winnable.evaluation.secondary.subgroups import feature_groups
 from winnable.threads import stop_if_abandoned
 from winnable.uplift.base import UpliftEstimator
-from winnable.workflows.fit.evidence import SIGNIFICANCE, holm
 from winnable.workflows.fit.holdout import HeldOut, benefit_contrast
 
 _SAMPLE_ROWS = 1_000
 _MOST_SHUFFLED = 100
 _TOP_FEATURES = 4
-MOST_GROUPS = 6
-_QUARTILES = (0.25, 0.5, 0.75)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,33 +64,6 @@ def find_drivers(held_out: HeldOut, codes: list[int], seed: int) -> dict[int, li
         parts = zip(top, effects, holm([groups.p_value for groups in effects]), strict=True)
         drivers[code] = [Driver(features.schema.names[index], groups, p) for index, groups, p in parts]
     return drivers
-
-
-def feature_groups(feature: Feature, values: Array) -> tuple[Integers, list[str]]:
-    """A few groups that owe nothing to outcomes: the commonest categories, each value, or quarters. Then blanks."""
-    blank = feature.is_blank(values)
-    if feature.kind == "category":
-        labels = list(feature.categories)
-        if len(labels) > MOST_GROUPS + 1:
-            labels = [*labels[:MOST_GROUPS], "(any other)"]
-        group = np.minimum(values, len(labels) - 1).astype(np.int8)
-    else:
-        known = values[~blank] if blank.any() else values
-        ends = np.unique(known)
-        if len(ends) > MOST_GROUPS:
-            ends = np.unique([*np.quantile(known, _QUARTILES, method="lower"), ends[-1]])
-        group = np.searchsorted(ends, values).astype(np.int8)
-        labels = [_span(feature, values[group == code].min(), end) for code, end in enumerate(ends)]
-    return np.where(blank, len(labels), group), labels + ["(blank)"] * bool(blank.any())
-
-
-def _span(feature: Feature, low: float, high: float) -> str:
-    ends = [str(np.datetime64(int(end // 1), "D")) if feature.kind == "date" else _short(end) for end in (low, high)]
-    return ends[0] if low == high else " to ".join(ends)
-
-
-def _short(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 10_000 else f"{value:.4g}"
 
 
 def _worth_shuffling(sample: Features, uplift: Floats) -> Integers:

@@ -12,13 +12,12 @@ from winnable.evaluation.contrast import Contrast
 from winnable.evaluation.curve import Curve
 from winnable.evaluation.effects import effect_of
 from winnable.evaluation.estimate import Estimate
+from winnable.evaluation.multiplicity import SIGNIFICANCE, holm
 from winnable.evaluation.repeats import combine_calibrations, combine_curves
 from winnable.evaluation.uplift_curves import curve_of
 from winnable.nuisance.fitting import Nuisances, fit_nuisances
 from winnable.workflows.fit.repeats import Scored, credit_repeats
 from winnable.workflows.fit.study import Study
-
-SIGNIFICANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -127,11 +126,3 @@ def best_of(rankings: Sequence[Ranking]) -> Ranking | None:
 def allow_for_several(rankings: Sequence[Ranking]) -> list[Ranking]:
     p_values = holm([ranking.own_p_value for ranking in rankings])
     return [replace(ranking, p_value=p) for ranking, p in zip(rankings, p_values, strict=True)]
-
-
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's adjusted p-values: the chance of any false claim among them is at most the level used."""
-    order = np.argsort(p_values)
-    adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(np.asarray(p_values, float)[order] * np.arange(len(order), 0, -1))
-    return [min(1.0, float(p)) for p in adjusted]

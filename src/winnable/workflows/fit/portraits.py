@@ -7,13 +7,14 @@ import numpy as np
 from winnable.arrays import Booleans, Integers, Label
 from winnable.data.schema import Features
 from winnable.decisions.prices import Prices
+from winnable.evaluation.secondary.subgroups import MOST_GROUPS
 from winnable.explain.customer_types import TypeShares, type_shares_of
 from winnable.explain.dependence import UpliftAlong, uplift_along_of
 from winnable.explain.policy import PolicyTree, policy_tree_of
 from winnable.explain.profiles import Profile, profiles_of
 from winnable.row_samples import sampled_rows
 from winnable.uplift.base import UpliftEstimator
-from winnable.workflows.fit.drivers import MOST_GROUPS, Driver
+from winnable.workflows.fit.drivers import Driver
 from winnable.workflows.fit.holdout import HeldOut, benefit_contrast, benefit_sign
 
 _MOST_ROWS = 300_000
