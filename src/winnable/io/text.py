@@ -92,7 +92,7 @@ class Text:
     def notes(self) -> list[str]:
         if self.encoding == "utf_8":
             return []
-        other = " If its letters look wrong, name another with [[encoding=|--encoding]]."
+        other = " If its letters look wrong, name another with --encoding (in Python, encoding=)."
         is_a_guess = self.encoding == "cp1252" and not self._given
         return [f"Read {self.name} in the encoding {self._given or _ENCODINGS[self.encoding]}.{other * is_a_guess}"]
 
@@ -163,9 +163,9 @@ def _cut(file: BinaryIO) -> Iterator[bytes]:
 def _is_damaged_unicode(piece: bytes) -> bool:
     """Any bytes pass for Windows-1252, in which one broken character would garble every sound one."""
     text = piece.decode("utf_8", "replace")
-    n_broken = text.count("\ufffd")
-    n_sound = len(text) - len(text.encode("ascii", "ignore")) - n_broken
-    return n_sound > n_broken or piece.startswith((codecs.BOM_UTF8, *_UTF16_MARKS))
+    # In Windows-1252, ß or Ü before a quotation mark happens to be a letter of UTF-8 from U+0700 to U+07FF.
+    n_sound = len(re.findall("[^\0-\x7f\u0700-\u07ff\ufffd]", text))
+    return n_sound > text.count("\ufffd") or piece.startswith((codecs.BOM_UTF8, *_UTF16_MARKS))
 
 
 class DelimitedPart(Part):
