@@ -101,6 +101,12 @@ def test_a_total_is_known_by_its_arithmetic(saved, kind, style):
     assert frame["spend"].tolist() == firms(n_rows)["spend"].tolist()
 
 
+def test_a_total_of_a_few_round_amounts_is_known(saved):
+    amounts = [100, 250, 400, 150, 900, 300, 500, 200, 350, 600]
+    lines = [f"Firm {row},{amount}" for row, amount in enumerate(amounts)]
+    assert read_table(saved("\n".join(["name,spend", *lines, "合計,3750"])))["spend"].tolist() == amounts
+
+
 def test_data_is_not_taken_for_a_total():
     rng = np.random.default_rng(0)
     for n_rows in [3, 4, 6, 12, 50, 400] * 20:

@@ -207,9 +207,11 @@ def _running_totals(values: Integers, subtotals: bool) -> tuple[list[int], float
             return [], 0.0
         row = start + int(found[0 if subtotals else -1])
         total, added = abs(float(values[row])), np.abs(values[rows] if is_grand else values[start:row])
-        # A repeat of one value proves nothing, nor does a pattern that repeats. A sum that dwarfs its parts does.
+        # A repeat of one value proves nothing, nor does a pattern that repeats. A sum that dwarfs its parts does:
+        # any one row is the largest only once in so many rows, and a multiple of the next largest more rarely still.
         matched = min(total, added.sum() - added.max()) / max(unit, 2 * misses[row - start])
-        digits[values[row]] = np.log10(max(1, matched * total / added.max()))
+        odds = matched * (total / added.max()) ** 2 * (np.count_nonzero(added) + 1 if total > added.max() else 1)
+        digits[values[row]] = np.log10(odds) if odds > 10 else 0.0
         rows, start = [*rows, row], row + 1
     return (rows, sum(digits.values())) if len(rows) < len(values) / 2 else ([], 0.0)
 
