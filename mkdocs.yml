@@ -51,6 +51,7 @@ nav:
   - Running a job:
       - The command line: command-line.md
       - Files: files.md
+      - Databases: databases.md
       - Checks before fitting: checks.md
       - Reading the report: report.md
       - Planning an experiment: planning.md

@@ -22,7 +22,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT.parent / "shared" / "data"
-EXTRAS = ("dask", "datasets", "skops")
+EXTRAS = ("dask", "databases", "datasets", "skops")
 NOBODY = 65534
 HILLSTROM = "fit hillstrom.csv.gz --treatment segment --control 'No E-Mail' --outcome visit --ignore conversion,spend"
 WALLET = "wallet wallet_cex_food.csv.gz --direct x_log_FINCBTAX,x_FAM_SIZE,x_REGION --spend s_total --average-share 0.2"

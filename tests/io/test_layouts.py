@@ -64,6 +64,7 @@ SPELLINGS = {
     "notes below": CLEAN + "\nConfidential\nDo not forward,,,\n",
     "source below": CLEAN + "Source: CRM,,,\n",
     "count below": CLEAN + "(3 rows affected)\n",
+    "padded with NUL": CLEAN.replace("Zürich", "Zürich\0\0"),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
     "big-endian UTF-16": ("\ufeff" + CLEAN).encode("utf-16-be"),

@@ -15,7 +15,7 @@ from winnable.data.values import MISSING_MARKERS, SPREADSHEET_ERROR
 
 _MARKERS = pa.array(MISSING_MARKERS)
 _LARGEST_EXACT = 2**53
-_INVISIBLE = "\0 \t\r\n\u00a0\u2009\u202f\u200b\u200e\u200f\u3000\ufeff"
+_INVISIBLE = " \t\r\n\u00a0\u2009\u202f\u200b\u200e\u200f\u3000\ufeff"
 
 
 def is_text(kind: pa.DataType) -> bool:

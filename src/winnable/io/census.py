@@ -19,13 +19,15 @@ from winnable.io.stack import Stack
 from winnable.io.survey import Form, Survey
 from winnable.limits import MAX_CATEGORIES
 from winnable.progress import task
-from winnable.threads import map_in_threads
+from winnable.threads import map_in_threads, thread_count
 
 Result = TypeVar("Result")
 
 _SAMPLE_ROWS = 2048
 # Enough groups to keep the threads busy, and few enough that a wide table is not opened a thousand times.
 _COLUMN_GROUPS = 32
+# Each thread holds a group's raw values, which must stay a small part of a large table.
+_MOST_THREADS = 4
 _FEWEST_CELLS_FOR_THREADS = 2**20
 _MOST_HASHES = 2**22
 
@@ -50,7 +52,7 @@ class Census:
 
     def __init__(self, stack: Stack, options: ReadOptions, categories: Collection[str], n_jobs: int | None) -> None:
         self.stack, self.categories = stack, categories
-        self._options, self._n_jobs = options, n_jobs
+        self._options, self._threads = options, min(thread_count(n_jobs), _MOST_THREADS)
         self._surveys: dict[str, Survey] = {}
 
     def __getitem__(self, name: str) -> Survey:
@@ -129,7 +131,7 @@ class Census:
         size = -(-len(names) // (_COLUMN_GROUPS if self.n_rows * len(names) > _FEWEST_CELLS_FOR_THREADS else 1))
         groups = [names[start : start + size] for start in range(0, len(names), size or 1)]
         with task(f"{doing} {self.stack.name}", len(names)) as advance:
-            done = map_in_threads(lambda group: (work(group), advance(len(group)))[0], groups, self._n_jobs)
+            done = map_in_threads(lambda group: (work(group), advance(len(group)))[0], groups, self._threads)
         return {name: result for results in done for name, result in results.items()}
 
     def decimal_mark(self, survey: Survey) -> str:

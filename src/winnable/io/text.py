@@ -68,7 +68,7 @@ class Text:
         self._newlines = io.IncrementalNewlineDecoder(None, translate=True)
         self.encoding, self.head, self.tail = codecs.lookup(encoding or "utf_8").name.replace("-", "_"), "", ""
         self.n_lines, self.line_bytes, self.has_open_quotes = 1, 1, False
-        quotes = b""
+        quotes, has_padding = b"", False
         for piece, n_ends in self._pieces():
             self.head += piece[: _HEAD_CHARACTERS - len(self.head)]
             self.tail = (self.tail + piece[-_TAIL_CHARACTERS:])[-_TAIL_CHARACTERS:]
@@ -78,8 +78,8 @@ class Text:
                 )
                 self.has_open_quotes |= b'"\n' in quotes
             self.line_bytes = max(self.line_bytes, len(piece) // (1 + n_ends))
-            self.n_lines += n_ends
-        self._is_tidy = self.encoding == "utf_8" and not isinstance(self._newlines.newlines, tuple)
+            self.n_lines, has_padding = self.n_lines + n_ends, has_padding or "\0" in piece
+        self._is_tidy = self.encoding == "utf_8" and not (has_padding or isinstance(self._newlines.newlines, tuple))
         with path.open("rb") as file:
             self.has_bom = file.read(3) == codecs.BOM_UTF8
         if "\0" in self.head.partition("\n")[0]:
@@ -97,12 +97,12 @@ class Text:
         return [f"Read {self.name} in the encoding {self._given or _ENCODINGS[self.encoding]}.{other * is_a_guess}"]
 
     def lines(self, first: int = 1, stop: int | None = None) -> Iterator[str]:
-        """The lines numbered from `first`, up to but not including `stop`."""
+        """The lines numbered from `first`, up to but not including `stop`, without the NULs that pad some exports."""
 
         def every_line() -> Iterator[str]:
             rest = ""
             for piece, _ in self._pieces():
-                *ended, rest = (rest + piece).split("\n")
+                *ended, rest = (rest + piece.replace("\0", "")).split("\n")
                 yield from (line + "\n" for line in ended)
             yield rest
 
