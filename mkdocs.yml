@@ -68,6 +68,7 @@ nav:
       - Evaluating scores: evaluation.md
       - Decisions: decisions.md
       - Explanations: explanations.md
+      - How values are read: values.md
       - Scoring in SQL: sql.md
       - Serving with MLflow: mlflow.md
   - Wallets:
