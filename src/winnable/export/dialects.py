@@ -37,6 +37,7 @@ class Dialect:
     """
 
     name: ClassVar[str]
+    integer: ClassVar[str] = "BIGINT"
     double: ClassVar[str] = "DOUBLE"
     text: ClassVar[str] = "VARCHAR"
     # The name of a column's type in lower case and without its precision, and the names in each family.
@@ -273,6 +274,7 @@ class Spark(Dialect):
 
 class BigQuery(Dialect):
     name = "bigquery"
+    integer = "INT64"
     double = "FLOAT64"
     text = "STRING"
     type_of = "lower(typeof({0}))"

@@ -159,7 +159,7 @@ def _label_text(query: Query, column: str) -> str:
     plain = f"CAST({column} AS {dialect.text})"
     cases = (
         f"CASE WHEN {dialect.is_nan.format(number)} THEN '' "
-        f"WHEN {is_whole} THEN CAST(CAST({number} AS BIGINT) AS {dialect.text})\n"
+        f"WHEN {is_whole} THEN CAST(CAST({number} AS {dialect.integer}) AS {dialect.text})\n"
         f"      WHEN {number} IS NOT NULL THEN CAST({number} AS {dialect.text})\n"
         f"      WHEN {dialect.has_type(column, 'decimal')} "
         f"THEN {dialect.rewritten(dialect.uncollated.format(plain), *values.SPARE_ZEROS[:2])}\n"
