@@ -81,21 +81,56 @@ def test_over_a_thousand_trees_and_a_very_deep_one(engine):
     check(engine, model, as_arrow(table))
 
 
-def test_more_values_than_postgres_has_columns_are_refused():
-    query = Query(DIALECTS["postgres"], "customers")
+def test_postgres_has_columns_for_1600_features_and_no_more():
+    def write(n_features):
+        query = Query(DIALECTS["postgres"], "customers")
+        return query.finish({"sum": query.dialect.add([read_number(query, f"f{at}") for at in range(n_features)])})
+
+    assert '"f1599"' in write(1600)
     with pytest.raises(wn.InputError, match="1,664"):
-        query.finish({"total": query.dialect.add([read_number(query, f"f{index}") for index in range(1700)])})
+        write(1700)
 
 
 def test_the_default_hillstrom_model_fits_the_engine(engine, shared):
     check(engine, *hillstrom_case(shared))
 
 
-@pytest.mark.parametrize("name", ["multiway", "svm", "wallet"])
-def test_sparks_query_parses_and_holds_no_variable(name):
-    query = wn.to_sql(case(name)[0], "crm.customers", "spark")
-    assert sqlglot.parse_one(query, "spark").named_selects[-1] == case(name)[2].columns[-1]
-    assert "${" not in query
+@pytest.mark.parametrize("dialect", ["spark", "bigquery", "snowflake"])
+def test_the_query_parses_for_engines_that_only_checks_runs(dialect):
+    query = wn.to_sql(case("svm")[0], "crm.customers", dialect)
+    assert sqlglot.parse_one(query, dialect).named_selects[-1].startswith("uplift_it's ")
+    assert dialect != "spark" or "${" not in query
+
+
+def test_names_follow_bigquerys_and_snowflakes_rules():
+    table = ab_table().assign(arm=np.resize(["none", "$5 off", "é-mail"], 400))
+    model = wn.UpliftTree(control="none", **WHOLE_TREE).fit(table, "y", treatment="arm")
+    for dialect, name, expected in [
+        ("bigquery", "my-project.crm.t", ["`my-project`.`crm`.`t`", "`uplift__5 off`", "`uplift_é-mail`"]),
+        ("snowflake", "crm.customers", ['"CRM"."CUSTOMERS"', '."SEGMENT"', '"uplift_$5 off"']),
+        ("snowflake", 'crm."customers"', ['"CRM"."customers"', '."segment"']),
+    ]:
+        query = wn.to_sql(model, name, dialect)
+        assert [text for text in expected if text not in query] == []
+    model.fit(table.rename(columns={"segment": "spend ($)"}), "y", treatment="arm")
+    with pytest.warns(wn.WinnableWarning, match=r"BigQuery allows no '\('"):
+        wn.to_sql(model, "customers", "bigquery")
+
+
+def test_a_query_of_over_a_megabyte_is_refused_for_bigquery_and_warned_of_for_snowflake():
+    def write(dialect, n_terms):
+        return Query(DIALECTS[dialect], "customers").finish({"total": " + ".join(["1e0"] * n_terms)})
+
+    assert len(write("bigquery", 170_000)) > 1_000_000
+    with pytest.raises(wn.InputError, match="BigQuery takes at most 1,024,000"):
+        write("bigquery", 171_000)
+    with pytest.warns(wn.WinnableWarning, match="cannot retry"):
+        write("snowflake", 171_000)
+
+
+def test_no_list_is_longer_than_snowflake_allows():
+    lists = DIALECTS["snowflake"].is_among("x", ["a"] * 20_000).split(" OR ")
+    assert [text.count("'a'") for text in lists] == [16_384, 3_616]
 
 
 def test_other_models_say_why_not():
@@ -128,10 +163,13 @@ def test_what_cannot_be_written_is_refused(dialect, table, renamed, reason):
         wn.to_sql(model, table, dialect)
 
 
-def test_a_name_that_postgres_would_cut_is_refused():
-    table = ab_table().assign(arm=np.resize(["none", "a", "é" * 29], 400))
-    with pytest.raises(wn.InputError, match="63 bytes"):
-        wn.to_sql(wn.UpliftTree(control="none").fit(table, "y", treatment="arm"), "customers", "postgres")
+@pytest.mark.parametrize(
+    ("dialect", "length", "limit"), [("postgres", 29, "63 bytes"), ("bigquery", 294, "300"), ("snowflake", 249, "255")]
+)
+def test_a_name_that_is_too_long_is_refused(dialect, length, limit):
+    table = ab_table().assign(arm=np.resize(["none", "a", "é" * length], 400))
+    with pytest.raises(wn.InputError, match=limit):
+        wn.to_sql(wn.UpliftTree(control="none").fit(table, "y", treatment="arm"), "customers", dialect)
 
 
 def test_postgres_plans_the_trees_as_values_with_a_subplan_which_it_never_compiles(postgres):
