@@ -279,8 +279,8 @@ class BigQuery(Dialect):
     text = "STRING"
     type_of = "lower(typeof({0}))"
     types: ClassVar = {"boolean": "bool", "integer": "int64", "decimal": "numeric, bignumeric", "double": "float64"}
-    zoned_microseconds = "unix_micros(timestamp({0}, 'UTC'))"
-    plain_microseconds = zoned_microseconds
+    zoned_microseconds = "unix_micros(CAST({0} AS TIMESTAMP))"
+    plain_microseconds = "unix_micros(timestamp({0}, 'UTC'))"
     matching = "regexp_contains({0}, {1})"
     uncollated = "CAST(CAST({0} AS BYTES) AS STRING)"
     is_nan = "is_nan({0})"
