@@ -155,7 +155,7 @@ def label_case(dialect, table_name, seed):
 
     labels = [text for text in dict.fromkeys(label() for _ in range(80)) if text.strip()]
     texts = [*labels, *(misspelt(draw.choice(labels), draw) for _ in range(150)), *(label() for _ in range(150)), None]
-    feature = Feature("text", "category", tuple(labels), has_blanks=seed % 2 == 0)
+    feature = Feature("text", "category", tuple(labels), has_missing=seed % 2 == 0)
     positions, n_coded = feature.encode(pd.Series(texts)), len(labels) // 2
     query = Query(DIALECTS[dialect], table_name)
     codes = {name: Category(query, feature, n_coded, knows_rare=name == "rare").name for name in ("rare", "new")}

@@ -21,7 +21,7 @@ from winnable.data import values
 from winnable.data.columns import sorted_labels
 from winnable.data.frames import as_frame
 from winnable.data.schema import Features
-from winnable.data.values import BLANK_CODE, UNSEEN_CODE, LabelLookup, NumberRule, read_day
+from winnable.data.values import MISSING_CODE, UNSEEN_CODE, LabelLookup, NumberRule, read_day
 
 RELEASED = Path(__file__).parent.parent / "io" / "format_1"
 MODEL_FILES = sorted(
@@ -34,13 +34,13 @@ Tier = enum.Enum("Tier", {"TOP": "Gold"}, type=str)
     ("labels", "found"),
     [
         (["Gold", "Tin"], {"gold ": 0, "GOLD": 0, "Ｇｏｌｄ": 0, "tin.": 1, Tier.TOP: 0, "Golden": UNSEEN_CODE}),
-        (["Gold", "gold"], {"gold": 1, "gold  ": 1, "GOLD": 0, " ": BLANK_CODE, "NA": UNSEEN_CODE}),
+        (["Gold", "gold"], {"gold": 1, "gold  ": 1, "GOLD": 0, " ": MISSING_CODE, "NA": UNSEEN_CODE}),
         (["No", "Yes"], {True: 1, np.False_: 0, "TRUE": 1, "t": 1, "0.0": 0, 2: UNSEEN_CODE}),
         (["Yes", "No", "Unknown"], {True: 0, "0": 1, "n": UNSEEN_CODE}),
         (["F", "M"], {False: UNSEEN_CODE, "f": 0}),
         (["02134", "1.50"], {2134.0: 0, "2134.0": 0, Decimal("2134.00"): 0, 1.5: 1, 21340: UNSEEN_CODE}),
         (["007", "07"], {7: UNSEEN_CODE, "07": 1}),
-        (["2025-03-01"], {datetime.date(2025, 3, 1): 0, pd.Timestamp("2025-03-01"): 0, pd.NaT: BLANK_CODE}),
+        (["2025-03-01"], {datetime.date(2025, 3, 1): 0, pd.Timestamp("2025-03-01"): 0, pd.NaT: MISSING_CODE}),
         (["resume", "résumé"], {"RE\u0301SUME\u0301": 1, "RESUME": 0}),
     ],
 )

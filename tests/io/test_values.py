@@ -168,7 +168,7 @@ def test_a_schema_gives_the_kinds_and_spellings_that_the_model_knows(saved):
     schema = Schema(
         (
             Feature("Post_code", "category", ("007", "7", "1.0", "A1")),
-            Feature("city", "category", ("Paris", "paris", "Rome"), has_blanks=True),
+            Feature("city", "category", ("Paris", "paris", "Rome"), has_missing=True),
             Feature("member", "category", ("Yes", "No")),
             Feature("flag", "number"),
             Feature("left", "date"),

@@ -9,7 +9,7 @@ import pandas as pd
 from winnable.arrays import Integers, Label
 from winnable.data.columns import (
     find_label,
-    refuse_blanks,
+    refuse_missing,
     refuse_mixed_spellings,
     sorted_labels,
     to_labels,
@@ -124,7 +124,7 @@ class Factors:
 
 def _read_arms(column: pd.Series) -> tuple[Integers, list[Label]]:
     codes, labels = to_labels(column)
-    refuse_blanks(int(np.sum(codes < 0)), column, "arm")
+    refuse_missing(int(np.sum(codes < 0)), column, "arm")
     if len(labels) > MAX_ARMS:
         raise InputError(
             f"Column {column.name!r} has {len(labels):,} different values, over the limit of {MAX_ARMS} arms. "

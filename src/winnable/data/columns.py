@@ -90,13 +90,13 @@ def measure_numbers(column: Column, rule: NumberRule = _ANY_NUMBERS) -> tuple[Fl
     if isinstance(column, Cells):
         read = _read_cells(column, rule.read, _complain_of_numbers)
         sizes = [abs(number) for number in read if number == number]
-        numbers, largest, has_blanks = np.array(read), max(sizes, default=0.0), len(sizes) < len(read)
+        numbers, largest, has_missing = np.array(read), max(sizes, default=0.0), len(sizes) < len(read)
     else:
         numbers = _series_numbers(column, rule)
         # One read of the column settles all three, which counts for a wide array that is stored by row.
         magnitudes = np.abs(numbers)
-        has_blanks = math.isnan(largest := float(magnitudes.max(initial=0)))
-        largest = float(np.fmax.reduce(magnitudes, initial=0)) if has_blanks else largest
+        has_missing = math.isnan(largest := float(magnitudes.max(initial=0)))
+        largest = float(np.fmax.reduce(magnitudes, initial=0)) if has_missing else largest
     if largest == math.inf:
         infinite = counted(int(np.isinf(numbers).sum()))
         raise InputError(f"Column {column.name!r} is infinite in {infinite}. Replace inf with a number or a blank.")
@@ -105,7 +105,7 @@ def measure_numbers(column: Column, rule: NumberRule = _ANY_NUMBERS) -> tuple[Fl
             raise InputError(f"Column {column.name!r} holds percentages. {PERCENT_OR_POINTS}")
     elif largest > rule.limit:
         _refuse_lost_percent_signs(column, numbers, rule.limit)
-    return numbers, largest, has_blanks
+    return numbers, largest, has_missing
 
 
 def _series_numbers(column: pd.Series, rule: NumberRule) -> Floats:
@@ -194,11 +194,11 @@ def factorize(column: Column) -> tuple[Integers, Sequence[Any]]:
 def to_complete_numbers(column: pd.Series, role: str) -> Floats:
     """float64 values of a column in which no blank is allowed, such as a weight or a score."""
     numbers = to_numbers(column).astype(np.float64, copy=False)
-    refuse_blanks(int(np.isnan(numbers).sum()), column, role)
+    refuse_missing(int(np.isnan(numbers).sum()), column, role)
     return numbers
 
 
-def refuse_blanks(count: int, column: pd.Series, role: str) -> None:
+def refuse_missing(count: int, column: pd.Series, role: str) -> None:
     if count:
         raise InputError(
             f"The {role} ({column.name!r}) is blank in {counted(count)}. Fill them in, or leave those rows out."

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from winnable.arrays import Array, Floats
-from winnable.data.schema import BLANK_CODE, UNSEEN_CODE, Feature, Features, Schema
+from winnable.data.schema import MISSING_CODE, UNSEEN_CODE, Feature, Features, Schema
 from winnable.storable import require, storable
 
 MAX_INDICATORS = 100
@@ -39,14 +39,14 @@ class Term:
             return values.astype(np.float64)
         raw = (feature.is_blank(values) if self.kind == "blank" else values == self.code).astype(np.float64)
         if feature.kind == "category":
-            raw[values == UNSEEN_CODE if feature.has_blanks else values <= BLANK_CODE] = np.nan
+            raw[values == UNSEEN_CODE if feature.has_missing else values <= MISSING_CODE] = np.nan
         return raw
 
     def of_value(self, feature: Feature, value: float) -> float:
         """The matrix's entry for a single value."""
         if feature.kind == "category":
-            is_unknown = value == UNSEEN_CODE or (value == BLANK_CODE and not feature.has_blanks)
-            raw = self.fill if is_unknown else value == (BLANK_CODE if self.kind == "blank" else self.code)
+            is_unknown = value == UNSEEN_CODE or (value == MISSING_CODE and not feature.has_missing)
+            raw = self.fill if is_unknown else value == (MISSING_CODE if self.kind == "blank" else self.code)
         else:
             raw = math.isnan(value) if self.kind == "blank" else self.fill if math.isnan(value) else value
         return (raw - self.center) / self.scale
@@ -115,7 +115,7 @@ def _terms_of(index: int, feature: Feature, max_indicators: int) -> list[Term]:
         terms = [Term(f"{feature.name}={label}", index, "category", code) for code, label in labels]
     else:
         terms = [Term(feature.name, index, "value")]
-    return [*terms, Term(f"{feature.name} is blank", index, "blank")] if feature.has_blanks else terms
+    return [*terms, Term(f"{feature.name} is blank", index, "blank")] if feature.has_missing else terms
 
 
 def _moments(raw: Floats, weight: Floats | None) -> tuple[float, float]:

@@ -9,7 +9,7 @@ from scipy import special
 from winnable.arrays import Array, Floats, Integers
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Feature, Features, Schema
-from winnable.data.values import BLANK_CODE
+from winnable.data.values import MISSING_CODE
 from winnable.errors import warn
 from winnable.row_samples import sampled_rows
 from winnable.storable import require, storable
@@ -120,7 +120,7 @@ class DriftWatch:
 def _bins(feature: Feature, values: Array, edges: Floats) -> Integers:
     if feature.kind == "category":
         known = np.where(values < 0, len(edges), np.minimum(values, len(edges)))
-        return np.where(values == BLANK_CODE, len(edges) + 1, known)
+        return np.where(values == MISSING_CODE, len(edges) + 1, known)
     # In single precision, so that a value that was packed or written as text stays on its side of an edge.
     with np.errstate(over="ignore"):
         bins = np.searchsorted(edges.astype(np.float32), values.astype(np.float32))

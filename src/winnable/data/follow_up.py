@@ -11,7 +11,7 @@ from winnable.arrays import Array, Booleans, Floats, Integers, Label
 from winnable.data.columns import (
     find_label,
     kind_of,
-    refuse_blanks,
+    refuse_missing,
     refuse_mixed_spellings,
     sorted_labels,
     spelling_key,
@@ -127,7 +127,7 @@ def _read_times(column: pd.Series) -> Floats:
 
 def _read_arms(column: pd.Series) -> tuple[Integers, tuple[Label, ...]]:
     codes, labels = to_labels(column)
-    refuse_blanks(int(np.sum(codes < 0)), column, "arm")
+    refuse_missing(int(np.sum(codes < 0)), column, "arm")
     refuse_mixed_spellings(labels, column, "arm")
     if len(labels) > MAX_ARMS:
         raise InputError(
@@ -140,7 +140,7 @@ def _read_arms(column: pd.Series) -> tuple[Integers, tuple[Label, ...]]:
 
 def _read_status(column: pd.Series, event_label: Any, competing: Any) -> Integers:
     codes, labels = to_labels(column)
-    refuse_blanks(int(np.sum(codes < 0)), column, "event")
+    refuse_missing(int(np.sum(codes < 0)), column, "event")
     keys = [spelling_key(label) for label in labels]
     found = f"The event ({column.name!r}) has the values {quoted(sorted_labels(labels))}."
 

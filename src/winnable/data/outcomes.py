@@ -12,7 +12,7 @@ from winnable.data.columns import (
     find_label,
     kind_of,
     plain_label,
-    refuse_blanks,
+    refuse_missing,
     refuse_mixed_spellings,
     sorted_labels,
     spelling_key,
@@ -86,7 +86,7 @@ class Outcome:
 
     def encode_classes(self, column: pd.Series) -> Integers:
         codes, labels = to_labels(column)
-        refuse_blanks(int(np.sum(codes < 0)), column, "outcome")
+        refuse_missing(int(np.sum(codes < 0)), column, "outcome")
         known = [find_label(label, self.labels) for label in labels]
         if unknown := [label for label, match in zip(labels, known, strict=True) if match is None]:
             raise InputError(
@@ -105,7 +105,7 @@ class Outcome:
 
 def _distinct_labels(column: pd.Series) -> tuple[Label, ...]:
     codes, labels = to_labels(column)
-    refuse_blanks(int(np.sum(codes < 0)), column, "outcome")
+    refuse_missing(int(np.sum(codes < 0)), column, "outcome")
     if len(labels) > MAX_OUTCOME_CLASSES:
         raise InputError(
             f"The outcome ({column.name!r}) is text with {len(labels):,} different values, such as "

@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 from winnable.arrays import Array, Floats, Integers
 from winnable.data.arms import Arms
-from winnable.data.columns import find_label, refuse_blanks, to_complete_numbers, to_numbers
+from winnable.data.columns import find_label, refuse_missing, to_complete_numbers, to_numbers
 from winnable.data.frames import as_frame, as_series, has_column_names
 from winnable.errors import InputError, counted, quoted
 from winnable.limits import MAX_COUNTED_ROWS
@@ -57,7 +57,7 @@ def encode_units(column: pd.Series, role: str = "unit") -> Integers:
     codes, labels = pd.factorize(column.astype(str).where(column.notna()) if column.dtype == object else column)
     order = pd.Index(np.asarray(labels)).argsort()
     blanks = np.sum(codes < 0) + sum(np.sum(codes == code) for code in np.flatnonzero(np.asarray(labels) == ""))
-    refuse_blanks(int(blanks), column, role)
+    refuse_missing(int(blanks), column, role)
     return np.argsort(order)[codes]
 
 

@@ -23,7 +23,7 @@ from winnable.data.columns import (
 )
 from winnable.data.frames import as_table, has_column_names, require_columns
 from winnable.data.packing import Levels, PackedColumns
-from winnable.data.values import BLANK_CODE, UNSEEN_CODE, LabelLookup, NumberRule, label_text
+from winnable.data.values import MISSING_CODE, UNSEEN_CODE, LabelLookup, NumberRule, label_text
 from winnable.errors import InputError, counted, warn
 from winnable.limits import MAX_CATEGORIES
 from winnable.storable import require, storable
@@ -32,7 +32,7 @@ from winnable.storable import require, storable
 _LARGEST_FRACTION = 2.0
 
 
-@storable("Feature")
+@storable("Feature", {"has_missing": "has_blanks"})
 @dataclass(frozen=True)
 class Feature:
     """One column, and how its values are read.
@@ -44,7 +44,7 @@ class Feature:
     name: str
     kind: Kind
     categories: tuple[str, ...] = ()
-    has_blanks: bool = False
+    has_missing: bool = False
     largest: float = field(default=0.0, compare=False)
     in_percent: bool = False
 
@@ -57,24 +57,24 @@ class Feature:
     def learn(cls, column: pd.Series) -> tuple["Feature", Array]:
         name, kind = str(column.name), kind_of(column)
         if kind == "number":
-            numbers, largest, has_blanks = measure_numbers(column)
-            return cls(name, kind, (), has_blanks, largest, is_in_percent(column)), numbers
+            numbers, largest, has_missing = measure_numbers(column)
+            return cls(name, kind, (), has_missing, largest, is_in_percent(column)), numbers
         if kind == "date":
-            return cls(name, kind, has_blanks=column.hasnans), to_days(column)
+            return cls(name, kind, has_missing=column.hasnans), to_days(column)
         codes, labels = to_labels(column)
         blanks, *counts = np.bincount(codes + 1, minlength=len(labels) + 1).tolist()
-        feature = cls.of_categories(name, labels, counts, has_blanks=blanks > 0)
+        feature = cls.of_categories(name, labels, counts, has_missing=blanks > 0)
         return feature, feature._recode(codes, labels)
 
     @classmethod
-    def of_categories(cls, name: str, labels: Sequence[Any], counts: Sequence[int], *, has_blanks: bool) -> "Feature":
+    def of_categories(cls, name: str, labels: Sequence[Any], counts: Sequence[int], *, has_missing: bool) -> "Feature":
         if len(labels) > MAX_CATEGORIES:
             raise InputError(
                 f"Column {name!r} has {len(labels):,} categories, over the limit of {MAX_CATEGORIES:,}. "
                 "If it is an id or free text, leave it out[[| with --ignore]]."
             )
         ranked = sorted(zip(counts, map(label_text, labels), strict=True), key=lambda pair: (-pair[0], pair[1]))
-        return cls(name, "category", tuple(text for _, text in ranked), has_blanks)
+        return cls(name, "category", tuple(text for _, text in ranked), has_missing)
 
     def encode(self, column: Column) -> Array:
         """Floats with NaN for a number or a date (in days); int32 positions in `categories` otherwise."""
@@ -83,14 +83,14 @@ class Feature:
         return to_days(column) if self.kind == "date" else to_numbers(column, self.number_rule)
 
     def is_blank(self, values: Array) -> Booleans:
-        return np.asarray(values == BLANK_CODE if self.kind == "category" else np.isnan(values))
+        return np.asarray(values == MISSING_CODE if self.kind == "category" else np.isnan(values))
 
     def _recode(self, codes: Array, values: Sequence[Any]) -> Array:
-        return np.array([*map(self.lookup.find, values), BLANK_CODE], dtype=np.int32)[codes]
+        return np.array([*map(self.lookup.find, values), MISSING_CODE], dtype=np.int32)[codes]
 
     @cached_property
     def lookup(self) -> LabelLookup:
-        return LabelLookup(self.categories, knows_blanks=self.has_blanks)
+        return LabelLookup(self.categories, knows_markers=self.has_missing)
 
     @cached_property
     def number_rule(self) -> NumberRule:
@@ -205,7 +205,7 @@ class Features:
                 continue
             if feature.kind == "category" and (count := np.count_nonzero(values == UNSEEN_CODE)):
                 counts[f"a new category in {feature.name!r}"] = int(count)
-            if not feature.has_blanks and (count := np.count_nonzero(feature.is_blank(values))):
+            if not feature.has_missing and (count := np.count_nonzero(feature.is_blank(values))):
                 counts[f"a blank in {feature.name!r}"] = int(count)
         return counts
 

@@ -21,7 +21,7 @@ import pandas as pd
 
 from winnable.arrays import Label
 
-BLANK_CODE = -1
+MISSING_CODE = -1
 UNSEEN_CODE = -2
 
 # What people and programs write for a missing value, in lower case.
@@ -136,19 +136,19 @@ class LabelLookup:
     """Finds a value among known labels: as it is, or else tidied, by its spelling key, or without spare zeros.
 
     The exact text comes first, so a model that holds both `Gold` and `gold` keeps them apart. Where several labels
-    share a spelling key, the first stands for them. With `knows_blanks`, NA and the like are blank unless they are
+    share a spelling key, the first stands for them. With `knows_markers`, NA and the like are blank unless they are
     labels, since a frame reader may have made them blank before fitting. The text nan is always treated so, being how
     a blank float is printed. With `knows_truths`, True finds Yes.
     """
 
-    def __init__(self, labels: Iterable[Label], *, knows_blanks: bool = False, knows_truths: bool = True) -> None:
+    def __init__(self, labels: Iterable[Label], *, knows_markers: bool = False, knows_truths: bool = True) -> None:
         self.by_text = {label_text(label): position for position, label in enumerate(labels)}
-        self._knows_blanks, self._knows_truths = knows_blanks, knows_truths
+        self._knows_markers, self._knows_truths = knows_markers, knows_truths
 
     def find(self, value: Any) -> int:
-        """The label's position, or `BLANK_CODE` or `UNSEEN_CODE`."""
+        """The label's position, or `MISSING_CODE` or `UNSEEN_CODE`."""
         if type(value) is not str and is_missing(value):
-            return BLANK_CODE
+            return MISSING_CODE
         text = label_text(value)
         if (position := self.by_text.get(text)) is None and (position := self.by_text.get(tidy(text))) is None:
             return self.find_key(spelling_key(text))
@@ -164,8 +164,8 @@ class LabelLookup:
         for text, position in self.by_text.items():
             own.setdefault(spelling_key(text), position)
         others = _truth_synonyms(own) if self._knows_truths else {}
-        others |= dict.fromkeys(MISSING_MARKERS if self._knows_blanks else ["nan"], BLANK_CODE)
-        return own | {key: code for key, code in others.items() if key not in own} | {"": BLANK_CODE}
+        others |= dict.fromkeys(MISSING_MARKERS if self._knows_markers else ["nan"], MISSING_CODE)
+        return own | {key: code for key, code in others.items() if key not in own} | {"": MISSING_CODE}
 
     @cached_property
     def by_digits(self) -> dict[str, int]:

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from winnable.arrays import Array, Booleans, Floats, Integers
-from winnable.data.schema import BLANK_CODE, Features, Schema
+from winnable.data.schema import MISSING_CODE, Features, Schema
 from winnable.engine.jit import in_place_kernel
 from winnable.storable import require, storable
 from winnable.threads import map_in_threads, row_blocks
@@ -98,7 +98,7 @@ class Binner:
             elif 0 <= value < n_bins - FIRST_CATEGORY_BIN:
                 bins.append(int(value) + FIRST_CATEGORY_BIN)
             else:
-                bins.append(MISSING_BIN if value == BLANK_CODE else OTHER_BIN)
+                bins.append(MISSING_BIN if value == MISSING_CODE else OTHER_BIN)
         return np.array([bins], dtype=np.uint8)
 
     @cached_property
@@ -196,4 +196,4 @@ def _count_category_bins(codes: Integers) -> int:
 
 def _bin_categories(codes: Integers, n_bins: int) -> Integers:
     bins = codes + FIRST_CATEGORY_BIN
-    return np.where((codes >= 0) & (bins < n_bins), bins, np.where(codes == BLANK_CODE, MISSING_BIN, OTHER_BIN))
+    return np.where((codes >= 0) & (bins < n_bins), bins, np.where(codes == MISSING_CODE, MISSING_BIN, OTHER_BIN))

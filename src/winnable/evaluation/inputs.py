@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from winnable.arrays import Array, Floats, Integers, Label
-from winnable.data.columns import find_label, refuse_blanks, sorted_labels, to_complete_numbers, to_labels
+from winnable.data.columns import find_label, refuse_missing, sorted_labels, to_complete_numbers, to_labels
 from winnable.data.experiment import Experiment, as_table, check_experiment
 from winnable.data.frames import as_frame, as_series, check_aligned, has_column_names
 from winnable.errors import InputError, counted, quoted, warn
@@ -110,7 +110,7 @@ class Trial:
         """Each row's position among the labels, which are sorted unless a categorical gives their order."""
         column = as_series(values, "group").iloc[self.kept]
         codes, found = to_labels(column)
-        refuse_blanks(int(np.sum(codes < 0)), column, "group")
+        refuse_missing(int(np.sum(codes < 0)), column, "group")
         if len(found) > MAX_GROUPS:
             raise InputError(
                 f"The group ({column.name!r}) has {len(found):,} different values, over the limit of "

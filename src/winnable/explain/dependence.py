@@ -8,7 +8,7 @@ import pandas as pd
 
 from winnable.arrays import Array, Floats, Label
 from winnable.data.frames import require_columns
-from winnable.data.schema import BLANK_CODE, Feature, Features
+from winnable.data.schema import MISSING_CODE, Feature, Features
 from winnable.explain.inputs import read_features
 from winnable.parameters import check_integer
 from winnable.plotting import BAND_OPACITY, GREY, add_legend, colour, label_categories, prepare_axes
@@ -122,5 +122,5 @@ def _grid(feature: Feature, values: Array, points: int) -> Array:
 
 def _decoded(feature: Feature, grid: Array) -> pd.Index:
     if feature.kind == "category":
-        return pd.Index([None if code == BLANK_CODE else feature.categories[code] for code in grid], dtype=object)
+        return pd.Index([None if code == MISSING_CODE else feature.categories[code] for code in grid], dtype=object)
     return pd.to_datetime(grid, unit="D").round("s") if feature.kind == "date" else pd.Index(grid)

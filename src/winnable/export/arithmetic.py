@@ -9,7 +9,7 @@ import numpy as np
 
 from winnable.arrays import Booleans, Floats
 from winnable.data.design import MAX_INDICATORS, Design, Term
-from winnable.data.schema import BLANK_CODE, Feature, Schema
+from winnable.data.schema import MISSING_CODE, Feature, Schema
 from winnable.engine.binning import FIRST_CATEGORY_BIN, MISSING_BIN, OTHER_BIN, Binner
 from winnable.engine.trees import TreeModel, ValuedTree
 from winnable.export.query import Query
@@ -140,7 +140,7 @@ class _TreeWriter:
             )
         source = self._inputs[index]
         if isinstance(source, Category):
-            unknown = np.where(source.codes == BLANK_CODE, MISSING_BIN, OTHER_BIN)
+            unknown = np.where(source.codes == MISSING_CODE, MISSING_BIN, OTHER_BIN)
             return source.is_among(bins[np.where(source.codes < 0, unknown, source.codes + FIRST_CATEGORY_BIN)])
         number, edges = self._query.dialect.number, self._binner.edges_of(index)
         tests = []

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from winnable.data.schema import Feature
-from winnable.data.values import BITS, BLANK_CODE, label_text, spelling_key, tidy
+from winnable.data.values import BITS, MISSING_CODE, label_text, spelling_key, tidy
 from winnable.io.cells import as_text
 
 # From a value as typed to its label, or to None for a blank.
@@ -40,7 +40,7 @@ def model_spellings(values: pa.Array, feature: Feature) -> Spellings:
     for text, value in zip(as_text(values).to_pylist(), values.to_pylist(), strict=True):
         if text is not None:
             code = feature.lookup.find(value)
-            unknown = None if code == BLANK_CODE else tidy(label_text(value))
+            unknown = None if code == MISSING_CODE else tidy(label_text(value))
             spellings[text] = feature.categories[code] if code >= 0 else unknown
     return spellings
 

@@ -15,7 +15,7 @@ import pandas as pd
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.backend import Partitioned, Parts, count_partitions, stack_frames
 from winnable.data.experiment import Experiment, resolve_columns
-from winnable.data.schema import BLANK_CODE, Feature, Features, Schema
+from winnable.data.schema import MISSING_CODE, Feature, Features, Schema
 from winnable.errors import InputError
 from winnable.partitions.experiments import Partition, with_sample
 from winnable.partitions.tables import Given, Place, find_places, fingerprint, hash_labels
@@ -131,19 +131,19 @@ def _count_codes(block: Experiment) -> list[dict[str, int]]:
 
 def _merge_feature(by_block: Sequence[tuple[Feature, dict[str, int]]]) -> Feature:
     features = [feature for feature, _ in by_block]
-    first, has_blanks = features[0], any(feature.has_blanks for feature in features)
+    first, has_missing = features[0], any(feature.has_missing for feature in features)
     if first.kind != "category":
         largest, in_percent = max(one.largest for one in features), any(one.in_percent for one in features)
-        return replace(first, has_blanks=has_blanks, largest=largest, in_percent=in_percent)
+        return replace(first, has_missing=has_missing, largest=largest, in_percent=in_percent)
     counts = sum((Counter(own) for _, own in by_block), Counter[str]())
-    return Feature.of_categories(first.name, list(counts), list(counts.values()), has_blanks=has_blanks)
+    return Feature.of_categories(first.name, list(counts), list(counts.values()), has_missing=has_missing)
 
 
 def _recode(features: Features, schema: Schema) -> Features:
     def recoded(own: Feature, common: Feature, column: Integers) -> Integers:
         if own.kind != "category":
             return column
-        return np.array([*map(common.lookup.find, own.categories), BLANK_CODE], dtype=np.int32)[column]
+        return np.array([*map(common.lookup.find, own.categories), MISSING_CODE], dtype=np.int32)[column]
 
     columns = map(recoded, features.schema.features, schema.features, features.columns)
     return Features(schema, tuple(columns), features.n_rows)

@@ -10,7 +10,7 @@ import pandas as pd
 from winnable.arrays import Array, Floats, Integers
 from winnable.backend import Partitioned, Parts, Remote
 from winnable.data.arms import Arms
-from winnable.data.columns import is_blank, kind_of, refuse_blanks, to_complete_numbers
+from winnable.data.columns import is_blank, kind_of, refuse_missing, to_complete_numbers
 from winnable.data.experiment import Experiment, propensity_rows, require_fittable, resolve_columns
 from winnable.data.folds import assign_folds
 from winnable.data.frames import as_series
@@ -196,7 +196,7 @@ def _join(parts: list[Partition]) -> Partition:
 
 
 def _hash_units(column: pd.Series) -> Integers:
-    refuse_blanks(int(is_blank(column).sum()), column, "unit")
+    refuse_missing(int(is_blank(column).sum()), column, "unit")
     return hash_labels(column)
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from winnable.arrays import Integers
 from winnable.backend import Parts, Remote, stack_frames
-from winnable.data.columns import Kind, is_in_percent, kind_of, label_text, measure_numbers, refuse_blanks, to_labels
+from winnable.data.columns import Kind, is_in_percent, kind_of, label_text, measure_numbers, refuse_missing, to_labels
 from winnable.data.experiment import names_columns
 from winnable.data.frames import backend_of, is_dask
 from winnable.data.schema import Feature, Schema
@@ -121,12 +121,12 @@ class ColumnSurvey:
     def feature(self) -> Feature:
         if self.kind != "category":
             return Feature(self.name, self.kind, (), self.blanks > 0, self.largest, self.in_percent)
-        return Feature.of_categories(self.name, *zip(*self.counts.items(), strict=True), has_blanks=self.blanks > 0)
+        return Feature.of_categories(self.name, *zip(*self.counts.items(), strict=True), has_missing=self.blanks > 0)
 
     def distinct(self, role: str) -> tuple[pd.Series, Integers]:
         """Each label once, and its rows, for a column that may not be blank."""
         values = pd.Series([self.labels[text] for text in self.counts], name=self.name)
-        refuse_blanks(self.blanks, values, role)
+        refuse_missing(self.blanks, values, role)
         return values.astype("category") if self.kind == "category" else values, np.array([*self.counts.values()])
 
 

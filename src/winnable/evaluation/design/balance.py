@@ -63,7 +63,7 @@ def experiment_balance(experiment: Experiment, level: float = 0.95) -> pd.DataFr
         for feature, values, test in zip(features.schema.features, features.columns, tests, strict=True):
             for term, numbers in _terms(feature, values):
                 sides = everyone
-                if feature.has_blanks and not (known := ~np.isnan(numbers)).all():
+                if feature.has_missing and not (known := ~np.isnan(numbers)).all():
                     sides = _sides(control & known, treated & known, weight, experiment.unit)
                     numbers = np.where(known, numbers, 0.0)
                 measures = [np.nan] * len(_MEASURES) if sides is None else _measures(sides.compare(numbers), level)
@@ -82,7 +82,7 @@ def _terms(feature: Feature, values: Array) -> Iterator[tuple[str, Array]]:
         yield f"{feature.name}={label}", (values == code).astype(np.float64)
     if len(feature.categories) > _CATEGORIES_SHOWN:
         yield f"{feature.name} is another category", (values >= _CATEGORIES_SHOWN).astype(np.float64)
-    if feature.has_blanks:
+    if feature.has_missing:
         yield f"{feature.name} is blank", feature.is_blank(values).astype(np.float64)
 
 

@@ -153,7 +153,7 @@ def _sandwich(
 
 def _design(columns: Features, contrast: Contrast) -> Design:
     """Each column's commonest category is left out, and the others are compared with it."""
-    n_terms = sum(max(len(feature.categories) - 1, 1) + feature.has_blanks for feature in columns.schema.features)
+    n_terms = sum(max(len(feature.categories) - 1, 1) + feature.has_missing for feature in columns.schema.features)
     if n_terms > min(MAX_PROJECTED_TERMS, len(contrast) / 4):
         raise InputError(
             f"The columns {quoted(columns.schema.names)} make {n_terms:,} terms, and a projection takes at most "

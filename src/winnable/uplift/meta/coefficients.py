@@ -10,7 +10,7 @@ import pandas as pd
 
 from winnable.arrays import Array, Floats, Label
 from winnable.data.design import Design, Term
-from winnable.data.schema import BLANK_CODE, Features, Schema
+from winnable.data.schema import MISSING_CODE, Features, Schema
 from winnable.errors import InputError
 
 NOT_LINEAR = (
@@ -62,4 +62,4 @@ def _move(column: Array, term: Term, step: Floats) -> None:
     elif term.kind == "category":
         column[step != 0] = term.code
     else:
-        column[step != 0] = np.nan if column.dtype == np.float64 else BLANK_CODE
+        column[step != 0] = np.nan if column.dtype == np.float64 else MISSING_CODE

@@ -13,7 +13,7 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
 from winnable.arrays import Array, Floats
 from winnable.data.design import Design
-from winnable.data.schema import BLANK_CODE, Feature, Features, Schema
+from winnable.data.schema import MISSING_CODE, Feature, Features, Schema
 from winnable.storable import require, storable
 
 Layout = Literal["array", "terms", "table"]
@@ -107,7 +107,7 @@ def _column(feature: Feature, values: Array, mean: float) -> pd.Series:
     """What fitting never saw becomes the mean, or the commonest category."""
     if feature.kind == "category":
         labels = np.array([*feature.categories, np.nan], dtype=object)
-        seen = values >= (BLANK_CODE if feature.has_blanks else 0)
+        seen = values >= (MISSING_CODE if feature.has_missing else 0)
         return pd.Series(labels[np.where(seen, values, 0)], dtype=object)
-    numbers = pd.Series(values if feature.has_blanks else np.where(np.isnan(values), mean, values))
+    numbers = pd.Series(values if feature.has_missing else np.where(np.isnan(values), mean, values))
     return pd.to_datetime((numbers * 86_400).round(), unit="s") if feature.kind == "date" else numbers

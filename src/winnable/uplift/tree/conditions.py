@@ -40,13 +40,13 @@ def describe_bins(schema: Schema, binner: Binner, index: int, bins: Booleans) ->
         return f"{feature.name} is not blank"
     text = f"{feature.name} > {low}" if high is None else f"{feature.name} <= {high}"
     text = f"{low} < {text}" if low and high else text
-    return f"{text} or blank" if bins[MISSING_BIN] and feature.has_blanks else text
+    return f"{text} or blank" if bins[MISSING_BIN] and feature.has_missing else text
 
 
 def _describe_categories(feature: Feature, bins: Booleans) -> str:
     names = {bin_: repr(label) for bin_, label in enumerate(feature.categories, FIRST_CATEGORY_BIN) if bin_ < len(bins)}
     has_rare = len(names) < len(feature.categories)
-    ordered = sorted(names.items(), key=lambda item: item[1]) + [(MISSING_BIN, "blank")] * feature.has_blanks
+    ordered = sorted(names.items(), key=lambda item: item[1]) + [(MISSING_BIN, "blank")] * feature.has_missing
     inside, outside = ([name for bin_, name in ordered if bins[bin_] == side] for side in (True, False))
     takes_rare = bins[OTHER_BIN] and has_rare
     if takes_rare or (bins[OTHER_BIN] and len(inside) > max(len(outside), _SHORT_LIST)):

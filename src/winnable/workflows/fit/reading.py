@@ -83,9 +83,9 @@ class Reading:
     def _pack(self, column: pd.Series) -> tuple[Feature, Packed]:
         if column.name in self.packed:
             (feature, levels), codes = self.packed[str(column.name)], column.to_numpy()
-            has_blanks = bool(codes.max() == len(levels.lowest))
+            has_missing = bool(codes.max() == len(levels.lowest))
             largest = levels.largest if feature.kind == "number" else 0.0
-            return replace(feature, has_blanks=has_blanks, largest=largest), Packed.of_numbers(codes, levels)
+            return replace(feature, has_missing=has_missing, largest=largest), Packed.of_numbers(codes, levels)
         feature, values = Feature.learn(column)
         if feature.kind == "category":
             return feature, Packed.of_categories(values)
