@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -16,7 +16,7 @@ from winnable.engine.criteria import SQUARED_ERROR, SplitParameters
 from winnable.engine.growing import Grower
 from winnable.engine.histogram import COUNT, ENTRY, SUM, WEIGHT
 from winnable.engine.jit import in_place_kernel
-from winnable.engine.levelwise import TreeRequest, grow_levelwise
+from winnable.engine.levelwise import TreeRequest, forget_entries, grow_levelwise
 from winnable.engine.losses import LOSSES, Objective, best_constant, inverse_link, newton_entries
 from winnable.engine.sampling import as_units, sample_rows
 from winnable.engine.trees import TreeModel, Trees, ValuedTree
@@ -53,38 +53,46 @@ class BoostingRows:
     row_keys: Integers  # each row's number among all partitions, by which it is drawn; empty if there is only one
 
 
-@dataclass(frozen=True, eq=False)
 class _Scored:
-    """A partition's rows with their scores so far, and their held-out loss after 0 trees, 1 tree, and so on."""
+    """A partition's rows after some trees, and their held-out loss after 0 trees, 1 tree, and so on."""
 
-    rows: BoostingRows
-    in_use: Integers
-    score: Floats
-    losses: list[float]
+    def __init__(
+        self, rows: BoostingRows, start: Floats | float, trees: tuple[ValuedTree, ...] = (), score: Floats | None = None
+    ) -> None:
+        self.rows, self.binned, self._start, self._trees, self._score = rows, rows.binned, start, trees, score
+        self.losses = [rows.objective.total_loss(self._scores(), rows.held_out)]
 
-    @classmethod
-    def start(cls, rows: BoostingRows, start: Floats | float) -> "_Scored":
-        score = np.full(rows.binned.n_rows, start, dtype=np.float64)
-        in_use = np.concatenate([rows.train, rows.held_out]) if len(rows.held_out) else rows.train
-        return cls(rows, in_use, score, [rows.objective.total_loss(score, rows.held_out)])
+    def __sizeof__(self) -> int:
+        """Enough that Dask sends work to these rows, and not the rows to the work."""
+        return self.binned.X_binned.nbytes + 8 * self.binned.n_rows
 
-    @property
-    def binned(self) -> Binned:
-        return self.rows.binned
+    def _scores(self) -> Floats:
+        if (score := self._score) is None:
+            score = np.full(self.binned.n_rows, self._start, dtype=np.float64)
+            for tree in self._trees:
+                self._add(tree, score)
+            self._score = score
+        return score
+
+    def _add(self, tree: ValuedTree, score: Floats) -> None:
+        for rows in (self.rows.train, self.rows.held_out):
+            _add_values(score, rows, tree.leaves(self.binned.X_binned, rows), tree.value)
 
     def entries(self, draw: tuple[int, float]) -> Array:
         seed, share = draw
         rows = sample_rows(self.rows.train, self.rows.row_keys, seed, 0.0, share)
         entries = np.empty(len(rows), dtype=ENTRY)
-        newton_entries(self.rows.objective, self.score, rows, entries)
+        newton_entries(self.rows.objective, self._scores(), rows, entries)
         return entries
 
-    def plus(self, tree: ValuedTree, in_place: bool) -> "_Scored":
-        """A cluster may run a task twice, so there its input must not change."""
-        own = self if in_place else replace(self, score=self.score.copy(), losses=self.losses.copy())
-        _add_values(own.score, own.in_use, tree.leaves(own.binned.X_binned, own.in_use), tree.value)
-        own.losses.append(own.rows.objective.total_loss(own.score, own.rows.held_out))
-        return own
+    def plus(self, tree: ValuedTree) -> "_Scored":
+        """The scores are handed on and not copied. If a cluster runs this task again, they are added up anew."""
+        score, self._score = self._scores(), None
+        forget_entries(self)
+        self._add(tree, score)
+        after = _Scored(self.rows, self._start, (*self._trees, tree), score)
+        after.losses[:0] = self.losses
+        return after
 
 
 class PartitionedRun:
@@ -119,7 +127,7 @@ class PartitionedRun:
             exhaustive=False,
         )
         self._grower = Grower(rows.first().get().binned, self._parameters) if rows.is_whole else None
-        self._scored = rows.map(_Scored.start, constant if start is None else start)
+        self._scored = rows.map(_Scored, constant if start is None else start)
         self.trees: list[ValuedTree] = []
 
     @property
@@ -131,7 +139,7 @@ class PartitionedRun:
         for _ in range(rounds):
             stop_if_abandoned()
             self.trees.append(self._next_tree())
-            self._scored = self._scored.map(_Scored.plus, self.trees[-1], self._scored.is_whole)
+            self._scored = self._scored.map(_Scored.plus, self.trees[-1])
             if advance:
                 advance(1)
 
@@ -214,6 +222,12 @@ class Booster:
         self.model.check(schema, 1)
 
 
+def fifths(n_rows: int, unit: Integers | None, seed: int) -> Integers:
+    """Which of five random folds each row's unit is in."""
+    _, group = np.unique(unit, return_inverse=True) if unit is not None else (None, np.arange(n_rows))
+    return (np.random.default_rng(seed).permutation(group.max() + 1) % 5)[group]
+
+
 def boost(
     binned: Binned,
     objective: Objective,
@@ -226,8 +240,7 @@ def boost(
 ) -> TreeModel:
     """The average of up to five runs, each with a different fifth of the units held out to stop it early."""
     split_seed, *seeds = child_seeds(seed, n_runs + 1)
-    _, group = np.unique(unit, return_inverse=True) if unit is not None else (None, np.arange(binned.n_rows))
-    part = (np.random.default_rng(split_seed).permutation(group.max() + 1) % 5)[group]
+    part = fifths(binned.n_rows, unit, split_seed)
     runs = []
     for index, run_seed in enumerate(seeds):
         held_out = (part == index) & part.any()

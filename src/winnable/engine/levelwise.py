@@ -16,10 +16,10 @@ from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.backend import Parts
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.criteria import SplitParameters
-from winnable.engine.growing import Columns, GrownTree, add_children, choose_split, partition
+from winnable.engine.growing import Columns, GrownTree, add_children, choose_split
 from winnable.engine.histogram import CELL_BYTES, ENTRY, RUN, empty_histograms, fill_histogram
-from winnable.engine.intrinsics import keep_loops_plain
-from winnable.engine.jit import in_place_kernel, kernel
+from winnable.engine.intrinsics import bit_of, keep_loops_plain
+from winnable.engine.jit import in_place_kernel, inner_kernel, kernel
 from winnable.engine.splitting import Splitter, is_large_enough
 
 # The most histograms that one partition sends in a round. A worker that adds them holds several times this.
@@ -161,8 +161,8 @@ def _count(rows: TreeRows, questions: Sequence[_Question], parameters: SplitPara
         else:
             entries = rows.entries(question.draw)
             spans[0] = 0, len(entries)
-        if len(spare) < 2 * len(entries):
-            spare = np.empty(2 * len(entries), dtype=ENTRY)
+        if len(spare) < len(entries):
+            spare = np.empty_like(entries)
         own = histograms[start : start + len(question.nodes)]
         # Arrays may arrive read-only, for which Numba would compile the kernel again.
         asked = (array.copy() for array in (*question.shape, question.nodes, question.features))
@@ -191,26 +191,41 @@ def _fill_nodes(
     nodes: Integers,
     features: Integers,
 ) -> None:
-    """Divide the entries of each ancestor of `nodes` that is not yet divided, and count each node's."""
-    is_needed, sides = np.zeros(len(left), dtype=np.bool_), np.empty(RUN, dtype=np.uint8)
-    for index in range(len(nodes)):
-        is_needed[nodes[index]] = True
-    for node in range(len(left) - 1, -1, -1):
-        child = np.intp(left[node])
-        if child != node:
-            is_needed[node] = is_needed[child] or is_needed[child + 1]
+    """Count each node's entries. Its ancestors' are divided just before, so that its rows are still in the cache."""
+    parent, sides = np.zeros(len(left), dtype=np.intp), np.empty(RUN, dtype=np.uint8)
     for node in range(len(left)):
-        child, start, end = np.intp(left[node]), spans[node, 0], spans[node, 1]
-        if child != node and is_needed[node] and spans[child, 0] < 0:
-            rows = entries[start:end]
-            n_left = partition(X_binned, feature[node], goes_right[node], rows, spare, len(rows), sides)
-            for index in range(len(rows)):
-                rows[index] = spare[index if index < n_left else len(rows) + index - n_left]
-            middle = start + n_left
-            spans[child, 0], spans[child, 1], spans[child + 1, 0], spans[child + 1, 1] = start, middle, middle, end
+        if left[node] != node:
+            parent[left[node]] = parent[left[node] + 1] = node
     for index in range(len(nodes)):
+        while spans[nodes[index], 0] < 0:
+            node = nodes[index]
+            while spans[node, 0] < 0:
+                node = parent[node]
+            child, start, end = np.intp(left[node]), spans[node, 0], spans[node, 1]
+            middle = start + _divide(X_binned, feature[node], goes_right[node], entries[start:end], spare, sides)
+            spans[child, 0], spans[child, 1], spans[child + 1, 0], spans[child + 1, 1] = start, middle, middle, end
         rows = entries[spans[nodes[index], 0] : spans[nodes[index], 1]]
         fill_histogram(histograms[index], X_binned, rows, features[index], n_arms)
+
+
+@inner_kernel
+def _divide(X_binned: Array, feature: int, goes_right: Array, entries: Array, spare: Array, sides: Array) -> int:
+    """As `growing.partition`, but in place, since a partition is not told how many of its own rows go left."""
+    keep_loops_plain()
+    n_left = n_right = np.uintp(0)
+    for start in range(0, len(entries), len(sides)):
+        run = entries[start : start + len(sides)]
+        for index in range(len(run)):
+            sides[index] = bit_of(goes_right, 0, X_binned[run[index].row, feature])
+        # Writing to both sides and advancing one is quicker than a branch that cannot be predicted.
+        for index in range(len(run)):
+            is_right = np.uintp(sides[index])
+            spare[n_right] = run[index]
+            entries[n_left] = run[index]
+            n_left, n_right = n_left + np.uintp(1) - is_right, n_right + is_right
+    for index in range(n_right):
+        entries[n_left + index] = spare[index]
+    return int(np.intp(n_left))
 
 
 def _split(

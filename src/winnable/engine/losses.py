@@ -42,14 +42,11 @@ class Objective(NamedTuple):
         *,
         offset: Floats | None = None,
         multiplier: Floats | None = None,
-        scales: tuple[float, float] | None = None,
     ) -> "Objective":
-        """Partitions whose sums are to be added must share their `scales`, as `objective_scales` gives them."""
-
         def own(values: Floats | None) -> Floats:
             return np.empty(0) if values is None else np.array(values, dtype=np.float64)
 
-        mean_weight, scale = scales or objective_scales(loss, y if offset is None else y - offset, weight)
+        mean_weight, scale = objective_scales(loss, y if offset is None else y - offset, weight)
         weight = np.ones(len(y)) if weight is None else weight / mean_weight
         return cls(LOSSES[loss], own(y), own(weight), own(offset), own(multiplier), scale)
 
@@ -66,7 +63,7 @@ class Objective(NamedTuple):
 
 
 def objective_scales(loss: str, y: Floats, weight: Floats | None) -> tuple[float, float]:
-    """The mean weight, and the size of a typical step."""
+    """The mean weight, and the size of a typical step. Partitions whose sums are to be added must share them."""
     return 1.0 if weight is None else weight.mean(), (float(np.std(y)) if loss == "squared" else 1.0) or 1.0
 
 

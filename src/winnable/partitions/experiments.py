@@ -33,9 +33,11 @@ from winnable.partitions.tables import (
     sampled,
     schema_of,
 )
+from winnable.threads import row_blocks
 
 _FEWEST_SAMPLED_IN_ARM = 50
 _MOST_OUTCOME_VALUES = 1_000
+_CHUNK_ROWS = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +70,11 @@ def unit_keys(rows: Experiment) -> Integers:
     if isinstance(rows, Partition):
         return rows.row if rows.unit_hash is None else as_units(rows.unit_hash)
     return as_units(rows.unit)
+
+
+def chunks_of(rows: Experiment) -> list[slice]:
+    """For work that makes many temporary columns. Only a partition's chunks know the arms' shares of the whole."""
+    return row_blocks(rows.n_rows, _CHUNK_ROWS) if isinstance(rows, Partition) else [slice(None)]
 
 
 def folds_of(rows: Experiment, n_folds: int, seed: int) -> Integers:

@@ -1,6 +1,6 @@
 """A Dask table as pandas partitions, and what merged counts say of its columns."""
 
-import hashlib
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -140,11 +140,11 @@ class Place:
 
     start: int
     n_rows: int
-    digest: bytes
+    checksum: int
 
     def confirm(self, frames: Sequence[pd.DataFrame | pd.Series]) -> None:
         """A partition that is computed again, after a worker is lost, must be what it was."""
-        if fingerprint(frames) != (self.n_rows, self.digest):
+        if fingerprint(frames) != (self.n_rows, self.checksum):
             raise ClusterError(
                 "A partition had to be computed again, and came out different. Its file changed, or the table "
                 "comes from a shuffle or from unseeded chance. Write it to Parquet, and fit on that."
@@ -154,19 +154,22 @@ class Place:
         return np.arange(self.start, self.start + self.n_rows, dtype=np.uint32)
 
 
-def fingerprint(frames: Sequence[pd.DataFrame | pd.Series]) -> tuple[int, bytes]:
-    digest = hashlib.sha256()
+def fingerprint(frames: Sequence[pd.DataFrame | pd.Series]) -> tuple[int, int]:
+    """The number of rows, and a checksum of their values in order."""
+    checksum = 0
     for frame in frames:
-        if frame.size:
-            digest.update(pd.util.hash_pandas_object(frame, index=False).to_numpy())
-    return len(frames[0]), digest.digest()
+        for _, column in frame.items() if isinstance(frame, pd.DataFrame) else [(None, frame)]:
+            is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
+            values = column if is_plain else pd.util.hash_pandas_object(column, index=False)
+            checksum = zlib.crc32(np.ascontiguousarray(values).data, checksum)
+    return len(frames[0]), checksum
 
 
-def find_places(fingerprints: Parts[tuple[int, bytes]]) -> tuple[Parts[Place], int]:
+def find_places(fingerprints: Parts[tuple[int, int]]) -> tuple[Parts[Place], int]:
     """Each partition's place, and the number of rows in all."""
     places, n_rows = [], 0
-    for size, digest in fingerprints.get():
-        places.append(Place(n_rows, size, digest))
+    for size, checksum in fingerprints.get():
+        places.append(Place(n_rows, size, checksum))
         n_rows += size
     if not n_rows:
         raise InputError("The table has no rows, or none with a weight above 0. Check the filter that made it.")

@@ -1,7 +1,7 @@
 """Boosted trees for the effect itself."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from numbers import Integral
 
@@ -14,7 +14,7 @@ from winnable.data.experiment import Experiment
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.boosting import Boosting, BoostingRows, PartitionedRun, boost_together
 from winnable.engine.criteria import UNLIMITED_DEPTH
-from winnable.engine.losses import Objective, objective_scales
+from winnable.engine.losses import LOSSES, Objective, objective_scales
 from winnable.engine.trees import TreeModel
 from winnable.formula import Formula
 from winnable.nuisance.centering import QuickBaseline
@@ -29,7 +29,7 @@ from winnable.parameters import (
     check_share,
     child_seeds,
 )
-from winnable.partitions.experiments import folds_of, row_keys, unit_keys
+from winnable.partitions.experiments import chunks_of, folds_of, row_keys, unit_keys
 from winnable.storable import storable
 from winnable.threads import map_in_threads
 from winnable.uplift.formula_based import FormulaUplift
@@ -137,11 +137,11 @@ class UpliftBoosting(FormulaUplift):
         outcome_seed, folds_seed, trees_seed = child_seeds(seed, 3)
         binner = rows.sample.ask(lambda sample: Binner.learn(sample.features, n_jobs=n_jobs))
         binned = rows.map(lambda own: Binned(binner, binner.transform(own.features, n_jobs)))
-        expected = _expected_outcomes(rows, binned, outcome_seed, n_jobs)
+        expected, shifts = _expected_outcomes(rows, binned, outcome_seed, n_jobs)
         treatments = range(1, len(self.arms_))
 
         def boost_treatment(arm: int) -> TreeModel:
-            pair = r_loss_rows(rows, binned, rows.map(Residuals.of, arm, expected))
+            pair = r_loss_rows(rows, binned, lambda own, values: Residuals.of(own, arm, values + shifts), expected)
             rounds = settings.max_rounds
             if self.early_stopping:
                 fold = rows.parts.map(
@@ -196,19 +196,38 @@ class UpliftBoosting(FormulaUplift):
 
 
 def r_loss_rows(
-    rows: Partitioned[Experiment], binned: Partitioned[Binned], residuals: Partitioned[Residuals]
+    rows: Partitioned[Experiment],
+    binned: Partitioned[Binned],
+    residuals_of: Callable[[Experiment, Floats], Residuals],
+    predicted: Partitioned[Floats],
 ) -> Parts[BoostingRows]:
-    """The rows of the control and of one treatment, with none held out."""
-    scales = residuals.sample.ask(lambda sample: objective_scales("squared", sample.outcome, sample.weight))
+    """The rows of the control and of one treatment, with none held out. `residuals_of` is given their `predicted`."""
 
-    def pair_of(part: Experiment, binned: Binned, own: Residuals) -> BoostingRows:
-        objective = Objective.of("squared", own.outcome, own.weight, multiplier=own.treatment, scales=scales)
-        everyone, keys = np.arange(len(own.rows), dtype=np.uint32), row_keys(part)
-        if len(own.rows) < binned.n_rows:
-            binned, keys = binned.take(own.rows), keys[own.rows] if len(keys) else keys
+    def scales_of(sample: Experiment, predicted: Floats) -> tuple[float, float]:
+        residuals = residuals_of(sample, predicted)
+        return objective_scales("squared", residuals.outcome, residuals.weight)
+
+    scales = None if rows.parts.is_whole else rows.sample.ask(scales_of, predicted.sample)
+
+    def pair_of(part: Experiment, binned: Binned, predicted: Floats) -> BoostingRows:
+        in_pair, columns, n_rows = np.zeros(part.n_rows, dtype=bool), np.empty((3, part.n_rows)), 0
+        for chunk in chunks_of(part):
+            own = residuals_of(part.take(chunk), predicted[chunk])
+            in_pair[chunk][own.rows] = True
+            for column, values in zip(columns, (own.outcome, own.weight, own.treatment), strict=True):
+                column[n_rows : n_rows + len(values)] = values
+            n_rows += len(own.rows)
+        everyone, keys = np.arange(n_rows, dtype=np.uint32), row_keys(part)
+        if n_rows < part.n_rows:
+            columns, binned = columns[:, :n_rows].copy(), binned.take(np.flatnonzero(in_pair))
+            keys = keys[in_pair] if len(keys) else keys
+        outcome, weight, treatment = columns
+        mean_weight, scale = scales or objective_scales("squared", outcome, weight)
+        weight /= mean_weight
+        objective = Objective(LOSSES["squared"], outcome, weight, np.empty(0), treatment, scale)
         return BoostingRows(binned, objective, everyone, everyone[:0], keys)
 
-    return rows.parts.map(pair_of, binned.parts, residuals.parts)
+    return rows.parts.map(pair_of, binned.parts, predicted.parts)
 
 
 def holding_out(rows: BoostingRows, fold: Integers, is_held_out: Booleans) -> BoostingRows:
@@ -219,10 +238,13 @@ def holding_out(rows: BoostingRows, fold: Integers, is_held_out: Booleans) -> Bo
 
 def _expected_outcomes(
     rows: Partitioned[Experiment], binned: Partitioned[Binned], seed: int, n_jobs: int | None
-) -> Partitioned[Floats]:
-    """With equal propensities, a rough prediction costs a little noise. Otherwise its errors could cause bias."""
+) -> tuple[Partitioned[Floats], Floats]:
+    """A prediction for each row, and a shift for each arm, whose sum is the expected outcome as (rows, arms).
+
+    With equal propensities, a rough prediction costs a little noise. Otherwise its errors could cause bias.
+    """
     if rows.sample.ask(lambda sample: sample.propensity is not None):
-        return rows.map(cross_fit_outcomes, seed, n_jobs)
+        return rows.map(cross_fit_outcomes, seed, n_jobs), np.zeros(1, dtype=np.float32)
     model, mean = rows.sample.ask(_learn_baseline, binned.sample, seed, n_jobs)
     baseline = rows.map(
         lambda own, binned: (
@@ -231,7 +253,7 @@ def _expected_outcomes(
         binned,
     )
     residuals, weights = rows.parts.map(_sum_residuals, baseline.parts).sum().get()
-    return baseline.map(np.add.outer, residuals / weights)
+    return baseline.map(lambda own: own[:, None]), residuals / weights
 
 
 def _learn_baseline(

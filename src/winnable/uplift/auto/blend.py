@@ -10,14 +10,12 @@ import pandas as pd
 from winnable import progress
 from winnable.arrays import Floats, Label
 from winnable.data.experiment import Experiment
-from winnable.engine.binning import Binned, Binner
-from winnable.engine.boosting import Boosting, boost
-from winnable.engine.losses import variance_at
+from winnable.engine.binning import Binner
+from winnable.engine.boosting import Boosting
 from winnable.formula import Sum, write_formula
 from winnable.nuisance.outcome_model import OutcomeModel
 from winnable.nuisance.regression.boosted import rows_in_leaf
 from winnable.nuisance.regression.rows import FoldedRows
-from winnable.nuisance.residuals import Residuals
 from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.auto.candidates import Candidate, fit_candidates
@@ -149,22 +147,3 @@ def effect_boosting(n_rows: int) -> Boosting:
     """Shallow trees with large leaves and a slow rate, since an effect is faint beside its noise."""
     leaf = rows_in_leaf(n_rows, 0.7)
     return Boosting(0.07, max_rounds=200, max_depth=3, min_rows_leaf=leaf, ridge_rows=20.0, row_share=0.5, patience=20)
-
-
-def fit_corrections(
-    experiment: Experiment, expected: Floats, binner: Binner, seed: int, n_jobs: int | None
-) -> list[Sum]:
-    """What to add to each treatment's uplift. `expected` holds the blend's outcomes, as (rows, arms)."""
-    binned = Binned(binner, binner.transform(experiment.features, n_jobs))
-    loss = "logistic" if experiment.outcome.is_rate else "squared"
-    precision = precision_of(variance_at(loss, expected).mean(axis=1))
-
-    def correct(arm: int) -> Sum:
-        residuals = Residuals.of(experiment, arm, expected)
-        rows = residuals.rows
-        objective = residuals.less(expected[rows, arm] - expected[rows, 0]).r_loss(precision[rows])
-        unit = None if experiment.unit is None else experiment.unit[rows]
-        return Sum.of(boost(binned.take(rows), objective, effect_boosting(len(rows)), seed, unit=unit))
-
-    with progress.task("Refining on more rows"):
-        return map_in_threads(correct, range(1, experiment.n_arms), n_jobs)

@@ -25,8 +25,8 @@ from winnable.limits import MAX_ARMS
 from winnable.nuisance.outcome_model import combine
 from winnable.parameters import RandomState, check_flag, check_level, child_seeds
 from winnable.storable import require, storable
-from winnable.uplift.auto.blend import CANDIDATE_COLUMNS, fit_blend, fit_corrections
-from winnable.uplift.auto.partitioned import fit_on_partitions
+from winnable.uplift.auto.blend import CANDIDATE_COLUMNS, fit_blend
+from winnable.uplift.auto.refining import fit_corrections, sample_to_choose_on
 from winnable.uplift.formula_based import FormulaUplift
 from winnable.uplift.intervals import IntervalUplift
 
@@ -108,22 +108,27 @@ class AutoUplift(FormulaUplift, IntervalUplift):
         return bool(self.dose)
 
     def _fit(self, experiment: Experiment, seed: int) -> None:
-        sample_seed, blend_seed, refining_seed = child_seeds(seed, 3)
-        size = sample_share(len(self.schema_), experiment.n_arms)
-        sample = sample_arms_evenly(experiment, round(size * MOST_ROWS_TO_CHOOSE), sample_seed)
-        uplifts, binner = self.choose(sample, blend_seed)
-        if sample is not experiment:
-            larger = sample_arms_evenly(experiment, round(size * MOST_ROWS_TO_REFINE), sample_seed)
-            expected = self.outcomes_of(larger.features, self._predict(larger.features))
-            corrections = fit_corrections(larger, expected, binner, refining_seed, self.n_jobs)
-            self.uplift_ = write_formula(list(map(Sum.__add__, uplifts, corrections)))
-            self.reasons_ += (
-                f"That was chosen on a sample of {sample.n_rows:,} rows, and then refined on {larger.n_rows:,}.",
-            )
+        self._fit_partitions(Partitioned.whole(experiment, experiment.n_rows), seed)
 
     def _fit_partitions(self, rows: Partitioned[Experiment], seed: int) -> None:
-        size = sample_share(len(self.schema_), len(self.arms_))
-        fit_on_partitions(self, rows, round(size * MOST_ROWS_TO_CHOOSE), seed)
+        sample_seed, blend_seed, refining_seed = child_seeds(seed, 3)
+        size, chosen = sample_share(len(self.schema_), len(self.arms_)), copy(self)
+        chosen.n_jobs = rows.threads(self.n_jobs)
+        chosen, (uplifts, binner), n_sampled = sample_to_choose_on(
+            rows, round(size * MOST_ROWS_TO_CHOOSE), sample_seed
+        ).ask(lambda sample, model: (model, model.choose(sample, blend_seed), sample.n_rows), chosen)
+        self.__dict__.update(vars(chosen), n_jobs=self.n_jobs)
+        if n_sampled == rows.n_rows:
+            return
+        # A cluster refines on every row. One machine would gain too little for the time.
+        if rows.parts.is_whole:
+            larger = sample_arms_evenly(rows.sample.get(), round(size * MOST_ROWS_TO_REFINE), sample_seed)
+            rows = Partitioned.whole(larger, larger.n_rows)
+        expected = rows.map(lambda own: chosen.outcomes_of(own.features, chosen._predict(own.features)))
+        corrections = fit_corrections(rows, expected, binner, refining_seed, self.n_jobs)
+        self.uplift_ = write_formula(list(map(Sum.__add__, uplifts, corrections)))
+        refined = f"{'' if rows.parts.is_whole else 'all '}{rows.n_rows:,}"
+        self.reasons_ += (f"That was chosen on a sample of {n_sampled:,} rows, and then refined on {refined}.",)
 
     def choose(self, sample: Experiment, seed: int) -> tuple[list[Sum], Binner]:
         """Make the blend of these rows the model. Returns what refining it needs."""

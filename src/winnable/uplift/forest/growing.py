@@ -98,12 +98,12 @@ class ForestJob:
         return self.gather(map_in_threads(grow_tree, self.sampling.seeds(seed), n_jobs))
 
     def entries(self, seeds: tuple[int, int]) -> Array:
-        return self.inputs.splitting.entries(self.draw(self.everyone, *seeds)[0])
+        return self.inputs.splitting.entries(*self.draw(self.everyone, *seeds, halves=[0]))
 
     def leaf_sums(self, trees: Sequence[GrownTree], seeds: Sequence[tuple[int, int]]) -> list[Floats]:
         forget_entries(self)
         everyone = self.everyone
-        return [self.sums(tree, self.draw(everyone, *own)[1]) for tree, own in zip(trees, seeds, strict=True)]
+        return [self.sums(tree, *self.draw(everyone, *own, halves=[1])) for tree, own in zip(trees, seeds, strict=True)]
 
     def fill(self, grown: GrownTree, sums: Floats, root_sums: Floats) -> FilledTree:
         """`sums` are those of the rows that fill the leaves, and `root_sums` those of all rows."""
@@ -117,16 +117,14 @@ class ForestJob:
         trees, importance, noise = zip(*filled, strict=True)
         return GrownForest(trees, np.sum(importance, axis=0), np.mean(noise, axis=0) * self.inputs.scale**2)
 
-    def draw(self, rows: Integers, bag_seed: int, tree_seed: int) -> tuple[Integers, Integers]:
-        """The rows that choose a tree's splits, and those that fill its leaves."""
+    def draw(self, rows: Integers, bag_seed: int, tree_seed: int, halves: Sequence[int] = (0, 1)) -> list[Integers]:
+        """The rows that choose a tree's splits (half 0), and those that fill its leaves (half 1)."""
         share = self.sampling.share
         if self.sampling.bag_size > 1:
             rows, share = sample_rows(rows, self.unit, bag_seed, 0.0, 0.5), 2 * share
-        if self.sampling.honest:
-            splitting = sample_rows(rows, self.unit, tree_seed, 0.0, share / 2)
-            return splitting, sample_rows(rows, self.unit, tree_seed, share / 2, share)
-        drawn = sample_rows(rows, self.unit, tree_seed, 0.0, share)
-        return drawn, drawn
+        if not self.sampling.honest:
+            return [sample_rows(rows, self.unit, tree_seed, 0.0, share)] * len(halves)
+        return [sample_rows(rows, self.unit, tree_seed, half * share / 2, (half + 1) * share / 2) for half in halves]
 
     def sums(self, grown: GrownTree, rows: Integers) -> Floats:
         n_classes, n_arms = self.inputs.leaf_classes, self.parameters.n_arms
