@@ -78,6 +78,7 @@ nav:
   - Large data:
       - On one machine: scale.md
       - On Dask: dask.md
+      - How a cluster fits a model: dask-method.md
   - Reference:
       - Troubleshooting: troubleshooting.md
       - API: api.md

@@ -125,7 +125,7 @@ def test_an_imbalance_too_slight_for_one_block_is_found_in_all(tmp_path, monkeyp
     ("model", "arm", "design"),
     [
         (wn.UpliftForest(20), "by_site", {"strata": "site"}),
-        (wn.UpliftForest(20), "by_z", {"adjust_for": "z"}),
+        (wn.UpliftForest(20), "by_z", {"adjust_for": "z", "population": "overlap"}),
         (wn.UpliftBoosting(20, learning_rate=0.3, early_stopping=False, assignment="observational"), "by_z", {}),
     ],
 )

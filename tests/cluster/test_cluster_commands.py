@@ -45,6 +45,8 @@ def test_each_command_gives_what_it_gives_on_one_machine(campaign, on_cluster, t
     assert summary(spread) == summary(alone)
     assert summary(spread)["left_out"]["blank_outcome"] == {"No offer": 15, "Offer": 15}
     model = spread / "model.winnable"
+    alone, spread = both("target", model, campaign, *prices, "--budget", 500, "--holdout", 0.1, out="list.csv")
+    assert spread.read_bytes() == alone.read_bytes()
     alone, spread = both("score", model, campaign, out="scores.csv")
     assert spread.read_bytes() == alone.read_bytes()
     alone, spread = both("evaluate", spread, *ROLES, "--score", "uplift", out="evaluated")

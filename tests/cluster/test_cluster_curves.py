@@ -4,7 +4,7 @@ from partitions import in_partitions, sorted_by
 from tables import mixed_experiment, step_experiment
 
 import winnable as wn
-from winnable.evaluation import partitioned as curves
+from winnable import backend
 
 
 @pytest.fixture(scope="module")
@@ -19,32 +19,34 @@ def table():
 @pytest.mark.parametrize(
     ("outcome", "score", "roles"),
     [
-        ("y", "x0", {}),
         ("y", "coarse", {"sample_weight": "weight"}),
         ("amount", "x0", {"propensity": "chance"}),
-        ("y", "flat", {}),
     ],
 )
-def test_curves_and_effects_from_sums_are_those_from_rows(table, outcome, score, roles):
+def test_one_block_gives_one_machines_curves_and_effects(table, outcome, score, roles):
     def evaluate(rows):
         options = {"treatment": rows["arm"], **{role: rows[name] for role, name in roles.items()}}
         return wn.uplift_curve(rows[outcome], rows[score], **options), wn.average_effect(rows[outcome], **options)
 
     (curve, effect), (expected, expected_effect) = evaluate(in_partitions(table)), evaluate(table)
-    for found, wanted in ((curve.auuc, expected.auuc), (effect, expected_effect)):
-        assert found.value == pytest.approx(wanted.value, abs=1e-6)
-        for name in ("standard_error", "dof", "floor", "lean"):
-            assert getattr(found, name) == pytest.approx(getattr(wanted, name), rel=0.01, abs=1e-12)
-    np.testing.assert_allclose(curve.to_frame(41), expected.to_frame(41), atol=1e-4)
-    assert curve.one_arm_until == pytest.approx(expected.one_arm_until, abs=1e-4)
+    assert (curve.auuc, effect) == (expected.auuc, expected_effect)
+    np.testing.assert_array_equal(curve.gain, expected.gain)
 
 
-def test_pooling_scores_in_blocks_moves_the_area_far_less_than_its_error(table, monkeypatch):
-    monkeypatch.setattr(curves, "SCORE_BLOCKS", 200)
-    rows = in_partitions(table)
-    expected = wn.uplift_curve(table["y"], table["x0"], treatment=table["arm"])
-    found = wn.auuc_score(rows["y"], rows["x0"], treatment=rows["arm"])
-    assert found == pytest.approx(expected.area_above_random, abs=expected.standard_error / 50)
+@pytest.mark.parametrize("roles", [{}, {"unit": "shop"}, {"strata": "coarse", "sample_weight": "weight"}])
+def test_averaging_blocks_moves_an_estimate_far_less_than_its_error(table, roles, monkeypatch):
+    monkeypatch.setattr(backend, "_FEWEST_ROWS_A_PARTITION", 3_000)
+    table = table.assign(shop=table.index // 2, coarse=table["x1"] > 0)
+
+    def evaluate(rows):
+        options = {"treatment": rows["arm"], **{role: rows[name] for role, name in roles.items()}}
+        curve = wn.uplift_curve(rows["y"], rows["x0"], **options)
+        assert wn.auuc_score(rows["y"], rows["x0"], **options) == pytest.approx(curve.area_above_random)
+        return curve.auuc, wn.average_effect(rows["y"], **options)
+
+    for found, wanted in zip(evaluate(in_partitions(table)), evaluate(table), strict=True):
+        assert 0 < abs(found.value - wanted.value) < wanted.standard_error / 4
+        assert found.standard_error == pytest.approx(wanted.standard_error, rel=0.03)
 
 
 def test_several_treatments_take_their_own_columns():

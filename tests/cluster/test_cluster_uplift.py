@@ -58,7 +58,7 @@ def test_other_outcomes_and_series_for_roles_give_one_machines_forest(outcome):
     table["chance"] = np.where(table["x2"] > 0, 0.45, 0.55)
 
     def fit(rows):
-        model = whole_forest(positive="bought" if outcome == "classes" else None)
+        model = whole_forest(positive="bought" if outcome == "classes" else None, assignment="random")
         return model.fit(rows[["x0", "x1", "x2"]], rows["y"], treatment=rows["arm"], propensity=rows["chance"])
 
     np.testing.assert_allclose(fit(in_partitions(table)).predict(table), fit(table).predict(table), atol=1e-7)
@@ -197,7 +197,6 @@ def unreadable():
         lambda rows: wn.XLearner().fit(rows, "y", treatment="arm"),
         lambda rows: wn.UpliftForest().fit(step_table(100)[0], rows["y"], treatment="arm"),
         lambda rows: wn.qini_curve(rows["y"], rows["x0"], treatment=rows["arm"]),
-        lambda rows: wn.uplift_curve(rows["y"], rows["x0"], treatment=rows["arm"], unit=rows["x1"]),
         lambda rows: wn.analyze(rows, treatment="arm", outcome="y"),
     ],
 )

@@ -42,7 +42,7 @@ def score(
 
         fitted, place = load(model, trusted=trust or ()), destination(out, replace)
     with backend_at(scheduler) as backend, reading.open(data) as table:
-        written, added = score_table(fitted, table, place, verbatim, backend.stream, explain, intervals)
+        written, added = score_table(fitted, table, place, verbatim, backend, explain, intervals)
     for note in written.notes:
         warn(note)
     terminal.deliver(f"Added {quoted(added)} to {counted(written.n_rows)}.", [written.path])

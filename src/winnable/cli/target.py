@@ -14,6 +14,7 @@ from winnable.cli.options import (
     OutTable,
     Reading,
     Replace,
+    Scheduler,
     Seed,
     Trust,
     Verbatim,
@@ -22,6 +23,7 @@ from winnable.cli.options import (
     option,
 )
 from winnable.cli.price_options import LimitOptions, PriceOptions, TrustScores
+from winnable.cli.scheduler import backend_at
 from winnable.errors import InputError, counted, quoted, warn
 from winnable.report.numbers import cents
 
@@ -49,6 +51,7 @@ def target(
     listing: ListOptions,
     verbatim: Verbatim = False,
     trust: Trust = None,
+    scheduler: Scheduler = None,
     reading: Reading,
 ) -> None:
     """Choose whom to treat, and with what, for the most profit.
@@ -59,11 +62,11 @@ def target(
     from winnable.workflows.target.job import Campaign, target_table
 
     fitted, place = load(model, trusted=trust or ()), destination(out, replace)
-    with reading.open(data) as table:
+    with backend_at(scheduler) as backend, reading.open(data) as table:
         if (price_list := prices.price_list(table.columns)) is None:
             raise InputError("Say what a success is worth with --value or --value-column, and give --cost.")
         campaign = Campaign(price_list, limits.limits(), **vars(listing))
-        chosen, written = target_table(fitted, table, campaign, place, verbatim)
+        chosen, written = target_table(fitted, table, campaign, place, verbatim, backend)
     for note in written.notes:
         warn(note)
     terminal.deliver(describe_list(chosen, limits.budget), [written.path])

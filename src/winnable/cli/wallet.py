@@ -12,10 +12,10 @@ from winnable.errors import InputError, quoted, warn
 if TYPE_CHECKING:
     import pandas as pd
 
+    from winnable.backend import Backend
     from winnable.io import TableSource
     from winnable.wallet.attainable.model import AttainableSpend
     from winnable.wallet.money.model import WalletModel
-    from winnable.workflows.batches import Runner
     from winnable.workflows.wallet.study import WalletStudy
 
 _ANCHOR = "Anchors (with none, the result is an index and not money)"
@@ -153,7 +153,7 @@ def wallet(
         id_column = columns.id and table.resolve(columns.id, "--id")
         job = (table, model, attainable, id_column)
         study = partitioned.study_wallets(backend, *job) if scheduler else study_wallets(*job)
-        paths = write_results(study, table, out, verbatim, backend.stream)
+        paths = write_results(study, table, out, verbatim, backend)
     _tell(study, paths)
 
 
@@ -174,18 +174,18 @@ def wallet_demo(out: Path, seed: int = DEFAULT_SEED, customers: "pd.DataFrame | 
 
 
 def write_results(
-    study: "WalletStudy", table: "TableSource", out: Path, verbatim: bool = False, run: "Runner | None" = None
+    study: "WalletStudy", table: "TableSource", out: Path, verbatim: bool = False, backend: "Backend | None" = None
 ) -> list[Path]:
     """Every file, or none."""
+    from winnable.backend import LOCAL
     from winnable.report.wallet import wallet_report
-    from winnable.workflows.batches import run_here
     from winnable.workflows.results import MODEL, REPORT, SUMMARY, to_json, write_folder
     from winnable.workflows.wallet.scoring import score_wallets
 
     others = {} if study.attainable is None else {ATTAINABLE_MODEL: study.attainable}
 
     def write_wallets(path: Path) -> None:
-        for note in score_wallets([study.model, *others.values()], table, path, verbatim, run or run_here).notes:
+        for note in score_wallets([study.model, *others.values()], table, path, verbatim, backend or LOCAL).notes:
             warn(note)
 
     texts = {REPORT: wallet_report(study), SUMMARY: to_json(study.to_dict())}

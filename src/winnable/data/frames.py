@@ -72,14 +72,19 @@ def backend_of(*tables: Any) -> Backend:
     return DaskBackend()
 
 
+def for_workers(model: Any) -> Any:
+    """A copy, which a later refit cannot change, with one thread: Dask already runs a task on every core."""
+    model = copy(model)
+    if hasattr(model, "n_jobs"):
+        model.n_jobs = 1
+    return model
+
+
 def predict_lazily(model: Any, table: Any, predict: Callable[[Any, pd.DataFrame], Any]) -> Any:
     """predict(model, partition) for each partition of a Dask frame, as a lazy frame with the table's index."""
     if not hasattr(table, "columns"):
         refuse_dask(table)
-    # A copy, so that a later refit cannot change the result. Dask already runs a task on every core.
-    model = copy(model)
-    if hasattr(model, "n_jobs"):
-        model.n_jobs = 1
+    model = for_workers(model)
     return backend_of(table).map_rows(
         lambda rows: pd.DataFrame(predict(model, rows), index=rows.index).rename(columns=str), table
     )

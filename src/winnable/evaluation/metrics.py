@@ -7,7 +7,6 @@ import numpy as np
 from winnable.arrays import Label
 from winnable.data.frames import is_dask
 from winnable.errors import warn
-from winnable.evaluation import partitioned
 from winnable.evaluation.calibration import Calibration, Heterogeneity, calibration_of, deciles_of, heterogeneity_of
 from winnable.evaluation.curve import Curve
 from winnable.evaluation.cutoff import Cutoff, cutoff_of
@@ -15,6 +14,7 @@ from winnable.evaluation.effects import GroupEffects, effect_of, group_effects_o
 from winnable.evaluation.estimate import Estimate
 from winnable.evaluation.inputs import check_scored, check_trial, design_of, warn_if_score_predicts_arm
 from winnable.evaluation.joint_curves import joint_curve_of, qini_curve_of
+from winnable.evaluation.pooling import measure_on_dask
 from winnable.evaluation.uplift_curves import Comparison, auuc_of, comparison_of, curve_of
 from winnable.limits import MAX_GROUPS
 from winnable.parameters import check_integer, check_level, check_number
@@ -86,7 +86,7 @@ def uplift_curve(
     """
     options = design_of(locals())
     if is_dask(y, score, treatment):
-        return partitioned.uplift_curve(y, score, treatment, fold, check_level(level), options)
+        return measure_on_dask(uplift_curve, y=y, score=score, treatment=treatment, fold=fold, level=level, **options)
     contrast, scores, folds = check_scored(y, score, treatment, fold, options)
     return curve_of(contrast, scores, fold=folds, level=check_level(level))
 
@@ -131,7 +131,7 @@ def auuc_score(
     """
     options = design_of(locals())
     if is_dask(y, score, treatment):
-        return partitioned.auuc_score(y, score, treatment, fold, options)
+        return measure_on_dask(auuc_score, y=y, score=score, treatment=treatment, fold=fold, **options)
     trial = check_trial(y, treatment, options, score=score, fold=fold)
     folds, areas = trial.fold(fold), []
     for code in trial.arm_codes() if np.ndim(score) == 2 and np.shape(score)[1] > 1 else [trial.arm_code()]:
@@ -544,7 +544,7 @@ def average_effect(
     """
     options = design_of(locals())
     if is_dask(y, treatment):
-        return partitioned.average_effect(y, treatment, check_level(level), options)
+        return measure_on_dask(average_effect, y=y, treatment=treatment, level=level, **options)
     return effect_of(check_trial(y, treatment, options).contrast(), level=check_level(level))
 
 

@@ -1,16 +1,35 @@
 """Results from independent random blocks of one study, averaged as the results of folds are."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar, cast
 
+import numpy as np
 import pandas as pd
 
 from winnable.evaluation.curve import Curve, join_folds
 from winnable.evaluation.effects import GroupEffects, p_that_independent_effects_differ
 from winnable.evaluation.estimate import Estimate, weighted_sum
+from winnable.partitions.blocks import deal
+from winnable.partitions.tables import Given, partitions_of, resolve_roles
 
 Found = TypeVar("Found")
+# The arguments of a measure that have no value for each row.
+_SETTINGS = ("control", "positive", "arm", "level", "model")
+
+
+def measure_on_dask(measure: Callable[..., Found], **arguments: Any) -> Found:
+    """measure(**arguments) on each random block of some Dask collections, and then averaged."""
+    settings = {name: arguments.pop(name) for name in _SETTINGS if name in arguments}
+
+    def measure_block(block: Given) -> tuple[Found, float]:
+        frame, _, values = resolve_roles(block)
+        weight = len(frame) if values.get("sample_weight") is None else float(values["sample_weight"].sum())
+        return measure(**{name: block[name] for name in arguments}, **settings), weight
+
+    found, weights = zip(*deal(partitions_of({"X": None, **arguments}))[0].map_aloud(measure_block).get(), strict=True)
+    shares = [weight / sum(weights) for weight in weights]
+    return cast(Found, float(np.dot(found, shares))) if isinstance(found[0], float) else pool(found, shares)
 
 
 def pool(by_block: Sequence[Found], shares: Sequence[float]) -> Found:

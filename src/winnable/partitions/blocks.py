@@ -14,11 +14,11 @@ import pandas as pd
 
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.backend import Partitioned, Parts, count_partitions, stack_frames
-from winnable.data.experiment import Experiment, resolve_columns
+from winnable.data.experiment import Experiment
 from winnable.data.schema import MISSING_CODE, Feature, Features, Schema
 from winnable.errors import InputError
 from winnable.partitions.experiments import Partition, with_sample
-from winnable.partitions.tables import Given, Place, find_places, fingerprint, hash_labels
+from winnable.partitions.tables import Given, Place, find_places, fingerprint, hash_labels, resolve_roles
 
 # A block needs this many units of each arm, or this many strata, for its errors to be close to normal.
 _FEWEST_GROUPS = 200
@@ -54,7 +54,7 @@ def _tables(part: Given) -> list[pd.DataFrame | pd.Series]:
 def _keys(part: Given, place: Place) -> pd.DataFrame:
     """Hashes of each row's arm, unit and stratum. Without units, each row is one."""
     place.confirm(_tables(part))
-    values = resolve_columns(part["X"], {role: value for role, value in part.items() if role != "X"})[2]
+    values = resolve_roles(part)[2]
     keys = {"arm": hash_labels(values["treatment"]), "unit": pd.util.hash_array(place.rows()), "stratum": np.uint64(0)}
     for key, role in (("unit", "unit"), ("stratum", "strata")):
         if values.get(role) is not None:

@@ -11,11 +11,11 @@ from winnable.arrays import Array, Floats, Integers
 from winnable.backend import Partitioned, Parts, Remote
 from winnable.data.arms import Arms
 from winnable.data.columns import is_blank, kind_of, refuse_missing, to_complete_numbers
-from winnable.data.experiment import Experiment, propensity_rows, require_fittable, resolve_columns
+from winnable.data.experiment import Experiment, require_fittable
 from winnable.data.folds import assign_folds
 from winnable.data.frames import as_series
 from winnable.data.outcomes import Outcome
-from winnable.data.sampling import encode_weights, read_propensity, refuse_wrong_order
+from winnable.data.sampling import encode_weights
 from winnable.data.schema import Features, Schema
 from winnable.engine.sampling import as_units
 from winnable.errors import InputError, counted
@@ -29,6 +29,7 @@ from winnable.partitions.tables import (
     find_places,
     fingerprint,
     hash_labels,
+    resolve_roles,
     sample_size,
     sampled,
     schema_of,
@@ -86,12 +87,11 @@ def folds_of(rows: Experiment, n_folds: int, seed: int) -> Integers:
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    """How to read an experiment's labels, and what is wanted of it."""
+    """How to read an experiment's labels."""
 
     control: Any = None
     positive: Any = None
     takes_classes: bool = False
-    for_fitting: bool = True
     dose: bool = False
 
 
@@ -103,12 +103,11 @@ class _Columns:
     y: pd.Series
     treatment: pd.Series
     weight: Floats | None
-    propensity: Any
     unit: pd.Series | None
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "_Columns":
-        frame, names, values = resolve_columns(given["X"], {role: given[role] for role in given if role != "X"})
+        frame, names, values = resolve_roles(given)
         kept: Array | slice = slice(None)
         weight = None
         if values.get("sample_weight") is not None:
@@ -120,13 +119,12 @@ class _Columns:
             as_series(values["y"], "outcome").iloc[kept],
             as_series(values["treatment"], "treatment").iloc[kept],
             None if weight is None else weight[kept],
-            None if values.get("propensity") is None else propensity_rows(values["propensity"], kept),
             None if values.get("unit") is None else as_series(values["unit"], "unit").iloc[kept],
         )
 
     def all(self) -> list[pd.DataFrame | pd.Series]:
         weight = None if self.weight is None else pd.Series(self.weight)
-        columns = (self.features, self.y, self.treatment, weight, self.propensity, self.unit)
+        columns = (self.features, self.y, self.treatment, weight, self.unit)
         return [column for column in columns if isinstance(column, pd.DataFrame | pd.Series)]
 
     def survey(self) -> list[ColumnSurvey]:
@@ -148,7 +146,6 @@ class _Columns:
             y=outcome.encode(self.y),
             arm=arms.encode(self.treatment),
             weight=self.weight,
-            propensity=None if self.propensity is None else read_propensity(self.propensity, arms, place.n_rows),
             y_class=outcome.encode_classes(self.y) if outcome.kind == "classes" else None,
             row=place.rows(),
             unit_hash=None if self.unit is None else _hash_units(self.unit),
@@ -164,19 +161,18 @@ class _OutcomeSurvey(ColumnSurvey):
 
 
 def check_partitions(given: Parts[Given], reading: Reading) -> Partitioned[Experiment]:
-    """Each part of `given` has X, and the arguments of `fit` as that partition's values or as names."""
+    """`check_experiment` for rows that stay where they are: arms, outcome and schema are learned from merged counts."""
     columns = given.map(_Columns.of)
     places, n_rows = find_places(columns.map(lambda part: fingerprint(part.all())))
     treatment, y, *features = columns.map(_Columns.survey).sum().get()
     labels, sizes = treatment.distinct("arm")
     arms, codes = Arms.learn(labels, reading.control, sizes, dose=reading.dose)
-    if reading.for_fitting:
-        arms.require_rows(codes, MIN_ARM_ROWS, sizes)
+    arms.require_rows(codes, MIN_ARM_ROWS, sizes)
     outcome = Outcome.learn(y.distinct("outcome")[0], reading.positive, takes_classes=reading.takes_classes)
     schema, weights = schema_of(features), columns.map(_Columns.weigh_arms, arms).sum().get()
     parts = columns.map(_Columns.encode, places, schema, arms, outcome, weights / weights.sum())
     rows = with_sample(parts, n_rows)
-    rows.sample.ask(_check_sample, n_rows, reading.for_fitting)
+    rows.sample.ask(_check_sample, n_rows)
     return rows
 
 
@@ -213,14 +209,11 @@ def _number_units(sample: Partition) -> Partition:
     return replace(sample, unit=np.unique(sample.unit_hash, return_inverse=True)[1])
 
 
-def _check_sample(sample: Partition, n_rows: int, for_fitting: bool) -> None:
+def _check_sample(sample: Partition, n_rows: int) -> None:
     sizes = np.bincount(sample.arm, minlength=sample.n_arms)
-    if for_fitting and sample.n_rows < n_rows and sizes.min() < _FEWEST_SAMPLED_IN_ARM:
+    if sample.n_rows < n_rows and sizes.min() < _FEWEST_SAMPLED_IN_ARM:
         raise InputError(
             f"Arm {sample.arms.labels[int(sizes.argmin())]!r} is too rare for a cluster: a sample of "
             f"{counted(sample.n_rows)} holds {sizes.min():,} of it. Leave it out, or thin the other arms at random."
         )
-    if sample.propensity is not None:
-        refuse_wrong_order(sample.propensity, sample.arms, sample.arm)
-    if for_fitting:
-        require_fittable(sample)
+    require_fittable(sample)

@@ -13,7 +13,7 @@ import pandas as pd
 from winnable.arrays import Integers
 from winnable.backend import Parts, Remote, stack_frames
 from winnable.data.columns import Kind, is_in_percent, kind_of, label_text, measure_numbers, refuse_missing, to_labels
-from winnable.data.experiment import names_columns
+from winnable.data.experiment import names_columns, resolve_columns
 from winnable.data.frames import backend_of, is_dask
 from winnable.data.schema import Feature, Schema
 from winnable.engine.sampling import sample_rows
@@ -26,6 +26,13 @@ SAMPLE_SEED = 2**32  # which no seed of a fit can equal
 
 # The table X and the other arguments of `fit`, as values or as names of columns.
 Given = dict[str, Any]
+
+
+def resolve_roles(given: Given) -> tuple[pd.DataFrame, list[str], dict[str, Any]]:
+    """The table, the names of its features, and each argument's values."""
+    return resolve_columns(
+        given["X"], {role: value for role, value in given.items() if role not in ("X", "population")}
+    )
 
 
 def hash_labels(labels: pd.Series | pd.DataFrame) -> Integers:

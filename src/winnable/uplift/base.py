@@ -14,14 +14,14 @@ from winnable.arrays import Array, Floats, Label
 from winnable.backend import Partitioned, Parts
 from winnable.data.arms import Arms
 from winnable.data.experiment import Experiment, check_experiment, names_columns
-from winnable.data.frames import is_dask, predict_lazily
+from winnable.data.frames import for_workers, is_dask, predict_lazily
 from winnable.data.outcomes import Outcome
 from winnable.data.schema import Features, Schema, warn_of_novelties
 from winnable.errors import InputError
-from winnable.evaluation import partitioned
 from winnable.evaluation.design.assignment import settle_assignment
 from winnable.evaluation.design.overlap import count_without_overlap, warn_of_missing_overlap
 from winnable.evaluation.design.partitioned import check_partitioned_design
+from winnable.evaluation.pooling import measure_on_dask
 from winnable.formula import Formula
 from winnable.io import model_file
 from winnable.nuisance.fitting import training_rows
@@ -283,7 +283,11 @@ class UpliftEstimator(BaseEstimator, ABC):
         check_is_fitted(self, "schema_")
         given = (treatment, sample_weight, propensity, unit, strata, adjust_for, count, population)
         roles = recall_roles(self, dict(zip(ROLES, given, strict=True)))
-        return (partitioned.mean_auuc if is_dask(X) else mean_auuc)(self, X, y, roles)
+        if is_dask(X):
+            return measure_on_dask(
+                lambda model, X, y, **roles: mean_auuc(model, X, y, roles), model=for_workers(self), X=X, y=y, **roles
+            )
+        return mean_auuc(self, X, y, roles)
 
     def formula(self) -> Formula:
         """What `predict` computes, as plain arithmetic with an output a treatment, for explanations and SQL."""

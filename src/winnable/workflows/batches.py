@@ -1,25 +1,15 @@
-"""Columns added to a table a batch at a time. Batches are worked on here, unless a cluster offers to."""
+"""Columns added to a table a batch at a time."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
-
-import pandas as pd
 
 from winnable import progress
 from winnable.data.schema import warn_of_novelties
 from winnable.io import Destination, Rows, Written, write_table
 
-Work = Callable[[pd.DataFrame], Any]
-Batches = Iterable[tuple[Rows, pd.DataFrame]]
 # A batch's new columns, and a count of its values that fitting never saw.
 Added = tuple[dict[str, Any], Mapping[str, int]]
-Runner = Callable[[Work, Batches], Iterator[tuple[Rows, Any]]]
-
-
-def run_here(work: Work, batches: Batches) -> Iterator[tuple[Rows, Any]]:
-    """Each batch's rows with the result for its frame, in order."""
-    return ((rows, work(typed)) for rows, typed in batches)
 
 
 def write_with_columns(out: Destination, results: Iterable[tuple[Rows, Added]], n_rows: int, verbatim: bool) -> Written:

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from winnable.arrays import Floats
+from winnable.backend import LOCAL, Backend
 from winnable.data.drift import DriftWatch
 from winnable.decisions.record import profiles_of
 from winnable.errors import InputError, warn
@@ -13,7 +14,7 @@ from winnable.explain.contributions import Explainer
 from winnable.io import Destination, Rows, TableSource, Written, check_output
 from winnable.uplift.base import UpliftEstimator, uplift_columns
 from winnable.uplift.intervals import IntervalUplift, interval_columns
-from winnable.workflows.batches import Added, Runner, run_here, write_with_columns
+from winnable.workflows.batches import Added, write_with_columns
 
 
 def score_table(
@@ -21,13 +22,13 @@ def score_table(
     table: TableSource,
     out: Destination,
     verbatim: bool,
-    run: Runner = run_here,
+    backend: Backend = LOCAL,
     explain: bool = False,
     intervals: bool = False,
 ) -> tuple[Written, list[str]]:
     """What was written, and the names of the added columns. Rows keep their order and their own columns."""
     if isinstance(model, UpliftEstimator):
-        return _score_uplift(model, table, out, verbatim, run, explain, intervals)
+        return _score_uplift(model, table, out, verbatim, backend, explain, intervals)
     # Each kind of model imports its own code alone, since importing takes longer than scoring a small table.
     from winnable.workflows.wallet.scoring import Scorer, output_columns, score_wallets
 
@@ -39,7 +40,7 @@ def score_table(
         raise InputError("--explain is for uplift models. A wallet's drivers are in its report.")
     if intervals:
         raise InputError("--intervals is for uplift models. A wallet model adds its intervals without being asked.")
-    return score_wallets([model], table, out, verbatim, run), list(output_columns(model))
+    return score_wallets([model], table, out, verbatim, backend), list(output_columns(model))
 
 
 def _score_uplift(
@@ -47,7 +48,7 @@ def _score_uplift(
     table: TableSource,
     out: Destination,
     verbatim: bool,
-    run: Runner,
+    backend: Backend,
     explain: bool,
     intervals: bool,
 ) -> tuple[Written, list[str]]:
@@ -71,7 +72,7 @@ def _score_uplift(
 
     def scored() -> Iterator[tuple[Rows, Added]]:
         binned: Floats | float = 0.0
-        for rows, (added, counts) in run(add, table.batches(schema=model.schema_)):
+        for rows, (added, counts) in backend.stream(add, table.batches(schema=model.schema_)):
             binned += counts
             yield rows, added
         watch.warn_of_shifts(binned)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from winnable import progress
 from winnable.arrays import Floats
+from winnable.backend import LOCAL, Backend
 from winnable.data.drift import DriftWatch
 from winnable.data.schema import warn_of_novelties
 from winnable.decisions.constraints import Limits
@@ -41,7 +42,12 @@ class Campaign:
 
 
 def target_table(
-    model: Any, table: TableSource, campaign: Campaign, out: Destination, verbatim: bool = False
+    model: Any,
+    table: TableSource,
+    campaign: Campaign,
+    out: Destination,
+    verbatim: bool = False,
+    backend: Backend = LOCAL,
 ) -> tuple[TargetList, Written]:
     """The table is read twice, in batches: to find each row's offers, and to write its action."""
     names = [ACTION, NET_GAIN] + [RANDOMIZED, PLANNED] * (campaign.holdout is not None)
@@ -49,7 +55,7 @@ def target_table(
     check_output(out, table, names)
     prices = _read_prices(model, table, campaign.prices)
     rule = rule_of(model, campaign.limits, campaign.trust_scores)
-    offers = _make_offers(model, table, rule, prices)
+    offers = _make_offers(model, table, rule, prices, backend)
     # Mixed with the gains, so that the next campaign does not hold out the same rows again.
     rng = np.random.default_rng([campaign.seed, zlib.crc32(offers.net_gain.data)])
     with progress.task("Choosing"):
@@ -78,23 +84,28 @@ def _read_prices(model: UpliftEstimator, table: TableSource, price_list: PriceLi
     return price_list.read(columns, model.arms_, model.outcome_)
 
 
-def _make_offers(model: UpliftEstimator, table: TableSource, rule: Rule, prices: Prices) -> Offers:
+def _make_offers(model: UpliftEstimator, table: TableSource, rule: Rule, prices: Prices, backend: Backend) -> Offers:
     """Values that fitting never saw, and columns that have shifted, are counted over all batches and told once."""
     has_coupons = prices.conversion_cost is not None
     offers = Offers(np.empty(prices.cost.shape), np.empty(prices.cost.shape) if has_coupons else prices.cost)
     watch, novelties, start = DriftWatch(profiles_of(model), model.schema_), Counter[str](), 0
     binned: Floats | float = 0.0
+
+    def score(typed: pd.DataFrame) -> tuple[Floats, Floats | None, dict[str, int], Floats]:
+        features = model.schema_.encode(typed)
+        untreated = _untreated_outcomes(model, typed) if has_coupons else None
+        return model.predict_features(features), untreated, features.count_novelties(), watch.count(features)
+
     with progress.task("Scoring", table.n_rows) as advance:
-        for typed in table.frames(schema=model.schema_):
-            rows, features = slice(start, start := start + len(typed)), model.schema_.encode(typed)
-            novelties.update(features.count_novelties())
-            binned += watch.count(features)
-            untreated = _untreated_outcomes(model, typed) if has_coupons else None
-            batch = rule.offers(model.predict_features(features), prices.take(rows), untreated)
+        batches = ((len(typed), typed) for typed in table.frames(schema=model.schema_))
+        for n_rows, (uplift, untreated, new_values, counts) in backend.stream(score, batches):
+            rows, binned = slice(start, start := start + n_rows), binned + counts
+            novelties.update(new_values)
+            batch = rule.offers(uplift, prices.take(rows), untreated)
             offers.net_gain[rows] = batch.net_gain
             if has_coupons:
                 offers.cost[rows] = batch.cost
-            advance(len(typed))
+            advance(n_rows)
     warn_of_novelties(novelties)
     watch.warn_of_shifts(binned)
     return offers

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from winnable.arrays import Booleans, Floats, Integers
+from winnable.backend import LOCAL
 from winnable.data.arms import Arms
 from winnable.data.columns import label_text
 from winnable.decisions.rule import ACTION, NET_GAIN, PLANNED, RANDOMIZED, Actions
 from winnable.io import Destination, TableSource, Written
-from winnable.workflows.batches import Added, run_here, write_with_columns
+from winnable.workflows.batches import Added, write_with_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,4 +62,4 @@ def write_list(chosen: TargetList, names: list[str], table: TableSource, out: De
         }
         return {name: columns[name] for name in names}, {}
 
-    return write_with_columns(out, run_here(add, table.batches([])), table.n_rows, verbatim)
+    return write_with_columns(out, LOCAL.stream(add, table.batches([])), table.n_rows, verbatim)

@@ -6,12 +6,13 @@ from contextlib import suppress
 import pandas as pd
 
 from winnable.arrays import Floats
+from winnable.backend import LOCAL, Backend
 from winnable.data.schema import Schema
 from winnable.errors import InputError, quoted, warn
 from winnable.io import Destination, TableSource, Written, check_output
 from winnable.wallet.attainable.model import AttainableSpend
 from winnable.wallet.money.model import WalletModel
-from winnable.workflows.batches import Added, Runner, run_here, write_with_columns
+from winnable.workflows.batches import Added, write_with_columns
 
 Scorer = WalletModel | AttainableSpend
 ATTAINABLE = "attainable_spend"
@@ -35,7 +36,7 @@ def score_wallets(
     table: TableSource,
     out: Destination,
     verbatim: bool = False,
-    run: Runner = run_here,
+    backend: Backend = LOCAL,
 ) -> Written:
     """Rows keep their order and their columns. Only the direct predictors are needed: spend is used if it is there."""
     check_output(out, table, [name for model in models for name in output_columns(model)])
@@ -47,7 +48,7 @@ def score_wallets(
         columns, novelties = zip(*(added_columns(model, typed) for model in models), strict=True)
         return {name: values for own in columns for name, values in own.items()}, novelties[0]
 
-    return write_with_columns(out, run(add, batches), table.n_rows, verbatim)
+    return write_with_columns(out, backend.stream(add, batches), table.n_rows, verbatim)
 
 
 def _needs(model: Scorer, table: TableSource) -> tuple[Schema, list[str]]:
