@@ -108,7 +108,8 @@ class Census:
     def plain_columns(self, names: Iterable[str]) -> dict[str, Floats]:
         """The values of the text columns in which a survey could find nothing but numbers, and so is spared."""
         texts = {name for name in names if native_kind(self.type_of(name)) is None and name not in self.categories}
-        found = {name: np.empty(self.n_rows) for name in texts - set(self._surveys) if self._options.decimal != ","}
+        texts = set() if self._options.decimal == "," else texts - set(self._surveys)
+        found: dict[str, Floats] = {name: np.empty(self.n_rows) for name in texts}
         has_point, start = set[str](), 0
         for table in self.stack.scan(list(found)):
             for name in list(found):

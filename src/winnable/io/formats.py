@@ -83,7 +83,7 @@ class StatisticalPart(Part):
         import pyreadstat
 
         super().__init__(name, scratch)
-        encoding = {"encoding": options.encoding.replace("_", "-")} if options.encoding else {}
+        encoding: dict[str, Any] = {"encoding": options.encoding.replace("_", "-")} if options.encoding else {}
         try:
             self._columns, about = getattr(pyreadstat, reader)(path, output_format="dict", **encoding)
             self._labels = about.variable_value_labels

@@ -191,7 +191,7 @@ def _sums_among(columns: Sequence[Floats]) -> list[int]:
             found[tuple(sorted(np.arange(len(ticks))[::step][rows].tolist()))] = agreement
         for totals, agreement in found.items():
             digits[totals] += agreement
-    return list(max((rows for rows in digits if digits[rows] >= _TOTAL_DIGITS), key=len, default=()))
+    return max([[], *(list(rows) for rows in digits if digits[rows] >= _TOTAL_DIGITS)], key=len)
 
 
 def _running_totals(values: Integers, subtotals: bool) -> tuple[list[int], float]:

@@ -301,7 +301,7 @@ class JsonPart(Part):
         self.notes += text.notes
         self._text = text
         self._path = text.for_duckdb(scratch, copy=text.has_bom)
-        self._layout = "array" if text.head.lstrip().startswith("[") else "unstructured"
+        self._layout: Any = "array" if text.head.lstrip().startswith("[") else "unstructured"
         every_key = {"sample_size": -1, "map_inference_threshold": -1, "field_appearance_threshold": 0.0}
         with self._read(maximum_depth=2, **every_key) as relation:
             types = dict(zip(relation.columns, map(str, relation.types), strict=True))
