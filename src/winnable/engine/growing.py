@@ -16,9 +16,9 @@ from winnable.engine.histogram import (
     fill_histogram,
     subtract_histogram,
 )
-from winnable.engine.intrinsics import bit_of, keep_loops_plain, load, plus, store
+from winnable.engine.intrinsics import bit_of, choose, keep_loops_plain, load, plus, store
 from winnable.engine.jit import in_place_kernel, inlined, inner_kernel
-from winnable.engine.sampling import uniform
+from winnable.engine.sampling import N_DRAWS, draw
 from winnable.engine.splitting import NO_SPLIT, Splitter, has_positive_gain, is_large_enough, split_feature
 from winnable.threads import stop_if_abandoned
 
@@ -178,7 +178,7 @@ def _grow(
                     source[start:end],
                     target[start:end],
                     middle - start,
-                    splitter.trial,
+                    splitter.bins,
                 )
             source, target = target, source
             waiting[n_waiting] = n_nodes
@@ -224,7 +224,9 @@ def choose_split(
         drawn = features[first : first + per_node]
         if per_node < len(features):
             for position in range(first, first + len(drawn)):
-                other = position + int(uniform(seed, node * len(features) + position) * (len(features) - position))
+                other = position + int(
+                    draw(seed, node * len(features) + position) / N_DRAWS * (len(features) - position)
+                )
                 features[position], features[other] = features[other], features[position]
         for position in range(len(drawn)):
             feature, slot = drawn[position], position % at_once
@@ -282,22 +284,24 @@ def _divide_span(spans: Integers, tree: GrownTree, node: int, n_arms: int) -> tu
 
 @inner_kernel
 def partition(
-    X_binned: Array, feature: int, goes_right: Array, source: Array, target: Array, middle: int, sides: Array
+    X_binned: Array, feature: int, goes_right: Array, source: Array, target: Array, middle: int, memory: Array
 ) -> int:
     """Copy the entries that go left to the start of `target`, and the others from `middle` on, each in their order.
 
-    `goes_right` holds one node's bits, and `sides` is working memory. Returns how many went left.
+    `goes_right` holds one node's bits, and `memory` has `RUN` bytes to work in. Returns how many went left.
     """
     keep_loops_plain()
+    side_of_bin, bins = memory[:MAX_BINS], memory[MAX_BINS:]
+    for bin_ in range(MAX_BINS):
+        side_of_bin[bin_] = bit_of(goes_right, 0, bin_)
     left, right = np.uintp(0), np.uintp(middle)
-    for start in range(0, len(source), len(sides)):
-        run = source[start : start + len(sides)]
-        # Looking up the sides first keeps the slow reads of X out of the chain of moves.
+    for start in range(0, len(source), len(bins)):
+        run = source[start : start + len(bins)]
+        # Looking up the bins first keeps the slow reads of X out of the chain of moves.
         for index in range(len(run)):
-            sides[index] = bit_of(goes_right, 0, X_binned[run[index].row, feature])
-        # A mask picks the side, since a branch could not be predicted.
+            bins[index] = X_binned[run[index].row, feature]
         for index in range(len(run)):
-            is_right = np.uintp(sides[index])
-            target[left + ((right - left) & (np.uintp(0) - is_right))] = run[index]
+            is_right = np.uintp(side_of_bin[bins[index]])
+            target[choose(is_right, right, left)] = run[index]
             left, right = left + np.uintp(1) - is_right, right + is_right
     return int(np.intp(left))

@@ -102,6 +102,16 @@ def bit_of(_typing: Any, bitsets: Any, _row: Any, _bit: Any) -> Any:
 
 
 @instructions
+def choose(_typing: Any, _condition: Any, if_true: Any, _if_false: Any) -> Any:
+    """`if_true if condition else if_false` without a branch, for a condition that cannot be predicted."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.select(*arguments)
+
+    return if_true(types.boolean, if_true, if_true), generate
+
+
+@instructions
 def keep_loops_plain(_typing: Any) -> Any:
     """Stop LLVM from unrolling and vectorizing this function's loops.
 

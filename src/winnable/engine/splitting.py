@@ -38,7 +38,8 @@ class Splitter(NamedTuple):
     candidates: Floats
     gains: Floats
     scores: Floats  # what chooses the split: the gain, or the gain ratio
-    trial: Array  # branch of each bin for a multiway split that may lose, and then of each row in a run
+    trial: Array | None  # the branch of each bin in a multiway split that may lose
+    bins: Array  # for `partition`
     branch_of_bin: Array  # the best split so far
     branch_sums: Floats
 
@@ -57,7 +58,8 @@ class Splitter(NamedTuple):
             candidates=empty_histograms(2 * MAX_BINS, n_cells),
             gains=gains,
             scores=np.empty(MAX_BINS) if normalizer else gains,
-            trial=np.empty(RUN, dtype=np.uint8),
+            trial=np.empty(MAX_BINS, dtype=np.uint8) if parameters.multiway else None,
+            bins=np.empty(RUN, dtype=np.uint8),
             branch_of_bin=np.empty(MAX_BINS, dtype=np.uint8),
             branch_sums=empty_histograms(MAX_BINS + 1, n_cells),
         )
@@ -78,7 +80,7 @@ def split_feature(
     if len(order) < 2:
         return best
     if is_category and parameters.multiway:
-        return _split_multiway(histogram, order, node, parameters, to_beat, splitter)
+        return _split_multiway(histogram, order, node, parameters, to_beat, splitter, splitter.trial)
     for attempt in range(parameters.n_classes * n_treatments if is_category else 1 + (order[0] == MISSING_BIN)):
         signal_share = 1.0
         if is_category:
@@ -232,11 +234,20 @@ def _record_cut(
 
 @inner_kernel
 def _split_multiway(
-    histogram: Floats, order: Integers, node: Floats, parameters: SplitParameters, to_beat: float, splitter: Splitter
+    histogram: Floats,
+    order: Integers,
+    node: Floats,
+    parameters: SplitParameters,
+    to_beat: float,
+    splitter: Splitter,
+    trial: Array | None,
 ) -> tuple[float, float, float, int]:
+    if trial is None:
+        # Numba then drops the rest, so a fit that has no multiway splits does not wait for them to compile.
+        return NO_SPLIT, 0.0, 0.0, 0
     keep_loops_plain()
     sums, branch_of_bin = splitter.candidates, splitter.branch_of_bin
-    n_branches = branch_by_category(histogram, order, parameters, sums, splitter.trial)
+    n_branches = branch_by_category(histogram, order, parameters, sums, trial)
     if n_branches < 2:
         return NO_SPLIT, 0.0, 0.0, n_branches
     score_candidates(1, n_branches, node, parameters, splitter)
@@ -252,7 +263,7 @@ def _split_multiway(
         for bin_ in range(MAX_BINS):
             branch_of_bin[bin_] = largest
         for position in range(len(order)):
-            branch_of_bin[order[position]] = splitter.trial[order[position]]
+            branch_of_bin[order[position]] = trial[order[position]]
         sum_branches(histogram, order, branch_of_bin, splitter.branch_sums[:n_branches])
     return score, gain, score, n_branches
 
@@ -322,7 +333,7 @@ def is_large_enough(sums: Floats, group: int, n_leaves: float, parameters: Split
     return enough & (rows >= n_leaves * parameters.min_rows_leaf)
 
 
-@inlined
+@inner_kernel
 def branch_by_category(
     histogram: Floats, order: Integers, parameters: SplitParameters, sums: Floats, branch_of_bin: Array
 ) -> int:
@@ -330,6 +341,7 @@ def branch_by_category(
 
     Fills the branches' `sums`, and returns how many there are.
     """
+    keep_loops_plain()
     n_large = 0
     for position in range(len(order)):
         n_large += is_large_enough(histogram, np.intp(order[position]), 1.0, parameters)

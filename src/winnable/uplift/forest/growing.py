@@ -16,7 +16,7 @@ from winnable.engine.growing import Grower, GrownTree
 from winnable.engine.histogram import COUNT, SQUARES, SUM, WEIGHT
 from winnable.engine.leaves import node_uplift, sum_by_node
 from winnable.engine.levelwise import TreeRequest, forget_entries, grow_levelwise
-from winnable.engine.sampling import sample_rows
+from winnable.engine.sampling import sample_rows, sample_two_sets
 from winnable.engine.trees import ValuedTree
 from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads
@@ -124,7 +124,8 @@ class ForestJob:
             rows, share = sample_rows(rows, self.unit, bag_seed, 0.0, 0.5), 2 * share
         if not self.sampling.honest:
             return [sample_rows(rows, self.unit, tree_seed, 0.0, share)] * len(halves)
-        return [sample_rows(rows, self.unit, tree_seed, half * share / 2, (half + 1) * share / 2) for half in halves]
+        both = sample_two_sets(rows, self.unit, tree_seed, 0.0, share / 2, share)
+        return [both[half] for half in halves]
 
     def sums(self, grown: GrownTree, rows: Integers) -> Floats:
         n_classes, n_arms = self.inputs.leaf_classes, self.parameters.n_arms
