@@ -1,5 +1,6 @@
 """All that a command shows: results on standard output; notes, errors and progress on standard error."""
 
+import gc
 import re
 import shlex
 import shutil
@@ -22,7 +23,7 @@ _WIDEST = 110
 # hands the word on, so the command line drops it.
 STOP_PARSING = "--%"
 _PLAIN_ON_WINDOWS = re.compile(r"--[a-z-]+|\w[\w./:\\-]*")
-_COMPILING = "Compiling for this machine: about 20 s, on the first run only."
+_COMPILING = "Compiling for this machine: about 10 s, on the first run only."
 
 
 def say(text: str = "") -> None:
@@ -113,14 +114,19 @@ def _compile_notice() -> Iterator[None]:
     from numba.core import event
 
     first = threading.Lock()
+    was_collecting: list[bool] = []
 
     class Notice(event.Listener):
         def on_start(self, _event: Any) -> None:
             if first.acquire(blocking=False):
                 note(_COMPILING)
+            # Looking for garbage would take a tenth of the compiler's time. Numba compiles in one thread at a time.
+            was_collecting.append(gc.isenabled())
+            gc.disable()
 
         def on_end(self, _event: Any) -> None:
-            pass
+            if was_collecting.pop():
+                gc.enable()
 
     with event.install_listener("numba:compile", Notice()):
         yield

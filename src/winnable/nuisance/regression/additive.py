@@ -12,7 +12,7 @@ import numpy as np
 
 from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.engine.binning import MAX_BINS, MISSING_BIN
-from winnable.engine.jit import kernel
+from winnable.engine.jit import in_place_kernel
 from winnable.engine.losses import Objective, inverse_link, variance_at
 from winnable.engine.trees import TreeModel, Trees, ValuedTree
 from winnable.nuisance.regression.rows import FULL_FIT, N_FITS, FoldedRows, highest
@@ -207,7 +207,7 @@ def _centred(total: Floats, precision: Floats) -> Floats:
     return total - precision * _mean(total, precision)
 
 
-@kernel
+@in_place_kernel
 def _move(
     X_binned: Array, feature: int, multiplier: Floats, change: Floats, hessians: Floats, gradients: Floats, link: Floats
 ) -> None:

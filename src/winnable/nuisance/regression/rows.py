@@ -9,7 +9,7 @@ from winnable.data.experiment import Experiment
 from winnable.data.folds import assign_folds
 from winnable.data.schema import Features
 from winnable.engine.binning import MAX_BINS, Binned
-from winnable.engine.jit import kernel
+from winnable.engine.jit import in_place_kernel
 from winnable.nuisance.regression.shapes import Shapes
 from winnable.threads import row_blocks
 
@@ -122,7 +122,7 @@ def highest(scores: Floats, count: int) -> Booleans:
     return marked.reshape(scores.shape)
 
 
-@kernel
+@in_place_kernel
 def _sum_by_bin(
     X_binned: Array, features: Integers, multiplier: Floats, hessians: Floats, gradients: Floats, sums: Floats
 ) -> None:
