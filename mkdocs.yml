@@ -42,48 +42,46 @@ plugins:
 
 nav:
   - Home: index.md
-  - Start:
+  - Tutorials:
       - With a spreadsheet: start-command-line.md
       - In a notebook: start-python.md
-      - Choosing a method: choosing.md
       - From ideas to calls: ideas.md
       - Coming from other libraries: other-libraries.md
-  - Running a job:
-      - The command line: command-line.md
-      - Files: files.md
-      - Databases: databases.md
-      - Checks before fitting: checks.md
-      - Reading the report: report.md
+  - Guides:
       - Planning an experiment: planning.md
+      - Choosing a method: choosing.md
+      - Reading the report: report.md
+      - Checks before fitting: checks.md
       - Observational data: observational.md
       - Censored outcomes: survival.md
-  - Uplift models:
+      - Evaluating scores: evaluation.md
+      - Decisions: decisions.md
+      - Explanations: explanations.md
+      - Summing up a purchase log: rollup.md
+      - Wallets and their assumptions: wallets.md
+      - Databases: databases.md
+      - Scoring in SQL: sql.md
+      - Serving with MLflow: mlflow.md
+      - Large data on one machine: scale.md
+      - Large data on Dask: dask.md
+      - Troubleshooting: troubleshooting.md
+  - Reference:
+      - The command line: command-line.md
+      - API: api.md
       - What every estimator shares: estimators.md
+      - Files: files.md
+      - How values are read: values.md
+      - The model file: model-file.md
+      - Limits: limits.md
+      - Glossary: glossary.md
+      - Changelog: changelog.md
+  - Method:
       - The default model, and boosting: default-model.md
       - The forest: forest.md
       - The tree: trees.md
       - Meta-learners: meta-learners.md
-      - The SVM: svm.md
-  - Using a model:
-      - Evaluating scores: evaluation.md
-      - Decisions: decisions.md
-      - Explanations: explanations.md
-      - How values are read: values.md
-      - Scoring in SQL: sql.md
-      - Serving with MLflow: mlflow.md
-  - Wallets:
-      - From a purchase log: rollup.md
-      - Wallets and their assumptions: wallets.md
+      - The uplift SVM: svm.md
       - Latent targets: latent-targets.md
-  - Large data:
-      - On one machine: scale.md
-      - On Dask: dask.md
       - How a cluster fits a model: dask-method.md
-  - Reference:
-      - Troubleshooting: troubleshooting.md
-      - API: api.md
-      - Limits: limits.md
-      - The model file: model-file.md
       - Benchmarks: benchmarks.md
       - Architecture: architecture.md
-      - Changelog: changelog.md

@@ -21,7 +21,7 @@ from winnable.evaluation.effects import effect_of
 from winnable.explain.inputs import read_held_out_rows, require_uplift_model, treatment_position
 from winnable.parameters import RandomState, check_level
 from winnable.plotting import BLUE, add_legend, prepare_axes, show_percent
-from winnable.uplift.base import UpliftEstimator
+from winnable.uplift.base import ROLES, UpliftEstimator
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -75,6 +75,10 @@ def customer_type_shares(
     sample_weight: Any = None,
     propensity: Any = None,
     unit: Any = None,
+    strata: Any = None,
+    adjust_for: Any = None,
+    count: Any = None,
+    population: str | None = None,
     held_out: bool = False,
     minimize: bool | None = None,
     random_state: RandomState = 0,
@@ -96,13 +100,21 @@ def customer_type_shares(
     level : float, default 0.95
         The least probability that `lower` and `upper` hold a type's share.
     treatment : array-like or str, optional
-        Each row's arm. For this and the next three, the default is the column that was named in `fit`.
+        Each row's arm. From here to `population`, the default is what was named in `fit`.
     sample_weight : array-like or str, optional
         Sampling weights.
     propensity : array-like or str, optional
         Each row's probability of treatment.
     unit : array-like or str, optional
         The group that was randomized, if rows were not.
+    strata : array-like, str or list of str, optional
+        The groups within which the arms were drawn.
+    adjust_for : array-like, str or list of str, optional
+        Columns that came before treatment, to adjust for.
+    count : array-like or str, optional
+        The number of independent people that each row stands for.
+    population : {"all", "treated", "overlap"}, optional
+        Whose effect is measured, where propensities differ.
     held_out : bool, default False
         True says that the model was fitted on none of these rows. Otherwise a copy of it is fitted on half of them,
         and only the other half is measured.
@@ -117,7 +129,9 @@ def customer_type_shares(
         For each type, the bounds `at_least` and `at_most`, and `lower` and `upper`, which add sampling error.
     """
     require_uplift_model(model)
-    roles = {"treatment": treatment, "sample_weight": sample_weight, "propensity": propensity, "unit": unit}
+    roles = dict(
+        zip(ROLES, (treatment, sample_weight, propensity, unit, strata, adjust_for, count, population), strict=True)
+    )
     _require_rate(model.outcome_)
     position = treatment_position(model.arms_, arm)
     rows = read_held_out_rows(model, table, y, roles, held_out, minimize, random_state)

@@ -24,7 +24,7 @@ from winnable.limits import MAX_POLICY_DEPTH
 from winnable.parameters import RandomState, check_integer, check_number
 from winnable.row_samples import sampled_rows
 from winnable.threads import stop_if_abandoned
-from winnable.uplift.base import UpliftEstimator
+from winnable.uplift.base import ROLES, UpliftEstimator
 from winnable.uplift.tree.conditions import describe_path, narrowed
 
 # Looking ahead tries every pair of conditions, so its time grows with the square of this.
@@ -169,6 +169,10 @@ def policy_tree(
     sample_weight: Any = None,
     propensity: Any = None,
     unit: Any = None,
+    strata: Any = None,
+    adjust_for: Any = None,
+    count: Any = None,
+    population: str | None = None,
     held_out: bool = False,
     minimize: bool | None = None,
     random_state: RandomState = 0,
@@ -195,13 +199,21 @@ def policy_tree(
     min_share : float, default 0.02
         The smallest share of the rows that a rule may cover.
     treatment : array-like or str, optional
-        Each row's arm. For this and the next three, the default is the column that was named in `fit`.
+        Each row's arm. From here to `population`, the default is what was named in `fit`.
     sample_weight : array-like or str, optional
         Sampling weights.
     propensity : array-like or str, optional
         Each row's probability of treatment.
     unit : array-like or str, optional
         The group that was randomized, if rows were not.
+    strata : array-like, str or list of str, optional
+        The groups within which the arms were drawn.
+    adjust_for : array-like, str or list of str, optional
+        Columns that came before treatment, to adjust for.
+    count : array-like or str, optional
+        The number of independent people that each row stands for.
+    population : {"all", "treated", "overlap"}, optional
+        Whose effect is measured, where propensities differ.
     held_out : bool, default False
         True says that the model was fitted on none of these rows. Otherwise a copy of it is fitted on half of them,
         and only the other half is measured.
@@ -216,7 +228,9 @@ def policy_tree(
         It has `rules()`, `to_frame()`, `predict(table)` and the measured `value`.
     """
     require_uplift_model(model)
-    roles = {"treatment": treatment, "sample_weight": sample_weight, "propensity": propensity, "unit": unit}
+    roles = dict(
+        zip(ROLES, (treatment, sample_weight, propensity, unit, strata, adjust_for, count, population), strict=True)
+    )
     prices = _read_prices(model, table, value, cost)
     rows = read_held_out_rows(model, table, y, roles, held_out, minimize, random_state)
     prices = None if prices is None else prices.take(rows.positions)

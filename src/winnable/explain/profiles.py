@@ -24,7 +24,7 @@ from winnable.explain.inputs import (
 from winnable.parameters import RandomState, check_number
 from winnable.plotting import BLUE, GREY, VERMILION, add_legend, prepare_axes, show_percent
 from winnable.row_samples import sampled_rows
-from winnable.uplift.base import UpliftEstimator
+from winnable.uplift.base import ROLES, UpliftEstimator
 from winnable.uplift.tree.conditions import describe_bins
 
 if TYPE_CHECKING:
@@ -108,6 +108,10 @@ def uplift_profiles(
     sample_weight: Any = None,
     propensity: Any = None,
     unit: Any = None,
+    strata: Any = None,
+    adjust_for: Any = None,
+    count: Any = None,
+    population: str | None = None,
     held_out: bool = False,
     minimize: bool | None = None,
     random_state: RandomState = 0,
@@ -127,13 +131,21 @@ def uplift_profiles(
     share : float, default 0.2
         The share of the rows in each group. Rows that tie at a group's edge all belong to it.
     treatment : array-like or str, optional
-        Each row's arm. For this and the next three, the default is the column that was named in `fit`.
+        Each row's arm. From here to `population`, the default is what was named in `fit`.
     sample_weight : array-like or str, optional
         Sampling weights.
     propensity : array-like or str, optional
         Each row's probability of treatment.
     unit : array-like or str, optional
         The group that was randomized, if rows were not.
+    strata : array-like, str or list of str, optional
+        The groups within which the arms were drawn.
+    adjust_for : array-like, str or list of str, optional
+        Columns that came before treatment, to adjust for.
+    count : array-like or str, optional
+        The number of independent people that each row stands for.
+    population : {"all", "treated", "overlap"}, optional
+        Whose effect is measured, where propensities differ.
     held_out : bool, default False
         True says that the model was fitted on none of these rows. Otherwise a copy of it is fitted on half of them,
         and only the other half is measured.
@@ -148,7 +160,9 @@ def uplift_profiles(
         The groups `persuaded` and `put_off`, each with the conditions that are most over-represented in it.
     """
     require_uplift_model(model)
-    roles = {"treatment": treatment, "sample_weight": sample_weight, "propensity": propensity, "unit": unit}
+    roles = dict(
+        zip(ROLES, (treatment, sample_weight, propensity, unit, strata, adjust_for, count, population), strict=True)
+    )
     position, minimize = treatment_position(model.arms_, arm), is_harm(model, minimize)
     share = check_number("share", share, 0, 1, closed="right")
     if y is not None:
