@@ -126,11 +126,11 @@ class _Pyfunc:
 
     def _score(self, table: pd.DataFrame) -> pd.DataFrame:
         if isinstance(self._model, UpliftEstimator):
-            scores = self._model.predict(table).reshape(len(table), len(self.outputs))
-        else:
-            scores, novelties = added_columns(self._model, table)
-            warn_of_novelties(novelties)
-        return pd.DataFrame(scores, table.index, self.outputs)
+            uplift = self._model.predict(table).reshape(len(table), len(self.outputs))
+            return pd.DataFrame(uplift, table.index, self.outputs)
+        columns, novelties = added_columns(self._model, table)
+        warn_of_novelties(novelties)
+        return pd.DataFrame(columns, table.index)
 
     def get_raw_model(self) -> Any:
         return self._model
@@ -182,7 +182,7 @@ def _signature(pyfunc: _Pyfunc) -> Any:
     from mlflow.types.schema import AnyType, ColSpec, Schema
 
     inputs = [ColSpec(AnyType(), name, required=name in pyfunc.required) for name in pyfunc.required + pyfunc.optional]
-    return ModelSignature(Schema(inputs), Schema([ColSpec("double", name) for name in pyfunc.outputs]))
+    return ModelSignature(Schema([*inputs]), Schema([ColSpec("double", name) for name in pyfunc.outputs]))
 
 
 def _requirements(file: Path) -> list[str]:

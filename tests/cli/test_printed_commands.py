@@ -12,7 +12,7 @@ import pytest
 from campaigns import TREE, summary_in
 from commands import succeed
 
-from winnable.cli.terminal import command_line
+from winnable.cli.terminal import suggest
 
 AWKWARD = ["-10% off", "$5 off", 'the "big" one & more', "O'Brien", "a,b", "(x)|y", "end\\", "", "`id`", "@home", "é;*"]
 
@@ -40,15 +40,20 @@ def split_as_windows_does(line):
     return words
 
 
-def test_awkward_words_survive_a_posix_shell():
-    assert pasted(command_line(Path("-x.csv"), *AWKWARD, windows=False)) == ["./-x.csv", *AWKWARD]
+def test_awkward_words_survive_a_posix_shell(capsys):
+    suggest(Path("-x.csv"), *AWKWARD)
+    assert pasted(capsys.readouterr().out) == ["./-x.csv", *AWKWARD]
 
 
-def test_awkward_words_survive_windows():
-    line = command_line("fit", PureWindowsPath("C:/My data/a.csv"), "--control", "-10% off", windows=True)
-    assert line == 'winnable fit "C:\\My data\\a.csv" --control "-10% off"'
-    assert split_as_windows_does(command_line(*AWKWARD, windows=True)) == ["winnable", "--%", *AWKWARD]
-    assert succeed("--%", "--version").out.startswith("winnable")
+def test_awkward_words_survive_windows(capsys, monkeypatch):
+    with monkeypatch.context() as windows:
+        windows.setattr(sys, "platform", "win32")
+        suggest("fit", PureWindowsPath("C:/My data/a.csv"), "--control", "-10% off")
+        suggest(*AWKWARD)
+    both, command_prompt, _, powershell = map(str.strip, capsys.readouterr().out.splitlines())
+    assert both == 'winnable fit "C:\\My data\\a.csv" --control "-10% off"'
+    assert split_as_windows_does(command_prompt) == ["winnable", *AWKWARD]
+    assert powershell.startswith("""winnable '-10% off' '$5 off' 'the "big" one & more' 'O''Brien' 'a,b'""")
 
 
 def customers(arm, treatment, seed):

@@ -36,8 +36,7 @@ _UsageError: Any = typer.BadParameter.__base__
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     ends_process = arguments is None
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
-    arguments = (arguments[1:] if arguments[:1] == [terminal.STOP_PARSING] else arguments) or ["--help"]
+    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     with _stop_signals() as received:
         try:
             status = _run(arguments)

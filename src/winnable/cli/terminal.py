@@ -19,9 +19,8 @@ from winnable.errors import WinnableWarning, without_passwords
 # Control characters move the cursor or recolour the screen, and direction marks reorder what is read.
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _WIDEST = 110
-# PowerShell reads $5 as a variable even in double quotes, but leaves alone all that follows this word. Command Prompt
-# hands the word on, so the command line drops it.
-STOP_PARSING = "--%"
+# PowerShell acts on these even inside double quotes: $5 is a variable.
+_SPECIAL_TO_POWERSHELL = re.compile('[$`"“”„]')
 _PLAIN_ON_WINDOWS = re.compile(r"--[a-z-]+|\w[\w./:\\-]*")
 _COMPILING = "Compiling for this machine: about 10 s, on the first run only."
 
@@ -49,26 +48,27 @@ def deliver(result: str, paths: Sequence[object]) -> None:
 
 
 def suggest(*words: object) -> None:
-    """Print a command to copy. Every command that winnable offers goes through here."""
-    say(f"  {command_line(*words)}")
-
-
-def command_line(*words: object, windows: bool | None = None) -> str:
-    """`winnable` with these arguments, quoted for this system's shells. Give each file as a `Path`."""
+    """Print a command to copy. Every command that winnable offers goes through here. Give each file as a `Path`."""
     # A file called -x.csv would pass for an option.
     texts = [f"./{word}" if isinstance(word, PurePath) and str(word)[0] == "-" else str(word) for word in words]
-    if not (sys.platform == "win32" if windows is None else windows):
-        return shlex.join(["winnable", *texts])
-    stop = [STOP_PARSING] if any(mark in text for text in texts for mark in '$`"“”„') else []
-    return " ".join(["winnable", *stop, *map(_quoted_for_windows, texts)])
+    if sys.platform != "win32":
+        say(f"  winnable {shlex.join(texts)}")
+        return
+    say(f"  winnable {' '.join(map(_for_command_prompt, texts))}")
+    if any(map(_SPECIAL_TO_POWERSHELL.search, texts)):
+        say(f"or, in PowerShell:\n  winnable {' '.join(map(_for_powershell, texts))}")
 
 
-def _quoted_for_windows(text: str) -> str:
-    """Double quotes, the only kind that both Command Prompt and PowerShell know."""
+def _for_command_prompt(text: str) -> str:
+    """In double quotes, which PowerShell understands too."""
     if _PLAIN_ON_WINDOWS.fullmatch(text):
         return text
     # Backslashes are doubled before a quote. So is a quote itself, since to Command Prompt \" would end the quoting.
     return '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", text).replace('"', '""') + '"'
+
+
+def _for_powershell(text: str) -> str:
+    return text if _PLAIN_ON_WINDOWS.fullmatch(text) else "'" + re.sub("(['‘’‚‛])", r"\1\1", text) + "'"
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

@@ -285,7 +285,7 @@ def _checked_stages(booster: Any, width: int) -> Any:
     It may have no attribute that the plain one lacks, and no transformer where that has none, since either can turn
     off its check of the number of columns. Its trees are then found by their type.
     """
-    own, plain = vars(booster), _plain_booster(type(booster))
+    own, plain = vars(booster), _plain_booster(booster.__class__)
     if set(own) - set(plain) - {"feature_names_in_"}:
         return None
     if any(hasattr(own.get(name), "transform") for name, value in plain.items() if value is None):

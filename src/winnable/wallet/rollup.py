@@ -147,7 +147,8 @@ def _open(table: Any, name: str, wanted: list[str | None], options: ReadOptions,
         names = [name for name in dict.fromkeys(wanted) if name and (name in table or name.lower() not in _PERIODS)]
         require_columns(table.columns, names, name)
         path = Path(stack.enter_context(TemporaryDirectory(prefix="winnable-")), "frame.parquet")
-        table = write_table(path, [(table[names], {})]).path.rename(path.with_name(name))
+        write_table(path, [(table[names], {})])
+        table = path.rename(path.with_name(name))
     return stack.enter_context(open_table(table, options))
 
 
