@@ -26,6 +26,9 @@ _UPLIFT_MODELS = {
 _WALLET_MODELS = {
     "wallet": lambda direct: wn.WalletModel(direct, spend_of(2), average_share=0.2, shared_noise=0.3, splines=["x1"]),
     "known_wallet": lambda direct: wn.WalletModel(direct, spend_of(1), total_spend="total", known_wallet="known"),
+    "gaussian_known": lambda direct: wn.WalletModel(direct, spend_of(1), known_wallet="known", method="gaussian"),
+    "gaussian_index": lambda direct: wn.WalletModel(direct, spend_of(2), method="gaussian"),
+    "purchases": lambda direct: wn.WalletModel(direct, spend_of(2), average_share=0.2, purchases="orders"),
     "log_wallet": lambda direct: wn.WalletModel([*direct, "staff"], spend_of(1), average_share=0.2, log=["staff"]),
     "index": lambda direct: wn.WalletModel(direct, spend_of(2)),
 }
@@ -142,6 +145,8 @@ def _wallet_case(name):
     table["staff"] = np.exp(rng.normal(2, 1, 900))
     table["known"] = table["wallet_true"].mask(rng.random(900) < 0.7)
     table.loc[::9, "x2"] = np.nan
+    table["orders"] = pd.Series(rng.poisson(3, 900)).mask(rng.random(900) < 0.1)
+    table.loc[::11, ["s1", "s2", "total", "known"]] = 0
     model = _WALLET_MODELS[name]([*DIRECT, "kind"]).fit(table)
     new = table[:300].copy()
     new.loc[::5, "s1"] = np.resize([0, -4, np.nan, 1e6], 60)

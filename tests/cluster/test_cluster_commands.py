@@ -10,7 +10,7 @@ from partitions import customers
 import winnable as wn
 from winnable.cli import scheduler
 from winnable.cluster import backend
-from winnable.wallet.money import partitioned as wallets
+from winnable.wallet.money import customers as wallets
 
 ROLES = ["--treatment", "group", "--control", "No offer", "--outcome", "bought"]
 

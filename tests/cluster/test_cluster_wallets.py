@@ -6,7 +6,7 @@ import pytest
 from partitions import customers, in_partitions
 
 import winnable as wn
-from winnable.wallet.money import partitioned as wallets
+from winnable.wallet.money import customers as wallets
 
 pytestmark = pytest.mark.filterwarnings("ignore::winnable.WinnableWarning")
 
@@ -31,12 +31,13 @@ def test_latent_coefficients_are_one_machines(views, settings):
     np.testing.assert_allclose(upper.compute(), alone.predict_interval(table)[1], atol=1e-7)
 
 
+@pytest.mark.parametrize("method", ["purchases", "gaussian"])
 @pytest.mark.parametrize(
     "anchor",
     [{}, {"average_share": 0.5, "known_wallet": "known"}, {"known_wallet": "known"}, {"upper_bound": "revenue"}],
 )
-def test_wallets_are_one_machines_under_every_anchor(anchor, tmp_path):
-    table = customers(5_000)
+def test_wallets_are_one_machines_under_every_anchor(anchor, method, tmp_path):
+    table, anchor = customers(1_500), anchor | {"method": method}
     alone, spread = (wn.WalletModel(DIRECT, SPEND, **anchor).fit(rows) for rows in (table, in_partitions(table)))
     pd.testing.assert_series_equal(spread.direct_coef_, alone.direct_coef_, rtol=0, atol=1e-8)
     assert (spread.fit_.counts, spread.fit_.notes) == (alone.fit_.counts, alone.fit_.notes)
@@ -47,13 +48,13 @@ def test_wallets_are_one_machines_under_every_anchor(anchor, tmp_path):
 
 def test_coefficients_and_totals_come_from_all_rows_and_not_from_the_sample(monkeypatch):
     monkeypatch.setattr(wallets, "SAMPLE_ROWS", 3_000)
-    table = customers(210_000)
+    table = customers(60_000)
     model = wn.WalletModel(DIRECT, SPEND, average_share=0.3)
     alone, spread = (model.fit(rows).fit_ for rows in (table, in_partitions(table, 2)))
     pd.testing.assert_frame_equal(spread.latent.coefficients(), alone.latent.coefficients(), rtol=0, atol=1e-8)
     assert astuple(spread.totals) == pytest.approx(astuple(alone.totals), rel=1e-6)
     assert spread.percentiles[-1] == pytest.approx(alone.percentiles[-1])
-    assert spread.anova.views[0].sampled_from == spread.counts[0].positive
+    assert spread.anova.views[0].sampled_from == spread.latent.rows
 
 
 @pytest.mark.parametrize(

@@ -43,8 +43,9 @@ def test_codes_that_lost_their_zeros_score_the_same(engine, kind):
     check(engine, model, bare)
 
 
-def test_a_wallet_does_without_views_that_the_table_lacks(engine):
-    model, table, _ = case("wallet")
+@pytest.mark.parametrize("name", ["wallet", "purchases"])
+def test_a_wallet_does_without_views_that_the_table_lacks(engine, name):
+    model, table, _ = case(name)
     check(engine, model, table.drop_columns(["s2", "y2"]), absent=["s2"])
     check(engine, model, table.drop_columns(["s1", "y1", "s2", "y2"]), absent=["s1", "s2"])
     with pytest.raises(wn.InputError, match="can do without only 's1', 's2'"):

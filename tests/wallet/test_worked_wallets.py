@@ -13,7 +13,7 @@ from winnable.wallet.latent.anova import ViewAnova
 from winnable.wallet.latent.families import GAUSSIAN
 from winnable.wallet.latent.posterior import posterior_of, read_block
 from winnable.wallet.latent.structure import Parameters
-from winnable.wallet.money.level import best_ordering
+from winnable.wallet.money.anchors import best_ordering
 
 
 @pytest.fixture

@@ -25,13 +25,14 @@ Names = list[str] | None
 
 @dataclass(frozen=True)
 class Columns:
-    direct: Annotated[list[str], option("A,B", "Columns that drive the wallet, such as size or income.")]
     spend: Annotated[list[str], option("COL", "Spend with us. Repeat it, or use commas, for several views.")]
+    direct: Annotated[Names, option("A,B", "Columns that drive the wallet, such as size or income.")] = None
     indirect: Annotated[
         Names, option("[COL=]C,D", "Columns that drive our share, such as tenure. With COL=, of that spend alone.")
     ] = None
     total_spend: Annotated[str | None, option("COL", "What share refers to. The default is the views' sum.")] = None
-    id: Annotated[str | None, option("COL", "Names customers in the report.")] = None
+    purchases: Annotated[str | None, option("COL", "The number of purchases behind that spend.")] = None
+    id: Annotated[str | None, option("COL", "Names customers in the report. It must not repeat.")] = None
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,15 @@ class Settings:
     average_share: Annotated[float | None, option("N", "Total spend over total wallet, such as 0.15.", _ANCHOR)] = None
     known_wallet: Annotated[str | None, option("COL", "The wallet where it is known, else blank.", _ANCHOR)] = None
     upper_bound: Annotated[str | None, option("COL", "Such as revenue. The weakest anchor.", _ANCHOR)] = None
+    method: Annotated[
+        str, option("NAME", "purchases (the default), or gaussian, which the next two options also ask for.", _MODEL)
+    ] = "auto"
     variance_split: Annotated[
-        float, option("N", "The wallet's part of one view's unexplained variance. The default is 0.5.", _MODEL)
-    ] = 0.5
+        float | None, option("N", "The wallet's part of one view's unexplained variance, by default 0.5.", _MODEL)
+    ] = None
     shared_noise: Annotated[
-        float, option("N", "The part of what several views share that is not wallet. The default is 0.", _MODEL)
-    ] = 0.0
+        float | None, option("N", "The part of what several views share that is not wallet, by default 0.", _MODEL)
+    ] = None
     log: Annotated[
         Names, option("A,B", "Predictors that enter as logs, or none. The default is those that are skewed.", _MODEL)
     ] = None
@@ -66,6 +70,8 @@ def wallet_model(table: "TableSource", columns: Columns, settings: Settings, see
         upper_bound=one(settings.upper_bound, "--upper-bound"),
         average_share=settings.average_share,
         known_wallet=one(settings.known_wallet, "--known-wallet"),
+        purchases=one(columns.purchases, "--purchases"),
+        method=settings.method,
         variance_split=settings.variance_split,
         shared_noise=settings.shared_noise,
         log=_logged(table, settings.log),
@@ -141,7 +147,6 @@ def wallet(
     """Estimate what each customer spends in all, and so how much is left to win."""
     from winnable.io import check_output
     from winnable.wallet.money.model import INDEX_COLUMNS, MONEY_COLUMNS
-    from winnable.workflows import partitioned
     from winnable.workflows.results import check_folder
     from winnable.workflows.wallet.study import study_wallets
 
@@ -151,8 +156,7 @@ def wallet(
         check_output(out / WALLETS, table, INDEX_COLUMNS if model.plan().anchors.kind == "none" else MONEY_COLUMNS)
         attainable = attainable_model(model, settings.attainable)
         id_column = columns.id and table.resolve(columns.id, "--id")
-        job = (table, model, attainable, id_column)
-        study = partitioned.study_wallets(backend, *job) if scheduler else study_wallets(*job)
+        study = study_wallets(table, model, attainable, id_column, backend)
         paths = write_results(study, table, out, verbatim, backend)
     _tell(study, paths)
 
@@ -182,7 +186,7 @@ def write_results(
     from winnable.workflows.results import MODEL, REPORT, SUMMARY, to_json, write_folder
     from winnable.workflows.wallet.scoring import score_wallets
 
-    others = {} if study.attainable is None else {ATTAINABLE_MODEL: study.attainable}
+    others = {} if study.attainable is None else {ATTAINABLE_MODEL: study.attainable.model}
 
     def write_wallets(path: Path) -> None:
         for note in score_wallets([study.model, *others.values()], table, path, verbatim, backend or LOCAL).notes:
@@ -195,5 +199,6 @@ def write_results(
 
 def _tell(study: "WalletStudy", paths: list[Path]) -> None:
     summary = study.model.summary()
-    lines = [summary.headline, summary.assumptions[0].statement, summary.on_intervals, summary.anova.verdict]
+    checked = [] if summary.known_wallet_check is None else [str(summary.known_wallet_check)]
+    lines = [summary.headline, *checked, summary.assumptions[0].statement, summary.on_intervals, summary.anova.verdict]
     terminal.deliver("\n".join(lines), paths)

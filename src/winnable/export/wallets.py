@@ -1,7 +1,8 @@
-"""The Gaussian wallet in SQL. winnable/wallet/formula.py states the closed form that this follows."""
+"""Wallets and latent targets in SQL. wallet/money/gaussian.py and purchases.py state the formulas."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from scipy.special import ndtri
@@ -10,14 +11,19 @@ from sklearn.utils.validation import check_is_fitted
 from winnable.arrays import Floats
 from winnable.errors import InputError, quoted
 from winnable.export.arithmetic import TermWriter, safe_exp
+from winnable.export.expressions import Expression, write_expressions
 from winnable.export.query import Query
 from winnable.export.reading import read_number
 from winnable.wallet.latent.basis import Basis, SplineTerm
 from winnable.wallet.latent.model import LatentTargetModel
+from winnable.wallet.money.fitting import WalletFit
 from winnable.wallet.money.gaussian import Split
 from winnable.wallet.money.model import WalletModel
+from winnable.wallet.money.purchases import Purchases
 
 _COVERAGE = 0.95
+# The SQL for each column of money, or None if the table lacks it.
+_Amounts = dict[str | None, str | None]
 
 
 @dataclass(frozen=True)
@@ -41,22 +47,63 @@ def write_latent_target(query: Query, model: LatentTargetModel, absent: Collecti
 
 def write_wallets(query: Query, model: WalletModel, absent: Collection[str]) -> dict[str, str]:
     check_is_fitted(model)
-    fit, number = model.fit_, query.dialect.number
-    views, totals = fit.latent.roles.responses, fit.columns.spend
-    names = [*views, *totals, fit.columns.known_wallet]
+    fit, columns = model.fit_, model.fit_.columns
+    names = [*fit.roles.responses, *columns.spend, columns.known_wallet, columns.purchases]
     amounts = dict(zip(names, _read_optional(query, names, absent), strict=True))
-    logs = [amount and query.let(f"CASE WHEN {amount} > 0 THEN ln({amount}) END") for amount in map(amounts.get, views)]
-    posterior = _write_posterior(query, fit.latent.basis, fit.split, logs)
+    spend = _total(query, [amount for amount in map(amounts.get, columns.spend) if amount])
+    write = _write_purchases if isinstance(fit.formula, Purchases) else _write_gaussian
+    wallet, lower, upper = map(query.let, write(query, fit, amounts, spend))
+    if model.anchor_ == "none":
+        others = [_percentile(query, wallet, fit.percentiles)]
+    else:
+        others = [f"{spend} / NULLIF({wallet}, 0)", f"{wallet} - COALESCE({spend}, 0)"]
+    return dict(zip(model.output_columns_, [wallet, lower, upper, *others], strict=True))
+
+
+def _write_purchases(query: Query, fit: WalletFit, amounts: _Amounts, spend: str) -> list[str]:
+    formula, columns = cast(Purchases, fit.formula), fit.columns
+
+    def read(sql: str | None) -> Expression:
+        return Expression(sql or _blank(query))
+
+    # Without any view, the table need not have the indirect predictors: they are taken as typical, as blanks are.
+    basis, coef = fit.latent.basis, formula.coef.copy()
+    if not any(map(amounts.get, columns.pooled)):
+        coef[1] = np.eye(len(basis))[0] * (coef[1] @ basis.blank_row)
+    linear = [Expression(_write_equation(query, basis, row)) for row in coef]
+    views, count = [read(amounts[name]) for name in columns.pooled], read(amounts[columns.purchases])
+    headroom = formula.headroom(formula.elsewhere(linear, views, read(spend), count), fit.level, fit.latent.widening)
+    known = amounts[columns.known_wallet]
+    least = f"{known} {'>=' if columns.zero_is_known else '>'} 0 AND {known} >= COALESCE({spend}, 0)"
+    known = known and query.let(f"CASE WHEN {least} THEN {known} END")
+    ends = (headroom.mean, *headroom.interval(_COVERAGE))
+    return write_expressions(query, [formula.as_wallet(end, read(spend), read(known)) for end in ends])
+
+
+def _write_gaussian(query: Query, fit: WalletFit, amounts: _Amounts, spend: str) -> list[str]:
+    number, views = query.dialect.number, map(amounts.get, fit.roles.responses)
+    logs = [amount and query.let(f"CASE WHEN {amount} > 0 THEN ln({amount}) END") for amount in views]
+    posterior = _write_posterior(query, fit.latent.basis, cast(Split, fit.formula), logs)
     median = query.let(safe_exp(query, f"{number(fit.level.value)} + {posterior.mean}"))
     mean = query.let(f"{median} * exp({posterior.variance} / 2)")
     spread = f"sqrt({number(fit.latent.widening)} * {posterior.variance} + {number(fit.level.variance)})"
     factor = query.let(f"exp({number(ndtri((1 + _COVERAGE) / 2))} * {spread})")
-    if model.anchor_ == "none":
-        columns = [mean, f"{median} / {factor}", f"{median} * {factor}", _percentile(query, mean, fit.percentiles)]
-    else:
-        spend = _total(query, [amount for amount in map(amounts.get, totals) if amount])
-        columns = _in_money(query, [mean, median, factor], spend, amounts[fit.columns.known_wallet])
-    return dict(zip(model.output_columns_, columns, strict=True))
+    if fit.level.anchor == "none":
+        return [mean, f"{median} / {factor}", f"{median} * {factor}"]
+    # In some engines GREATEST of a NULL is NULL.
+    floor = query.let(f"COALESCE({spend}, 0)")
+    ends = [
+        f"GREATEST({mean}, {floor})",
+        f"GREATEST({median} / {factor}, {floor})",
+        f"GREATEST({median}, {floor}) * {factor}",
+    ]
+    if known := amounts[fit.columns.known_wallet]:
+        return [f"CASE WHEN {known} > 0 AND {known} >= {floor} THEN {known} ELSE {end} END" for end in ends]
+    return ends
+
+
+def _blank(query: Query) -> str:
+    return query.let(f"CAST(NULL AS {query.dialect.double})")
 
 
 def _read_optional(query: Query, names: Sequence[str | None], absent: Collection[str]) -> list[str | None]:
@@ -111,26 +158,9 @@ def _write_spline_term(writer: TermWriter, bend: SplineTerm) -> str:
 def _total(query: Query, parts: Sequence[str]) -> str:
     """The sum of the parts that a row has, never below zero, and NULL where it has none."""
     if not parts:
-        return query.let(f"CAST(NULL AS {query.dialect.double})")
+        return _blank(query)
     total = query.dialect.add([f"COALESCE({part}, 0)" for part in parts])
     return query.let(f"CASE WHEN {' OR '.join(f'{part} IS NOT NULL' for part in parts)} THEN GREATEST({total}, 0) END")
-
-
-def _in_money(query: Query, estimates: Sequence[str], spend: str, known: str | None) -> list[str]:
-    mean, median, factor = estimates
-    # In some engines GREATEST of a NULL is NULL.
-    floor = query.let(f"COALESCE({spend}, 0)")
-    ends = [
-        f"GREATEST({mean}, {floor})",
-        f"GREATEST({median} / {factor}, {floor})",
-        f"GREATEST({median}, {floor}) * {factor}",
-    ]
-    if known:
-        ends = [
-            f"CASE WHEN {known} > 0 AND {known} >= COALESCE({spend}, 0) THEN {known} ELSE {end} END" for end in ends
-        ]
-    wallet = query.let(ends[0])
-    return [wallet, *ends[1:], f"{spend} / {wallet}", f"{wallet} - COALESCE({spend}, 0)"]
 
 
 def _percentile(query: Query, index: str, percentiles: Floats) -> str:

@@ -27,7 +27,7 @@ def wallet_report(study: WalletStudy) -> str:
     """Without an anchor, the page shows an index and no amount of money."""
     summary, bound = study.model.summary(), study.model.upper_bound
     measure = "wallet" if summary.totals is None else "headroom"
-    figures = {"tenths": page.figure(partial(plot_tenths, study.by_tenth, measure))}
+    figures = {"tenths": page.figure(partial(plot_tenths, study.ranking.by_tenth, measure))}
     if study.order is not None:
         figures["order"] = page.figure(partial(plot_order, study.order.examples, bound))
     if len(study.drivers):
@@ -43,7 +43,9 @@ def wallet_report(study: WalletStudy) -> str:
         figures=figures,
         rejected=summary.anova.p_value < SIGNIFICANCE,
         tested=not math.isnan(summary.anova.p_value),
-        leaders=_leaders(study.leaders),
+        leaders=_leaders(study.ranking.buyers.leaders),
+        non_buyers=_leaders(study.ranking.non_buyers.leaders, bought=False),
+        check=summary.known_wallet_check,
         alternatives=_alternatives(summary),
         views=_views(summary.views),
         slopes=_slopes(summary.drivers),
@@ -51,7 +53,7 @@ def wallet_report(study: WalletStudy) -> str:
     )
 
 
-def _leaders(leaders: pd.DataFrame) -> Table:
+def _leaders(leaders: pd.DataFrame, *, bought: bool = True) -> Table:
     if "wallet" not in leaders:
         rows = [
             [
@@ -71,7 +73,9 @@ def _leaders(leaders: pd.DataFrame) -> Table:
         ]
         for row in leaders.itertuples()
     ]
-    return [str(leaders.index.name), "Headroom", "Spend", "Wallet", "95% interval", "Share"], rows
+    headings = [str(leaders.index.name), "Headroom", "Spend", "Wallet", "95% interval", "Share"]
+    shown = range(len(headings)) if bought else (0, 1, 4)
+    return [headings[at] for at in shown], [[row[at] for at in shown] for row in rows]
 
 
 def _alternatives(summary: WalletSummary) -> dict[str, Table]:
@@ -106,7 +110,7 @@ def _views(views: pd.DataFrame) -> Table:
         ]
         for row in views.itertuples()
     ]
-    return ["Spend", "Rows used", "Zero", "Negative", "Blank", "Loading", "Weight"], rows
+    return ["Spend", "Positive", "Zero", "Negative", "Blank", "Loading", "Weight"], rows
 
 
 def _slopes(drivers: pd.DataFrame) -> Table:
@@ -130,11 +134,11 @@ def _anova(table: pd.DataFrame) -> Table:
             whole(row.added_rank),
             amount(row.rss, 5),
             amount(row.F),
-            MISSING if math.isnan(row.p_value) else p_value(row.p_value),
+            *(MISSING if math.isnan(p) else p_value(p) for p in (row.p_value, row.robust_p_value)),
         ]
         for row in table.itertuples()
     ]
-    return ["Spend", "Model", "Added rank", "RSS", "F", "Against the one above"], rows
+    return ["Spend", "Model", "Added rank", "RSS", "F", "Classical test", "Robust test"], rows
 
 
 MOST_DRIVERS = 10
@@ -181,4 +185,4 @@ def plot_drivers(factors: pd.Series, ax: "Axes | None" = None) -> "Axes":
 
 
 def _short(name: str) -> str:
-    return name if len(name) <= 22 else name[:21] + "…"
+    return name if len(name) <= 22 else f"{name[:12]}…{name[-9:]}"

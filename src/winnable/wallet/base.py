@@ -49,6 +49,8 @@ def fitting_frame(table: Any, y: Any, columns: Mapping[str, Collection[str]]) ->
 
 def new_sample(fit: LatentFit, frame: pd.DataFrame, responses: Sequence[Floats]) -> tuple[Sample, dict[str, int]]:
     """Rows to predict, and their values that fitting never saw. Only the views that they have need predictors."""
-    present = [view for view, values in zip(fit.roles.views, responses[1:], strict=True) if not np.isnan(values).all()]
-    features, novelties = fit.basis.encode(frame, {*fit.roles.direct, *(name for v in present for name in v.indirect)})
+    present = (
+        name for name, values in zip(fit.roles.responses, responses[1:], strict=True) if not np.isnan(values).all()
+    )
+    features, novelties = fit.basis.encode(frame, fit.roles.needed(present))
     return Sample(fit.basis, features, tuple(responses), np.zeros(len(responses))), novelties

@@ -1,5 +1,6 @@
 import json
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,10 +8,12 @@ from sklearn.base import clone
 from wallet_tables import ALPHA, DIRECT, log_error, spend_of, spend_table, true_share
 
 import winnable
-from winnable import InputError, WalletModel, WinnableWarning
-from winnable.wallet.money.level import best_ordering
+from winnable import InputError, WinnableWarning
+from winnable.wallet.money.anchors import best_ordering
 
 pytestmark = pytest.mark.filterwarnings("error::winnable.WinnableWarning")
+
+WalletModel = partial(winnable.WalletModel, method="gaussian")
 
 
 def anchored(table, views=1, **settings):
@@ -96,7 +99,7 @@ def test_known_wallets_set_the_level_and_measure_the_split():
         model = WalletModel(DIRECT, spend_of(1), known_wallet="known").fit(table)
     np.testing.assert_array_equal(model.predict(table)[:600], table["known"][:600])
     assert model.predict(table)[600:].sum() == pytest.approx(table["wallet_true"][600:].sum(), rel=0.04)
-    assert model.fit_.split.wallet_part == pytest.approx(0.8, abs=0.04)
+    assert model.fit_.formula.wallet_part == pytest.approx(0.8, abs=0.04)
     assert 0.93 <= covered(model, table[600:]) <= 0.97
     both = clone(model).set_params(average_share=0.02).fit(table.drop(index=600))
     assert both.summary().totals.share == pytest.approx(0.02)

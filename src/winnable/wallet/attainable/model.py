@@ -24,7 +24,7 @@ from winnable.wallet.latent.least_squares import ViewRegression
 from winnable.wallet.latent.sample import BLOCK_ROWS, Sample, absent, sums_by_equation
 from winnable.wallet.latent.terms import usable_terms
 from winnable.wallet.latent.views import Roles, View, column_names
-from winnable.wallet.money.columns import SpendCounts, amounts, log_of_positive
+from winnable.wallet.money.customers import SpendCounts, amounts, log_of_positive
 
 METHODS = ("quantile", "frontier")
 # Both fits iterate on a matrix of rows, so they take a random sample that keeps it within these sizes.

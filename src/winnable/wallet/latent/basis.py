@@ -105,6 +105,11 @@ class Basis:
         zeros = [0.0 if is_date[term.feature] else -term.center / term.scale for term in self.design.terms]
         return np.array([1.0, *zeros, *[0.0] * len(self.bends)])
 
+    @cached_property
+    def blank_row(self) -> Floats:
+        """The row of a customer for whom the table has no predictor at all."""
+        return self.matrix(self.encode(pd.DataFrame(index=[0]), ())[0])[0]
+
     def columns_of(self, names: Collection[str]) -> Booleans:
         return np.isin(self.owner, [position for position, name in enumerate(self.schema.names) if name in names])
 

@@ -1,7 +1,7 @@
 """Least squares from a matrix of cross-products."""
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import cho_factor, cho_solve
 
 from winnable.arrays import Booleans, Floats, Integers
 
@@ -15,6 +15,13 @@ def solve(gram: Floats, right: Floats) -> Floats:
     size = np.sqrt(np.maximum(np.diagonal(gram), 1e-300))
     scaled = gram / np.outer(size, size) + 1e-14 * np.eye(len(gram))
     return (np.linalg.solve(scaled, (right.T / size).T).T / size).T
+
+
+def inverse(gram: Floats) -> Floats:
+    """Of a positive definite matrix, from its Cholesky factor, on columns scaled alike."""
+    size = np.sqrt(np.diagonal(gram))
+    factor = cho_factor(gram / np.outer(size, size) + 1e-12 * np.eye(len(gram)))
+    return np.asarray(cho_solve(factor, np.eye(len(gram))) / np.outer(size, size))
 
 
 def regress(sums: Floats, columns: Integers, response: int) -> tuple[Floats, float]:
@@ -47,12 +54,3 @@ def spanning(sums: Floats, columns: Integers, dependent: int) -> Integers:
     """Those of the independent `columns` that the column `dependent` is made of."""
     coef, _ = regress(sums, columns, dependent)
     return columns[coef**2 * np.diagonal(sums)[columns] > 1e-8 * sums[dependent, dependent]]
-
-
-def explained(gram: Floats, with_response: Floats) -> tuple[Floats, Booleans]:
-    """The sum of squares that each column explains beyond those before it, and whether it adds to the rank."""
-    # Products of indicators are dependent in long chains, which leave more rounding than main effects do.
-    factor, kept = ordered_cholesky(gram, tolerance=1e-8)
-    gains = np.zeros(len(gram))
-    gains[kept] = solve_triangular(factor[np.ix_(kept, kept)], with_response[kept], lower=True) ** 2
-    return gains, kept

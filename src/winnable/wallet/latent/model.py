@@ -14,12 +14,12 @@ from winnable.errors import InputError, quoted, warn
 from winnable.parameters import RandomState, check_choice, check_integer, check_level, check_number, resolve_seed
 from winnable.storable import require, storable
 from winnable.threads import row_blocks
-from winnable.wallet.base import TableEstimator, fitting_frame, new_sample
+from winnable.wallet.base import TableEstimator, new_sample
 from winnable.wallet.latent.anova import Anova, anova
 from winnable.wallet.latent.families import FAMILIES
-from winnable.wallet.latent.fitting import LatentFit, fitter_for
+from winnable.wallet.latent.fitting import LatentFit
 from winnable.wallet.latent.least_squares import LeastSquares
-from winnable.wallet.latent.partitioned import fit_latent, gaussian_frames
+from winnable.wallet.latent.partitioned import frames_of, read_samples
 from winnable.wallet.latent.posterior import Posterior, posterior_of, read_block
 from winnable.wallet.latent.sample import Sample, absent
 from winnable.wallet.latent.structure import Options, checked_split
@@ -102,13 +102,8 @@ class LatentTargetModel(TableEstimator):
             "the known targets": column_names(roles.known, "known_target"),
         }
         splines, intercept = column_names(self.splines, "splines"), bool(self.fit_intercept)
-        if is_dask(table):
-            frames = gaussian_frames(table, y, needed, roles)
-            self.fit_ = fit_latent(frames, roles, options, _responses, splines, intercept)
-        else:
-            frame = fitting_frame(table, y, needed)
-            sample = Sample.learn(frame, roles, _responses(frame, roles), splines, intercept=intercept)
-            self.fit_ = fitter_for(sample, roles)(roles, options)
+        _, fitter = read_samples(frames_of(table, y, needed), roles, _responses, splines, intercept=intercept)
+        self.fit_ = fitter.ask(lambda fit: fit(roles, options))
         for note in self.fit_.notes:
             warn(note)
         return self

@@ -1,7 +1,6 @@
-"""Gaussian latent target models on a cluster, from cross-products that the partitions add up."""
+"""From a table, in memory or on Dask, to samples on one basis, and the means to fit their equations."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,30 +8,26 @@ import numpy as np
 import pandas as pd
 
 from winnable.arrays import Floats
-from winnable.backend import Remote
-from winnable.data.frames import require_columns
+from winnable.backend import Parts, Remote, whole
+from winnable.data.frames import is_dask, require_columns
 from winnable.data.schema import Schema
 from winnable.errors import InputError, quoted
 from winnable.limits import MAX_CLUSTER_PATTERNS
 from winnable.partitions.tables import Frames, partitions_of
-from winnable.wallet.base import refuse_y
+from winnable.wallet.base import fitting_frame, refuse_y
 from winnable.wallet.latent.basis import JUDGED_ROWS, SCALING_ROWS, Basis, choose_logs, least_positive
-from winnable.wallet.latent.fitting import Fitter, LatentFit, fit_cross_products
+from winnable.wallet.latent.fitting import Fitter, fit_cross_products, fitter_for
 from winnable.wallet.latent.sample import CrossProducts, Sample
-from winnable.wallet.latent.structure import Options
 from winnable.wallet.latent.views import Roles
 
 Responses = Callable[[pd.DataFrame, Roles], list[Floats]]
 
 
-def gaussian_frames(table: Any, y: Any, columns: Mapping[str, Collection[str]], roles: Roles) -> Frames:
-    """`columns` maps a purpose to the names that the table must have for it."""
+def frames_of(table: Any, y: Any, columns: Mapping[str, Collection[str]]) -> Frames:
+    """`columns` maps a purpose, such as "the spend", to the names that the table must have for it."""
+    if not is_dask(table):
+        return in_memory(fitting_frame(table, y, columns))
     refuse_y(y)
-    if set(roles.families) != {"gaussian"}:
-        raise InputError(
-            "On Dask every family must be 'gaussian', and rows are never collected unasked. For a binary view or "
-            "target, fit on rows that fit in memory, such as table.sample(frac=0.01).compute()."
-        )
     table = table.rename(columns=str)
     for purpose, names in columns.items():
         require_columns(table.columns, names, purpose)
@@ -40,39 +35,29 @@ def gaussian_frames(table: Any, y: Any, columns: Mapping[str, Collection[str]], 
     return Frames.of(partitions_of({"table": table[used]}).map(lambda given: given["table"]))
 
 
-@dataclass(frozen=True, eq=False)
-class Reader:
-    """Reads any rows of the table on one basis, so that their cross-products add up."""
-
-    roles: Roles
-    responses: Responses
-    basis: Basis
-    centers: Floats
-
-    def sample(self, frame: pd.DataFrame) -> Sample:
-        features = self.basis.schema.encode(frame)
-        return Sample(self.basis, features, tuple(self.responses(frame, self.roles)), self.centers)
-
-    def fitter(self, products: CrossProducts) -> Fitter:
-        return partial(fit_cross_products, products, self.basis, self.centers)
+def in_memory(frame: pd.DataFrame) -> Frames:
+    return Frames(whole(frame.set_axis(pd.RangeIndex(len(frame)))), len(frame))
 
 
-def fit_latent(
-    frames: Frames, roles: Roles, options: Options, responses: Responses, splines: Sequence[str], intercept: bool
-) -> LatentFit:
-    reader, products = sum_products(frames, roles, responses, splines, intercept=intercept)
-    return products.ask(lambda sums: reader.fitter(sums)(roles, options))
-
-
-def sum_products(
+def read_samples(
     frames: Frames,
     roles: Roles,
     responses: Responses,
     splines: Sequence[str],
     log: Sequence[str] = (),
     intercept: bool = True,
-) -> tuple[Reader, Remote[CrossProducts]]:
-    """The basis is learned from the same evenly spaced rows as on one machine."""
+) -> tuple[Parts[Sample], Remote[Fitter]]:
+    """A cluster learns the basis from the same evenly spaced rows as one machine, and fits from cross-products."""
+    if frames.parts.is_whole:
+        samples = frames.parts.map(
+            lambda frame: Sample.learn(frame, roles, responses(frame, roles), splines, log=log, intercept=intercept)
+        )
+        return samples, samples.combine(Sample.stack).then(fitter_for, roles)
+    if set(roles.families) != {"gaussian"}:
+        raise InputError(
+            "On Dask every family must be 'gaussian', and rows are never collected unasked. For a binary view or "
+            "target, fit on rows that fit in memory, such as table.sample(frac=0.01).compute()."
+        )
     schema = frames.schema(roles.predictors)
     counts, totals = frames.parts.map(_sum_responses, roles, responses).sum().get()
     if empty := [name for name, count in zip(roles.responses, counts[1:], strict=True) if not count]:
@@ -80,8 +65,11 @@ def sum_products(
     logs = _choose_logs(frames, schema, roles, responses, log) if log else {}
     spaced = _evenly_spaced(frames, SCALING_ROWS)
     basis = spaced.ask(lambda frame: Basis.learn(schema.encode(frame), splines, logs, intercept))
-    reader = Reader(roles, responses, basis, intercept * totals / np.maximum(counts, 1))
-    return reader, frames.parts.map(_products, reader).sum()
+    centers = intercept * totals / np.maximum(counts, 1)
+    samples = frames.parts.map(
+        lambda frame: Sample(basis, schema.encode(frame), tuple(responses(frame, roles)), centers)
+    )
+    return samples, samples.map(_products).sum().then(lambda sums: partial(fit_cross_products, sums, basis, centers))
 
 
 def _sum_responses(frame: pd.DataFrame, roles: Roles, responses: Responses) -> Floats:
@@ -104,8 +92,7 @@ def _choose_logs(
     return dict(zip(names, np.min(floors, axis=0).tolist(), strict=True))
 
 
-def _products(frame: pd.DataFrame, reader: Reader) -> CrossProducts:
-    sample = reader.sample(frame)
+def _products(sample: Sample) -> CrossProducts:
     if len(pd.unique(sample.patterns())) > MAX_CLUSTER_PATTERNS:
         raise InputError(
             f"The views are blank in more than {MAX_CLUSTER_PATTERNS} different combinations, too many to fit from "

@@ -68,6 +68,17 @@ class Sample:
         responses = tuple(values[rows] for values in self.responses)
         return replace(self, features=self.features.take(rows), responses=responses)
 
+    @staticmethod
+    def stack(samples: Sequence["Sample"]) -> "Sample":
+        """The rows of several samples that have one basis."""
+        first = samples[0]
+        if len(samples) == 1:
+            return first
+        columns = tuple(map(np.concatenate, zip(*(one.features.columns for one in samples), strict=True)))
+        features = Features(first.features.schema, columns, sum(one.n_rows for one in samples))
+        responses = tuple(map(np.concatenate, zip(*(one.responses for one in samples), strict=True)))
+        return replace(first, features=features, responses=responses)
+
     def matrix(self) -> Floats:
         """The basis, then the centred responses."""
         matrix = self.basis.matrix(self.features, spare=len(self.responses))
@@ -75,6 +86,13 @@ class Sample:
             matrix[:, column] = values
             matrix[:, column] -= center
         return matrix
+
+    def times(self, coef: Floats) -> Floats:
+        """Each row of `coef` times each row of the basis, as (equations, rows)."""
+        products = np.empty((len(coef), self.n_rows))
+        for rows in row_blocks(self.n_rows, BLOCK_ROWS):
+            products[:, rows] = coef @ self.basis.matrix(self.features.take(rows)).T
+        return products
 
     def blocks(self, size: int = BLOCK_ROWS) -> Iterator[Floats]:
         for rows in row_blocks(self.n_rows, size):

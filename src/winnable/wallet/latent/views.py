@@ -99,5 +99,10 @@ class Roles:
         """The equation of the view that sets the target's scale: the first with a fixed loading, or else the first."""
         return next((at for at, view in enumerate(self.views, start=1) if view.loading is not None), 1)
 
+    def needed(self, responses: Iterable[str]) -> set[str]:
+        """The predictors without which rows that have these responses cannot be estimated."""
+        present = set(responses)
+        return {*self.direct, *(name for view in self.views if view.response in present for name in view.indirect)}
+
     def predictors_of(self, equation: int) -> Sequence[str]:
         return self.views[equation - 1].indirect if equation else self.direct

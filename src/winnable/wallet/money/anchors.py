@@ -1,40 +1,40 @@
-"""From fitted equations to money: the scale, the split of variance, and the level."""
+"""The level of the wallets, which spend alone cannot identify, from each kind of anchor.
 
-from dataclasses import dataclass, replace
+A level c multiplies the unseen part of every wallet by exp(c).
+"""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
 
 import numpy as np
 
+from winnable.arrays import Floats
+from winnable.backend import Parts
 from winnable.errors import InputError
-from winnable.wallet.latent.structure import IDENTIFYING_ROWS
-from winnable.wallet.money.gaussian import Customers, LogWallets, Split
-from winnable.wallet.money.level import Anchor, Level, best_ordering, level_for_total
+from winnable.storable import require, storable
+from winnable.wallet.money.customers import Customers
 
-# How far known wallets may pull the split from its assumed value: the standard deviation of a prior.
-_SPLIT_SPREAD = 0.25
+Anchor = Literal["average_share", "known_wallets", "upper_bound", "none"]
+# A level orders "nearly as many" rows as the best if it orders this share of them.
+NEARLY = 0.95
 # An average share is seldom known to better than this factor.
 SHARE_DOUBT = 1.25
 
 
-def split_from_known_wallets(split: Split, customers: Customers) -> Split | None:
-    """Known wallets show how much of a surprise in spend is wallet, and how far estimates really miss.
+@storable("Level")
+@dataclass(frozen=True)
+class Level:
+    """`low` and `high` are other levels that the anchor would allow. `variance` is the level's sampling variance."""
 
-    None if there are too few of them.
-    """
-    known = customers.take(np.flatnonzero(customers.is_known()))
-    if known.sample.n_rows < IDENTIFYING_ROWS:
-        return None
-    logs = split.log_wallets(known.sample)
-    in_spend, in_wallet = (logs.mean - logs.prior) / split.wallet_part, np.log(known.known) - logs.prior
-    (spread, together), (_, wallet_spread) = np.cov(in_spend, in_wallet)
-    if spread <= 0:
-        return None
-    noise = max(wallet_spread - together**2 / spread, 0.0) / (known.sample.n_rows - 2)
-    pull = noise / _SPLIT_SPREAD**2
-    part = (together + pull * split.wallet_part) / (spread + pull)
-    split = split.with_wallet_part(float(np.clip(part, 0.02, 0.98 if split.has_one_view else 1.0)))
-    logs = split.log_wallets(known.sample)
-    beyond_model = np.var(np.log(known.known) - logs.mean, ddof=2) - logs.variance.mean()
-    return replace(split, doubt=split.doubt + max(float(beyond_model), 0.0))
+    anchor: Anchor
+    value: float
+    low: float
+    high: float
+    variance: float = 0.0
+
+    def __post_init__(self) -> None:
+        require(self.anchor in get_args(Anchor), "the level has an unknown anchor")
+        require(np.isfinite([self.value, self.low, self.high]).all() and self.variance >= 0, "the level is no number")
 
 
 @dataclass(frozen=True)
@@ -53,53 +53,99 @@ class Anchors:
             return "known_wallets"
         return "none" if self.upper_bound is None else "upper_bound"
 
-    def level(self, logs: LogWallets, customers: Customers) -> Level:
-        if self.average_share is not None:
-            return _from_share(self.average_share, logs, customers)
-        if self.known_wallet is not None:
-            return _from_known(self.known_wallet, logs, customers)
-        if self.upper_bound is not None:
-            return _from_order(self.upper_bound, logs, customers)
-        value = -float(np.log(logs.unscaled.mean()))
-        return Level("none", value, value, value)
+
+@dataclass(frozen=True, eq=False)
+class Unscaled:
+    """Wallets before their level c is set. Each is seen + max(exp(c) unseen, floor)."""
+
+    customers: Customers
+    unseen: Floats
+    seen: Floats
+    floor: Floats
+
+    def wallets(self, level: float) -> Floats:
+        """The expected wallet, or a known one."""
+        known, estimated = self.customers.known, self.seen + np.fmax(np.exp(level) * self.unseen, self.floor)
+        return np.where(np.isnan(known), estimated, known)
 
 
-def _from_share(share: float, logs: LogWallets, customers: Customers) -> Level:
-    has_spend, is_known = ~np.isnan(customers.spend), customers.is_known()
-    estimated = has_spend & ~is_known
-    unscaled, floor = logs.unscaled[estimated], customers.spend[estimated]
-    spend, known = customers.spend.sum(where=has_spend), customers.known.sum(where=has_spend & is_known)
-    least = floor.sum() * (1 + 1e-9)
-    if not estimated.any() or spend / share - known <= least:
+def level_from_share(share: float, parts: Parts[Unscaled]) -> Level:
+    """The level at which total spend over total wallet is `share`. Rows with blank spend play no part."""
+
+    def add_up(own: Unscaled) -> Floats:
+        customers = own.customers
+        has_spend, is_known = ~np.isnan(customers.spend), customers.is_known()
+        estimated = has_spend & ~is_known
+        fixed = customers.known.sum(where=has_spend & is_known) + own.seen[estimated].sum()
+        return np.array([customers.spend.sum(where=has_spend), fixed, own.floor[estimated].sum(), estimated.sum()])
+
+    def estimated_rows(own: Unscaled) -> tuple[Floats, Floats]:
+        estimated = ~np.isnan(own.customers.spend) & ~own.customers.is_known()
+        return own.unseen[estimated], own.floor[estimated]
+
+    spend, fixed, floors, n_estimated = parts.map(add_up).sum().get()
+    least = floors + 1e-9 * spend
+    if not n_estimated or spend / share - fixed <= least:
         raise InputError(
             f"An [[average_share|--average-share]] of {share:g} cannot be met: the known wallets and the other "
-            f"customers' spend already make it at most {spend / max(known + least, 1e-300):.3g}. Give a lower share."
+            f"customers' spend already make it at most {spend / max(fixed + least, 1e-300):.3g}. Give a lower share."
         )
-    totals = (max(spend / share * factor - known, least) for factor in (1, 1 / SHARE_DOUBT, SHARE_DOUBT))
-    return Level("average_share", *(level_for_total(unscaled, floor, total) for total in totals))
+    totals = (max(spend / share * factor - fixed, least) for factor in (1, 1 / SHARE_DOUBT, SHARE_DOUBT))
+    rows = parts.map(estimated_rows)
+    return Level("average_share", *(_level_for_total(rows, total) for total in totals))
 
 
-def _from_known(column: str, logs: LogWallets, customers: Customers) -> Level:
-    is_known = customers.is_known()
-    if not is_known.any():
-        raise InputError(
-            f"Column {column!r} holds no known wallet that is positive and at least the customer's spend. "
-            "Check it, or anchor the level with [[average_share|--average-share]]."
-        )
-    gaps = np.log(customers.known[is_known]) - logs.mean[is_known]
-    # A few wallets cannot show their own scatter, so it is taken to be no less than the model's.
-    variance = float(max(gaps.var(), logs.variance[is_known].mean()) / len(gaps))
-    value, margin = float(gaps.mean()), 2 * variance**0.5
-    return Level("known_wallets", value, value - margin, value + margin, variance)
+def _level_for_total(parts: Parts[tuple[Floats, Floats]], total: float) -> float:
+    """The c for which sum max(exp(c) unseen, floor) is `total`. The sum is convex in exp(c), so Newton is exact."""
+
+    def add_up(own: tuple[Floats, Floats], factor: float) -> Floats:
+        unseen, floor = own
+        floored = factor * unseen < floor
+        return np.array([np.count_nonzero(floored), floor.sum(where=floored), unseen.sum(where=~floored)])
+
+    factor, n_floored = total / parts.map(lambda own: own[0].sum()).sum().get(), 0
+    while (sums := parts.map(add_up, factor).sum().get())[0] > n_floored:
+        factor, n_floored = (total - sums[1]) / sums[2], sums[0]
+    return float(np.log(factor))
 
 
-def _from_order(column: str, logs: LogWallets, customers: Customers) -> Level:
+def level_from_order(column: str, customers: Customers, unscaled: Floats) -> Level:
+    """The ordering rule of Merugu, Rosset and Perlich: most rows have bound >= exp(c) unscaled >= spend."""
     usable = customers.can_be_ordered()
     if not usable.any():
         raise InputError(
             f"No row has positive spend at or below its upper bound ({column!r}). Check that both are in the same "
             "units and for the same period, or anchor the level with [[average_share|--average-share]]."
         )
-    unscaled = logs.unscaled[usable]
-    ordering = best_ordering(np.log(customers.spend[usable] / unscaled), np.log(customers.bound[usable] / unscaled))
+    ordering = best_ordering(*(np.log(end[usable] / unscaled[usable]) for end in (customers.spend, customers.bound)))
     return Level("upper_bound", ordering.level, ordering.low, ordering.high)
+
+
+@dataclass(frozen=True)
+class Ordering:
+    """The `level` that lies in most rows' intervals, their `count`, and the range that lies in nearly as many."""
+
+    level: float
+    count: int
+    best_intervals: tuple[tuple[float, float], ...]
+    low: float
+    high: float
+
+
+def best_ordering(lower: Floats, upper: Floats) -> Ordering:
+    """The midpoint of the widest best interval, the lowest of equals. Intervals are closed, and empty ones ignored."""
+    possible = lower <= upper
+    ends = np.concatenate([lower[possible], upper[possible]])
+    # A stable sort puts an opening before a closing at the same point, as closed intervals need.
+    order = np.argsort(ends, kind="stable")
+    ends, depth = ends[order], np.cumsum(np.where(order < len(order) // 2, 1, -1))
+    best = np.flatnonzero(depth == depth.max())
+    widest = best[np.argmax(ends[best + 1] - ends[best])]
+    near = np.flatnonzero(depth >= NEARLY * depth.max())
+    return Ordering(
+        level=float(ends[widest] + ends[widest + 1]) / 2,
+        count=int(depth.max()),
+        best_intervals=tuple(zip(ends[best].tolist(), ends[best + 1].tolist(), strict=True)),
+        low=float(ends[near[0]]),
+        high=float(ends[near[-1] + 1]),
+    )

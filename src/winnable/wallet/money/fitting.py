@@ -1,61 +1,54 @@
-"""The stages of fitting a wallet model, and the record that they leave."""
+"""The stages of fitting a wallet model, in memory or on a cluster, and the record that they leave."""
 
-from dataclasses import astuple, dataclass
-from operator import add
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from winnable.arrays import Floats, Integers
+from winnable.arrays import Floats
+from winnable.backend import LocalValue
 from winnable.errors import InputError, counted
+from winnable.partitions.tables import Frames
 from winnable.row_samples import sampled_rows
 from winnable.storable import require, storable
 from winnable.wallet.latent.anova import Anova, anova
 from winnable.wallet.latent.basis import note_on_logs
-from winnable.wallet.latent.fitting import Fitter, LatentFit, fitter_for
-from winnable.wallet.latent.sample import Sample, absent
-from winnable.wallet.latent.structure import Options
+from winnable.wallet.latent.fitting import LatentFit
 from winnable.wallet.latent.views import Roles
-from winnable.wallet.money.anchors import Anchors, split_from_known_wallets
-from winnable.wallet.money.assumptions import Assumption, Sensitivity
-from winnable.wallet.money.columns import SpendCounts, amounts, log_of_positive, notes_on_overlap, total_of
-from winnable.wallet.money.gaussian import Customers, LogWallets, Split, fit_equations, view_weights, wallets
-from winnable.wallet.money.level import Level
-from winnable.wallet.money.summary import Totals
+from winnable.wallet.money.anchors import Level
+from winnable.wallet.money.customers import (
+    CustomerParts,
+    Customers,
+    MoneyColumns,
+    SpendCounts,
+    Tally,
+    amounts,
+    notes_on_overlap,
+)
+from winnable.wallet.money.gaussian import learn_gaussian
+from winnable.wallet.money.method import Assumption, Draft, Fold, Formula, Plan
+from winnable.wallet.money.purchases_fit import learn_purchases
+from winnable.wallet.money.summary import KnownWalletCheck, Totals
 
-SAMPLED_ROWS = 50_000
-ROWS_OF_EACH_KIND = 200
-
-
-@storable("MoneyColumns")
-@dataclass(frozen=True)
-class MoneyColumns:
-    """Total spend is the sum of the `spend` columns."""
-
-    spend: tuple[str, ...]
-    known_wallet: str | None
-    upper_bound: str | None
-
-    def customers(self, frame: pd.DataFrame, sample: Sample) -> Customers:
-        return Customers(sample, *self.read(frame))
-
-    def read(self, frame: pd.DataFrame) -> tuple[Floats, Floats, Floats]:
-        """Total spend, the known wallets that are possible, and the upper bound."""
-        spend = total_of([amounts(frame, name) for name in self.spend])
-        known = amounts(frame, self.known_wallet)
-        if self.known_wallet is not None:
-            known = np.where((known > 0) & ~(known < spend), known, np.nan)
-        return spend, known, amounts(frame, self.upper_bound)
+METHODS: dict[str, Callable[[Frames, Plan], tuple[Draft[Any], CustomerParts]]] = {
+    "purchases": learn_purchases,
+    "gaussian": learn_gaussian,
+}
+# Each fold learns from four fifths of the known wallets. Fewer than two a fold would compare little but noise.
+_FOLDS, _FEWEST_CHECKED, _MOST_CHECKED = 5, 10, 5_000
+_FIRST_ROWS = 50_000
 
 
-@storable("WalletFit")
+@storable("WalletFit", stored_as={"formula": "split"})
 @dataclass(frozen=True, eq=False)
 class WalletFit:
-    """`split` and `level` are all that prediction needs beside the basis. `percentiles` are the fitted wallets'."""
+    """`formula` and `level` are all that prediction needs beside the basis. `percentiles` are the fitted wallets'."""
 
     latent: LatentFit
     columns: MoneyColumns
-    split: Split
+    formula: Formula
     level: Level
     percentiles: Floats
     rows: int
@@ -64,151 +57,149 @@ class WalletFit:
     assumptions: tuple[Assumption, ...]
     anova: Anova
     notes: tuple[str, ...]
+    known_wallet_check: KnownWalletCheck | None = None
 
     def __post_init__(self) -> None:
-        require(self.split.parameters.coef.shape == self.latent.terms.shape, "its equations do not match its terms")
-        require(set(self.split.parameters.families) == {"gaussian"}, "a wallet's equations are not Gaussian")
+        require(isinstance(self.formula, Formula), "it holds no formula")
+        require(self.formula.matches(self.latent), "its equations do not match its terms")
+        require(set(self.latent.roles.families) == {"gaussian"}, "a wallet's equations are not Gaussian")
         require(isinstance(self.level, Level) and isinstance(self.columns, MoneyColumns), "it is malformed")
         require(self.percentiles.shape == (101,), "its percentiles are malformed")
 
-
-@dataclass(frozen=True)
-class Plan:
-    """A wallet model's checked settings."""
-
-    roles: Roles
-    columns: MoneyColumns
-    anchors: Anchors
-    splines: tuple[str, ...]
-    log: tuple[str, ...]
-    shared_noise: float
-    options: Options
+    @property
+    def roles(self) -> Roles:
+        """With a view for each column of spend, even where the equations are those of their sum."""
+        roles = self.latent.roles
+        views = tuple(replace(roles.views[0], response=name) for name in self.columns.pooled)
+        return replace(roles, views=views or roles.views)
 
 
-def log_spends(frame: pd.DataFrame, roles: Roles) -> list[Floats]:
-    """A sample's responses. Known wallets are not among them: they act on the split and the level."""
-    return [absent(len(frame)), *(log_of_positive(amounts(frame, name)) for name in roles.responses)]
-
-
-@dataclass(frozen=True)
-class Tally:
-    """Counts of the columns of money. Those of separate rows add up."""
-
-    spend: tuple[SpendCounts, ...]  # the views', and then the other parts of the total
-    rows: int
-    above_bound: int
-    blank_bounds: int
-    refused_known: int
-
-    @classmethod
-    def of(cls, frame: pd.DataFrame, plan: Plan) -> "Tally":
-        names = dict.fromkeys([*plan.roles.responses, *plan.columns.spend])
-        counts = tuple(SpendCounts.of(name, amounts(frame, name)) for name in names)
-        spend, known, bound = plan.columns.read(frame)
-        refused = np.isnan(known) & ~np.isnan(amounts(frame, plan.columns.known_wallet))
-        return cls(
-            counts, len(frame), *(int(np.count_nonzero(rows)) for rows in (spend > bound, np.isnan(bound), refused))
-        )
-
-    def __add__(self, other: "Tally") -> "Tally":
-        pairs = zip(self.spend, other.spend, strict=True)
-        spend = tuple(SpendCounts(one.column, *map(add, astuple(one)[1:], astuple(more)[1:])) for one, more in pairs)
-        return Tally(spend, *map(add, astuple(self)[1:], astuple(other)[1:]))
-
-    def require_spend(self) -> None:
-        for one in self.spend:
-            if not one.positive:
-                raise InputError(
-                    f"Column {one.column!r} has no spend above zero in any row. Check it, or leave it out."
-                )
-
-
-@dataclass(frozen=True, eq=False)
-class Draft:
-    """Wallets that lack only their level. `measured` says whether known wallets set the split."""
-
-    latent: LatentFit
-    split: Split
-    measured: bool
-    notes: tuple[str, ...]
-
-
-def fit_wallets(frame: pd.DataFrame, plan: Plan) -> WalletFit:
-    tally = Tally.of(frame, plan)
-    tally.require_spend()
-    sample = Sample.learn(frame, plan.roles, log_spends(frame, plan.roles), plan.splines, log=plan.log)
-    customers = plan.columns.customers(frame, sample)
-    some = _some_of(customers, plan.options.seed)
-    draft = draft_wallets(frame, fitter_for(sample, plan.roles), plan, some, customers)
-    logs = draft.split.log_wallets(sample)
-    return finish_wallets(plan, tally, draft, plan.anchors.level(logs, customers), (customers, logs), some)
-
-
-def draft_wallets(frame: pd.DataFrame, fitter: Fitter, plan: Plan, some: Customers, known: Customers) -> Draft:
-    """`frame` may be a sample. Of `known`, only the customers with a known wallet matter."""
-    overlaps = notes_on_overlap({name: amounts(frame, name) for name in plan.columns.spend})
-    equations = fit_equations(fitter, plan.roles, plan.options, view_weights(some.sample.responses[1:], some.spend))
-    latent = equations.latent
-    split = Split(latent.parameters, max(plan.shared_noise, equations.shared_noise), equations.doubt)
-    measured = split_from_known_wallets(split, known)
-    notes = (*note_on_logs(list(latent.basis.logs), plan.log), *overlaps, *latent.notes, *equations.notes)
-    return Draft(latent, measured or split, measured is not None, notes)
-
-
-def finish_wallets(
-    plan: Plan, tally: Tally, draft: Draft, level: Level, described: tuple[Customers, LogWallets], some: Customers
-) -> WalletFit:
-    """The percentiles, the totals and the ANOVA are those of the customers that are `described`."""
-    (customers, logs), counts = described, tally.spend[: len(plan.roles.views)]
-    fitted = wallets(logs, level, customers)
-    sensitivity = Sensitivity(draft.split, level, plan.anchors, some, draft.latent.widening)
+def fit_wallets(frames: Frames, plan: Plan) -> WalletFit:
+    plan = _settle_known_zeros(frames, plan)
+    tally, overlaps = _check_money(frames, plan)
+    draft, customers = METHODS[plan.method](frames, plan)
+    known, some = customers.gather(Customers.is_known), customers.rough_sample(plan.options.seed)
+    n_known = known.ask(_count_known, plan)
+    formula, level = draft.anchored(customers, known)
+    formula, check = known.ask(_check_on_known, some, draft, formula)
+    counts = tally.spend[: len(plan.roles.views)]
+    percentiles, totals, tested = _describe(customers, draft, formula, level)
     return WalletFit(
         draft.latent,
         plan.columns,
-        draft.split,
+        formula,
         level,
-        percentiles=np.quantile(fitted, np.linspace(0, 1, 101)),
-        rows=tally.rows,
-        totals=None if level.anchor == "none" else totals_of(sum_for_totals(fitted, customers.spend)),
-        counts=counts,
-        assumptions=(sensitivity.of_level(), sensitivity.of_split(measured=draft.measured), sensitivity.of_scale()),
-        anova=anova(customers.sample, plan.roles, draft.latent.terms, plan.options.seed),
-        notes=(*draft.notes, *_notes_on_spend(counts), *_notes_on_anchors(plan, tally)),
+        percentiles,
+        tally.rows,
+        totals,
+        counts,
+        assumptions=tuple(some.ask(lambda own: draft.assumptions(formula, level, own, n_known))),
+        anova=tested,
+        notes=(
+            *note_on_logs(list(draft.latent.basis.logs), plan.log),
+            *overlaps,
+            *draft.latent.notes,
+            *draft.notes,
+            *_notes_on_spend(plan, counts),
+            *_notes_on_anchors(plan, tally),
+        ),
+        known_wallet_check=check,
     )
 
 
-def _some_of(customers: Customers, seed: int) -> Customers:
-    """Enough customers for figures that need no more than two digits, with some of every kind that an anchor needs."""
-    if customers.sample.n_rows <= SAMPLED_ROWS:
-        return customers
-    drawn = sampled_rows(customers.sample.n_rows, SAMPLED_ROWS, seed)
-    return customers.take(np.unique(np.concatenate([drawn, *first_of_each_kind(customers)])))
+def _settle_known_zeros(frames: Frames, plan: Plan) -> Plan:
+    """The purchase method takes a known wallet of 0, unless buyers have it too: then it is how blanks were typed."""
+    columns = plan.columns
+
+    def count_impossible(frame: pd.DataFrame) -> int:
+        return int(np.count_nonzero((amounts(frame, columns.known_wallet) == 0) & (columns.read(frame)[0] > 0)))
+
+    if not columns.pooled or columns.known_wallet is None or frames.parts.map(count_impossible).sum().get():
+        return plan
+    return replace(plan, columns=replace(columns, zero_is_known=True))
 
 
-def first_of_each_kind(customers: Customers) -> list[Integers]:
-    return [np.flatnonzero(kind)[:ROWS_OF_EACH_KIND] for kind in (customers.is_known(), customers.can_be_ordered())]
+def _check_money(frames: Frames, plan: Plan) -> tuple[Tally, list[str]]:
+    """Counts of the columns of money, and notes on those that seem to overlap."""
+    tally = frames.parts.map(Tally.of, plan.roles.responses, plan.columns).sum().get()
+    tally.require_spend()
+    first = frames.select(lambda frame: frame.loc[: _FIRST_ROWS - 1, list(plan.columns.spend)])
+    return tally, first.ask(lambda frame: notes_on_overlap({name: amounts(frame, name) for name in frame}))
 
 
-def sum_for_totals(fitted: Floats, spend: Floats) -> Floats:
-    has_spend = ~np.isnan(spend)
-    return np.array([fitted.sum(), spend.sum(where=has_spend), fitted.sum(where=has_spend), np.sum(fitted == spend)])
+def _count_known(known: Customers, plan: Plan) -> int:
+    if plan.anchors.kind == "known_wallets" and not (known.known > 0).any():
+        raise InputError(
+            f"Column {plan.anchors.known_wallet!r} holds no known wallet that is positive and at least the customer's "
+            "spend. Check it, or anchor the level with [[average_share|--average-share]]."
+        )
+    return len(known)
 
 
-def totals_of(sums: Floats) -> Totals:
-    wallet, spent, wallet_with_spend, floored = sums.tolist()
-    return Totals(wallet, spent, spent / wallet_with_spend, wallet - spent, int(floored))
+def _check_on_known(
+    known: Customers, some: Customers, draft: Draft[Any], formula: Formula
+) -> tuple[Formula, KnownWalletCheck | None]:
+    """Cross-validate on the known wallets, beside spend over the average share. Only the anchoring ever sees them."""
+    seed, given = draft.plan.options.seed, draft.plan.anchors.average_share
+    known = known.take(sampled_rows(len(known), _MOST_CHECKED, seed))
+    if np.count_nonzero(bought := known.spend > 0) < _FEWEST_CHECKED:
+        return formula, None
+    shuffled = np.random.default_rng(seed).permutation(len(known))
+    fold = np.argsort(np.lexsort((shuffled, bought))) % _FOLDS  # buyers are dealt out evenly
+    everybody = CustomerParts.in_memory(some.as_unknown())
+    folds: list[Fold[Any]] = []
+    by_model, by_share = np.empty((2, len(known)))
+    for held in (fold == number for number in range(_FOLDS)):
+        others, customers = known.take(~held), known.take(held)
+        taught, level = draft.anchored(everybody, LocalValue(others))
+        by_model[held] = taught.wallets(customers.as_unknown(), level)
+        by_share[held] = customers.spend / (given or others.share_of(others.known))
+        folds.append((customers, taught, level))
+    return draft.calibrated(formula, folds), KnownWalletCheck.of(
+        known.known[bought], by_model[bought], by_share[bought]
+    )
 
 
-def _notes_on_spend(counts: tuple[SpendCounts, ...]) -> list[str]:
+def _describe(
+    customers: CustomerParts, draft: Draft[Any], formula: Formula, level: Level
+) -> tuple[Floats, Totals | None, Anova]:
+    """The totals and the extremes are of all rows. On a cluster the other percentiles and the ANOVA use a sample."""
+    latent, seed, sample = draft.latent, draft.plan.options.seed, customers.gather()
+    wallets = customers.parts.map(formula.wallets, level)
+    sums, lowest, highest = zip(*wallets.map(_add_up, customers.parts).get(), strict=True)
+    is_sampled = customers.n_rows > customers.most_rows
+    described = sample.then(formula.wallets, level) if is_sampled else wallets.combine(np.concatenate)
+    percentiles = np.array([min(lowest), *described.ask(np.quantile, np.linspace(0, 1, 101))[1:-1], max(highest)])
+    tested = sample.ask(lambda own: anova(own.sample, latent.roles, latent.terms, seed))
+    if is_sampled:
+        usable = customers.parts.map(lambda own: np.sum(~np.isnan(own.sample.responses[1:]), axis=1)).sum().get()
+        tested = Anova(tuple(replace(view, sampled_from=int(n)) for view, n in zip(tested.views, usable, strict=True)))
+    wallet, spent, wallet_with_spend, floored = np.sum(sums, axis=0).tolist()
+    totals = Totals(wallet, spent, spent / wallet_with_spend, wallet - spent, int(floored))
+    return percentiles, None if level.anchor == "none" else totals, tested
+
+
+def _add_up(wallets: Floats, customers: Customers) -> tuple[Floats, float, float]:
+    spend, has_spend = customers.spend, ~np.isnan(customers.spend)
+    floored = (wallets == spend) & ~customers.is_known()
+    sums = np.array([wallets.sum(), spend.sum(where=has_spend), wallets.sum(where=has_spend), floored.sum()])
+    return sums, wallets.min(initial=np.inf), wallets.max(initial=0.0)
+
+
+def _notes_on_spend(plan: Plan, counts: Sequence[SpendCounts]) -> list[str]:
+    if plan.columns.pooled:
+        # A zero is evidence here, and needs no note.
+        counts = [replace(one, zero=0) for one in counts]
+        treatment = "A negative amount is a refund, and a total below zero counts as zero. A blank counts as unknown."
+    else:
+        others = " and their other spend" if len(counts) > 1 else ""
+        negative = " A negative total counts as zero." if any(one.negative for one in counts) else ""
+        treatment = (
+            "Those values were left out of the fit, and the customers are estimated from their direct "
+            f"predictors{others}.{negative}"
+        )
     found = "; ".join(f"{one.column!r} is {one.unusable}" for one in counts if one.unusable)
-    if not found:
-        return []
-    others = " and their other spend" if len(counts) > 1 else ""
-    negative = " A negative total counts as zero." if any(one.negative for one in counts) else ""
-    return [
-        f"Spend {found}. Those values were left out of the fit, and the customers are estimated from their direct "
-        f"predictors{others}.{negative}"
-    ]
+    return [f"Spend {found}. {treatment}"] if found else []
 
 
 def _notes_on_anchors(plan: Plan, tally: Tally) -> list[str]:
@@ -221,8 +212,9 @@ def _notes_on_anchors(plan: Plan, tally: Tally) -> list[str]:
     if columns.upper_bound is not None and (blank := tally.blank_bounds):
         notes.append(f"The upper bound ({columns.upper_bound!r}) is blank in {counted(blank)}, which it cannot check.")
     if refused := tally.refused_known:
+        lowest = "negative" if columns.zero_is_known else "not positive"
         notes.append(
-            f"The known wallet ({columns.known_wallet!r}) is not positive, or is below spend, in {counted(refused)}. "
+            f"The known wallet ({columns.known_wallet!r}) is {lowest}, or is below spend, in {counted(refused)}. "
             "Those wallets were treated as unknown."
         )
     return notes

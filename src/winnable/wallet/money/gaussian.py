@@ -1,4 +1,4 @@
-"""A customer's wallet, as a closed form of stored numbers.
+"""The Gaussian method (Merugu, Rosset and Perlich): the log wallet is a latent target, and each log spend a view.
 
 With z the row of the basis, a = coef[0].z, and r_k = log s_k - lam_k a - coef[k].z for each positive spend s_k:
 
@@ -9,44 +9,39 @@ With z the row of the basis, a = coef[0].z, and r_k = log s_k - lam_k a - coef[k
 kept is 1 - shared_noise: the part of what the views have in common that is wallet, and not our share of it.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import nnls
-from scipy.special import chdtrc, ndtri
+import pandas as pd
+from scipy.special import ndtr, ndtri
 
-from winnable.arrays import Booleans, Floats
-from winnable.errors import quoted
+from winnable.arrays import Floats
+from winnable.backend import Remote, whole
+from winnable.partitions.tables import Frames
 from winnable.storable import require, storable
 from winnable.threads import row_blocks, stop_if_abandoned
 from winnable.wallet.latent.fitting import Fitter, LatentFit
+from winnable.wallet.latent.partitioned import read_samples
 from winnable.wallet.latent.posterior import NormalPosterior, read_block
-from winnable.wallet.latent.sample import BLOCK_ROWS, Sample
-from winnable.wallet.latent.structure import IDENTIFYING_ROWS, Options, Parameters
+from winnable.wallet.latent.sample import BLOCK_ROWS, Sample, absent
+from winnable.wallet.latent.structure import IDENTIFYING_ROWS, Parameters
 from winnable.wallet.latent.views import Roles
-from winnable.wallet.money.columns import log_of_positive
-from winnable.wallet.money.level import Level
+from winnable.wallet.money.anchors import Anchors, Level, Unscaled, level_from_order, level_from_share
+from winnable.wallet.money.customers import CustomerParts, Customers, amounts, log_of_positive
+from winnable.wallet.money.method import (
+    Alternative,
+    Assumption,
+    Draft,
+    Formula,
+    Plan,
+    compare,
+    level_assumption,
+    proportion_assumption,
+)
+from winnable.wallet.money.spend_equations import fit_equations, view_weights
 
-
-@dataclass(frozen=True, eq=False)
-class Customers:
-    """The sample's responses are logs of spend. The other arrays are money, with NaN where a row has none."""
-
-    sample: Sample
-    spend: Floats
-    known: Floats
-    bound: Floats
-
-    def take(self, rows: np.ndarray | slice) -> "Customers":
-        return Customers(self.sample.take(rows), self.spend[rows], self.known[rows], self.bound[rows])
-
-    def is_known(self) -> Booleans:
-        return ~np.isnan(self.known)
-
-    def can_be_ordered(self) -> Booleans:
-        """Whether any wallet could lie between spend and the upper bound."""
-        return (self.spend > 0) & (self.bound >= self.spend)
+# How far known wallets may pull the split from its assumed value: the standard deviation of a prior.
+_SPLIT_SPREAD = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +56,22 @@ class LogWallets:
     def unscaled(self) -> Floats:
         return _exp(self.mean + self.variance / 2)
 
+    def before_level(self, customers: Customers) -> Unscaled:
+        return Unscaled(customers, self.unscaled, np.zeros(len(customers)), customers.spend)
+
+    def wallets(self, customers: Customers, level: Level) -> Floats:
+        """An index has no floor."""
+        if level.anchor == "none":
+            return np.exp(level.value) * self.unscaled
+        return self.before_level(customers).wallets(level.value)
+
+    def margin(self, level: Level, coverage: float, widening: float) -> Floats:
+        return np.asarray(ndtri((1 + coverage) / 2) * np.sqrt(widening * self.variance + level.variance))
+
 
 @storable("Split")
 @dataclass(frozen=True, eq=False)
-class Split:
+class Split(Formula):
     """The equations, and how much of the views' common variation is taken to be noise that they share.
 
     `doubt` is added to every posterior variance, where the views or the known wallets contradict the equations.
@@ -105,150 +112,159 @@ class Split:
             variances[rows] = kept * (1 - kept) * common + kept**2 * posterior.variance + self.doubt
         return LogWallets(priors, means, variances)
 
+    @property
+    def direct_coef(self) -> Floats:
+        return self.parameters.coef[0]
 
-def wallets(logs: LogWallets, level: Level, customers: Customers) -> Floats:
-    """The expected wallet, or a known one. With no anchor it is an index, which has no floor."""
-    scaled = np.exp(level.value) * logs.unscaled
-    if level.anchor == "none":
-        return scaled
-    return np.fmax(np.where(np.isnan(customers.known), scaled, customers.known), customers.spend)
+    @property
+    def view_figures(self) -> dict[str, Floats]:
+        loading, variance = self.parameters.loading[1:], self.parameters.variance
+        precision = loading**2 / variance[1:]
+        weight = (1 - self.shared_noise) * precision / (precision.sum() + 1 / variance[0])
+        return {"loading": loading, "noise_variance": variance[1:], "weight": weight}
+
+    def matches(self, latent: LatentFit) -> bool:
+        return self.parameters.coef.shape == latent.terms.shape and self.parameters.families == latent.roles.families
+
+    def before_level(self, customers: Customers) -> Unscaled:
+        return self.log_wallets(customers.sample).before_level(customers)
+
+    def wallets(self, customers: Customers, level: Level) -> Floats:
+        return self.log_wallets(customers.sample).wallets(customers, level)
+
+    def with_interval(self, customers: Customers, level: Level, coverage: float, widening: float) -> list[Floats]:
+        """Where spend is above the median, the upper end is measured from spend, so the floor never closes the gap."""
+        logs = self.log_wallets(customers.sample)
+        median, factor = _exp(level.value + logs.mean), np.exp(logs.margin(level, coverage, widening))
+        if level.anchor == "none":
+            return [logs.wallets(customers, level), median / factor, median * factor]
+        ends = np.fmax(median / factor, customers.spend), np.fmax(median, customers.spend) * factor
+        return [logs.wallets(customers, level), *(np.where(customers.is_known(), customers.known, end) for end in ends)]
 
 
-def log_margin(logs: LogWallets, level: Level, coverage: float, widening: float) -> Floats:
-    return np.asarray(ndtri((1 + coverage) / 2) * np.sqrt(widening * logs.variance + level.variance))
+def log_spends(frame: pd.DataFrame, roles: Roles) -> list[Floats]:
+    """A sample's responses. Known wallets are not among them: they act on the split and the level."""
+    return [absent(len(frame)), *(log_of_positive(amounts(frame, name)) for name in roles.responses)]
 
 
-def wallet_interval(
-    logs: LogWallets, level: Level, customers: Customers, coverage: float, widening: float
-) -> tuple[Floats, Floats]:
-    """Where spend is above the median, the upper end is measured from spend, so that the floor never closes the gap."""
-    median = _exp(level.value + logs.mean)
-    factor = np.exp(log_margin(logs, level, coverage, widening))
-    if level.anchor == "none":
-        return median / factor, median * factor
-    ends = np.fmax(median / factor, customers.spend), np.fmax(median, customers.spend) * factor
-    lower, upper = (np.where(np.isnan(customers.known), end, customers.known) for end in ends)
-    return lower, upper
+def learn_gaussian(frames: Frames, plan: Plan) -> tuple["GaussianDraft", CustomerParts]:
+    def draft(fitter: Fitter, some: Customers) -> GaussianDraft:
+        found = fit_equations(fitter, plan.roles, plan.options, view_weights(some.sample.responses[1:], some.spend))
+        split = Split(found.latent.parameters, max(plan.shared_noise, found.shared_noise), found.doubt)
+        return GaussianDraft(plan, found.latent, found.notes, split)
+
+    samples, fitter = read_samples(frames, plan.roles, log_spends, plan.splines, plan.log)
+    customers = CustomerParts.of(frames, samples, plan.columns, len(plan.roles.predictors))
+    return fitter.ask(draft, customers.rough_sample(plan.options.seed)), customers
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianDraft(Draft[Split]):
+    split: Split
+
+    def anchored(self, customers: CustomerParts, known: Remote[Customers]) -> tuple[Split, Level]:
+        split = known.ask(_measured_split, self.split)
+        return split, _level(self.plan.anchors, split, customers, known)
+
+    def assumptions(self, formula: Split, level: Level, customers: Customers, n_known: int) -> list[Assumption]:
+        others = _Sensitivity(formula, level, self.plan.anchors, customers, self.latent.widening)
+        return [
+            level_assumption(self.plan.anchors, level, others.under_level),
+            others.of_split(measured=n_known >= IDENTIFYING_ROWS),
+            proportion_assumption(others.under_elasticity),
+        ]
+
+
+def _measured_split(known: Customers, split: Split) -> Split:
+    """Enough known wallets show how much of a surprise in spend is wallet, and how far estimates really miss."""
+    if len(known) < IDENTIFYING_ROWS:
+        return split
+    logs = split.log_wallets(known.sample)
+    in_spend, in_wallet = (logs.mean - logs.prior) / split.wallet_part, np.log(known.known) - logs.prior
+    (spread, together), (_, wallet_spread) = np.cov(in_spend, in_wallet)
+    if spread <= 0:
+        return split
+    noise = max(wallet_spread - together**2 / spread, 0.0) / (len(known) - 2)
+    pull = noise / _SPLIT_SPREAD**2
+    part = (together + pull * split.wallet_part) / (spread + pull)
+    split = split.with_wallet_part(float(np.clip(part, 0.02, 0.98 if split.has_one_view else 1.0)))
+    logs = split.log_wallets(known.sample)
+    beyond_model = np.var(np.log(known.known) - logs.mean, ddof=2) - logs.variance.mean()
+    return replace(split, doubt=split.doubt + max(float(beyond_model), 0.0))
+
+
+def _level(anchors: Anchors, split: Split, customers: CustomerParts, known: Remote[Customers]) -> Level:
+    if anchors.average_share is not None:
+        return level_from_share(anchors.average_share, customers.parts.map(split.before_level))
+    if anchors.known_wallet is not None:
+        return known.ask(_level_from_known, split)
+    if (bound := anchors.upper_bound) is not None:
+        ordered = customers.gather(Customers.can_be_ordered)
+        return ordered.ask(lambda own: level_from_order(bound, own, split.before_level(own).unseen))
+    total = customers.parts.map(lambda own: split.before_level(own).unseen.sum()).sum().get()
+    value = -float(np.log(total / customers.n_rows))
+    return Level("none", value, value, value)
+
+
+def _level_from_known(known: Customers, split: Split) -> Level:
+    logs = split.log_wallets(known.sample)
+    gaps = np.log(known.known) - logs.mean
+    # A few wallets cannot show their own scatter, so it is taken to be no less than the model's.
+    variance = float(max(gaps.var(), logs.variance.mean()) / len(gaps))
+    value, margin = float(gaps.mean()), 2 * variance**0.5
+    return Level("known_wallets", value, value - margin, value + margin, variance)
+
+
+class _Sensitivity:
+    """Compares the wallets of some customers with those that other assumptions would give them."""
+
+    def __init__(self, split: Split, level: Level, anchors: Anchors, customers: Customers, widening: float) -> None:
+        self._split, self._level, self._anchors, self._customers = split, level, anchors, customers
+        self._logs = split.log_wallets(customers.sample)
+        self._wallets = self._logs.wallets(customers, level)
+        self._margin = self._logs.margin(level, 0.95, widening)
+
+    def of_split(self, *, measured: bool) -> Assumption:
+        part = self._split.wallet_part
+        source = "as the known wallets suggest" if measured else "which spend alone cannot check"
+        if self._split.has_one_view:
+            name, others = "variance split", [0.25, 0.5, 0.75]
+            statement = f"{part:.0%} of the unexplained variation in spend is wallet, and the rest is our share"
+        else:
+            name, others = "shared noise", [0.5, 0.75, 1.0]
+            statement = f"{part:.0%} of what the views have in common is wallet, and {1 - part:.0%} is our share"
+        alternatives = [
+            self._under(f"{other:.0%} is wallet", self._split.with_wallet_part(other))
+            for other in others
+            if abs(other - part) > 0.05
+        ]
+        return Assumption(name, f"{statement}, {source}.", tuple(alternatives))
+
+    def under_level(self, setting: str, level: Level) -> Alternative:
+        return self._compare(setting, self._logs, level)
+
+    def under_elasticity(self, setting: str, power: float) -> Alternative:
+        return self._under(setting, replace(self._split, parameters=self._split.parameters.stretched(1 / power)))
+
+    def _under(self, setting: str, split: Split) -> Alternative:
+        """Another split, with the level set again as the anchor would set it."""
+        customers, level = self._customers, self._level
+        logs, parts = split.log_wallets(customers.sample), CustomerParts.in_memory(customers)
+        if level.anchor == "average_share":
+            share = customers.share_of(self._wallets)
+            return self._compare(setting, logs, level_from_share(share, whole(logs.before_level(customers))))
+        known = parts.gather(Customers.is_known)
+        after, before = (_level(self._anchors, one, parts, known).value for one in (split, self._split))
+        return self._compare(setting, logs, replace(level, value=level.value + (after - before)))
+
+    def _compare(self, setting: str, logs: LogWallets, level: Level) -> Alternative:
+        customers, spread = self._customers, np.sqrt(logs.variance + level.variance)
+        off = self._logs.mean + self._level.value - logs.mean - level.value
+        covered = ndtr((off + self._margin) / spread) - ndtr((off - self._margin) / spread)
+        spend = absent(len(customers)) if level.anchor == "none" else customers.spend
+        return compare(setting, self._wallets, logs.wallets(customers, level), spend, covered)
 
 
 def _exp(logs: Floats) -> Floats:
     # A predictor in the wrong units must not overflow. Such a wallet is absurd either way, and is warned of.
     return np.exp(np.clip(logs, -300, 300))
-
-
-# Spend of one kind grows roughly in proportion to the wallet. This prior matters only where the data say little.
-LOADING_SPREAD = 0.25
-_MIX_LEVEL = 0.001
-
-
-@dataclass(frozen=True, eq=False)
-class SpendEquations:
-    """A fit, with the least shared noise and the added posterior variance that its faults call for."""
-
-    latent: LatentFit
-    shared_noise: float = 0.0
-    doubt: float = 0.0
-    notes: tuple[str, ...] = ()
-
-
-def view_weights(logs: Sequence[Floats], total: Floats) -> Floats:
-    """How the log of total spend is made up of the views' logs, as weights that add up to 1."""
-    table = np.column_stack([*logs, log_of_positive(total)])
-    table = table[~np.isnan(table).any(axis=1)]
-    weights = np.zeros(len(logs))
-    if len(table) >= IDENTIFYING_ROWS:
-        table -= table.mean(axis=0)
-        weights = nnls(table[:, :-1], table[:, -1])[0]
-    return weights / weights.sum() if weights.sum() > 0 else np.full(len(logs), 1 / len(logs))
-
-
-def fit_equations(fit: Fitter, roles: Roles, options: Options, weights: Floats) -> SpendEquations:
-    """`weights` make up total spend from the views. The wallet is scaled to be in proportion to that total."""
-    if len(roles.views) == 1:
-        return SpendEquations(fit(roles, options))
-    main, split = int(np.argmax(weights)), options.variance_split
-    options = replace(options, loading_spread=LOADING_SPREAD)
-    latent, options, changes_mix = _simplest_adequate(fit, _with_unit_loadings(roles, [main]), options)
-    notes = []
-    if changes_mix:
-        own = "Each view was given its own slopes, and the" if options.own_slopes else "The"
-        notes.append(
-            f"The direct predictors move {quoted(roles.responses)} in different ways, so they change the mix of spend "
-            f"as well as the wallet. {own} intervals are no narrower than one view's. They may still be too narrow."
-        )
-    if 0 in latent.collapsed:
-        latent = fit(latent.roles, replace(options, assume_split=True))
-        notes.append(
-            f"The wallet's variance collapsed: beyond the predictors, {quoted(roles.responses)} share nothing."
-        )
-    if latent.assumed_split is not None:
-        notes.append(
-            f"The views cannot identify the wallet's variance, so it is assumed to be {split:.0%} of the unexplained "
-            f"variance of {roles.responses[main]!r}."
-        )
-    if latent.collapsed:
-        notes.append(f"After that collapse, only {split:.0%} of what the views have in common is taken as wallet.")
-    loadings = latent.parameters.loading[1:]
-    if opposed := [name for name, loading in zip(roles.responses, loadings, strict=True) if loading <= 0]:
-        notes.append(f"{quoted(opposed)} falls as the other spend rises. Check that it is spend of the same wallet.")
-    else:
-        latent = _following_the_total(latent, weights)
-    doubt = _short_of_one_view(latent, split) if changes_mix else 0.0
-    return SpendEquations(latent, 1 - split if latent.collapsed else 0.0, doubt, tuple(notes))
-
-
-def _with_unit_loadings(roles: Roles, fixed: Sequence[int]) -> Roles:
-    views = (replace(view, loading=1.0 if at in fixed else None) for at, view in enumerate(roles.views))
-    return replace(roles, views=tuple(views))
-
-
-def _simplest_adequate(fit: Fitter, roles: Roles, options: Options) -> tuple[LatentFit, Options, bool]:
-    """By BIC: equal loadings, fitted loadings, or each view with its own direct slopes.
-
-    Unless allowed for, slopes that differ between views are taken for noise, and distort loadings and variances.
-    The flag says that they do differ, which a test can show on far fewer rows than BIC needs to pay for them all.
-    """
-    loose, free = replace(options, own_slopes=True), fit(roles, options)
-    if len(roles.views) > 2:
-        candidates = [(free, options), (fit(roles, loose), loose)]
-    else:
-        # Two views have only the direct slopes to tell a loading by, and weak slopes let it drift until a variance
-        # collapses. So it is 1 unless the data clearly say otherwise.
-        equal = _with_unit_loadings(roles, [0, 1])
-        candidates = [(fit(equal, options), options), (fit(equal, loose), loose)]
-        candidates += [] if free.collapsed else [(free, options)]
-    latent, options = min(candidates, key=lambda candidate: _bic(candidate[0]))
-    shared = max((one for one, used in candidates if not used.own_slopes), key=lambda one: one.log_likelihood)
-    return latent, options, options.own_slopes or _fits_better(candidates[1][0], shared)
-
-
-def _fits_better(larger: LatentFit, smaller: LatentFit) -> bool:
-    """The likelihood ratio test, with Bartlett's factor for few rows."""
-    added = _n_parameters(larger) - _n_parameters(smaller)
-    ratio = 2 * (larger.log_likelihood - smaller.log_likelihood) * larger.residual_df / larger.rows
-    return added > 0 and bool(chdtrc(added, max(ratio, 0.0)) < _MIX_LEVEL)
-
-
-def _n_parameters(latent: LatentFit) -> int:
-    return int(latent.terms.sum()) + sum(view.loading is None for view in latent.roles.views)
-
-
-def _bic(latent: LatentFit) -> float:
-    return float(_n_parameters(latent) * np.log(latent.rows) - 2 * latent.log_likelihood)
-
-
-def _following_the_total(latent: LatentFit, weights: Floats) -> LatentFit:
-    """The same model of the views, with the wallet that total spend is in proportion to."""
-    latent = latent.stretched(float(weights @ latent.parameters.loading[1:]))
-    coef = latent.parameters.coef.copy()
-    through_mix = weights @ coef[1:] * latent.terms[0]
-    coef[0] += through_mix
-    coef[1:] -= np.outer(latent.parameters.loading[1:], through_mix)
-    return replace(latent, parameters=replace(latent.parameters, coef=coef))
-
-
-def _short_of_one_view(latent: LatentFit, split: float) -> float:
-    """How far the posterior variance under every view falls short of that which the main view alone would give."""
-    loading, variance, main = latent.parameters.loading, latent.parameters.variance, latent.roles.reference
-    alone = split * (1 - split) * (variance[0] + variance[main] / loading[main] ** 2)
-    return max(float(alone - 1 / np.sum(loading**2 / variance)), 0.0)

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
+from winnable.arrays import Floats
 from winnable.errors import counted
 from winnable.storable import storable
 from winnable.wallet.latent.anova import Anova
 from winnable.wallet.latent.structure import IDENTIFYING_ROWS
-from winnable.wallet.money.assumptions import Assumption
-from winnable.wallet.money.level import Anchor
+from winnable.wallet.money.anchors import Anchor
+from winnable.wallet.money.method import Assumption
 
 
 @storable("Totals")
@@ -25,6 +27,49 @@ class Totals:
     share: float
     headroom: float
     rows_at_floor: int
+
+
+@storable("KnownWalletCheck")
+@dataclass(frozen=True)
+class KnownWalletCheck:
+    """Buyers' known wallets, each estimated without its own fold, by the model and by spend over the average share.
+
+    If r is estimate / wallet, a typical error is the median of |r - 1|, a log error the root mean square of log r.
+    `ratio_lower` and `ratio_upper` are a 95% interval for the model's log error over the other's.
+    """
+
+    rows: int
+    typical_error: float
+    typical_error_by_share: float
+    log_error: float
+    log_error_by_share: float
+    ratio_lower: float
+    ratio_upper: float
+
+    @classmethod
+    def of(cls, wallet: Floats, by_model: Floats, by_share: Floats) -> "KnownWalletCheck":
+        ratios = np.array([by_model, by_share]) / wallet
+        squares = np.log(ratios) ** 2 + 1e-12
+        means = squares.mean(axis=1)
+        # The delta method, on the log of the ratio.
+        error = np.std(squares[0] / means[0] - squares[1] / means[1], ddof=1) / np.sqrt(len(wallet)) / 2
+        ends = np.sqrt(means[0] / means[1]) * np.exp(np.array([-1, 1]) * stdtrit(len(wallet) - 1, 0.975) * error)
+        figures = np.concatenate([np.median(np.abs(ratios - 1), axis=1), np.sqrt(means), ends])
+        return cls(len(wallet), *figures.tolist())
+
+    @property
+    def verdict(self) -> str:
+        if self.ratio_upper < 1:
+            return "The model is better"
+        return "The model is worse" if self.ratio_lower > 1 else "No clear difference"
+
+    def __str__(self) -> str:
+        return (
+            f"On {counted(self.rows, 'known wallet')}, each held out in turn, a typical estimate is "
+            f"{self.typical_error:.0%} off, against {self.typical_error_by_share:.0%} for spend divided by the average "
+            f"share. {self.verdict}: in logs, the model's error is {self.log_error / self.log_error_by_share:.2f} "
+            f"times the other's (95% interval {self.ratio_lower:.2f} to {self.ratio_upper:.2f})."
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +86,8 @@ class WalletSummary:
     anova: Anova
     converged: bool
     notes: tuple[str, ...]
+    method: str
+    known_wallet_check: KnownWalletCheck | None
 
     @property
     def sensitivity(self) -> pd.DataFrame:
@@ -64,6 +111,16 @@ class WalletSummary:
     def on_intervals(self) -> str:
         """What the intervals leave out."""
         least = min(other.covered for one in self.assumptions for other in one.alternatives)
+        if self.method == "purchases":
+            level = (
+                "They take the level as given" if self.anchor != "known_wallets" else "The known wallets set the level"
+            )
+            measured = ", and held-out known wallets have set their width" * (self.known_wallet_check is not None)
+            return (
+                "The 95% intervals allow for chance in what customers buy, and for doubt about how much of the "
+                f"variation in spend is wallet{measured}. {level}. Under the least favourable of the other assumptions "
+                f"in the summary, they would hold as few as {least:.0%} of wallets."
+            )
         return (
             "The 95% intervals allow for noise, but not for a wrong assumption: of the level, of how much of the "
             "variation in spend is wallet, or of spend being in proportion to the wallet. Under other plausible "
@@ -74,6 +131,7 @@ class WalletSummary:
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as JSON takes them. A figure that does not exist is None."""
         plain: dict[str, Any] = {"rows": self.rows, "rows_fitted": self.rows_fitted, "anchor": self.anchor}
+        plain["method"] = self.method
         if self.totals is not None:
             plain |= {
                 "total_wallet": self.totals.wallet,
@@ -89,12 +147,16 @@ class WalletSummary:
             "assumptions": [asdict(assumption) for assumption in self.assumptions],
             "on_intervals": self.on_intervals,
             "anova": {"table": _records(self.anova.table), "p_value": p_value, "verdict": self.anova.verdict},
+            "known_wallet_check": self.known_wallet_check and asdict(self.known_wallet_check),
             "converged": self.converged,
             "notes": list(self.notes),
         }
 
     def __repr__(self) -> str:
-        lines = [_wrapped(self.headline), "", _wrapped(self.on_intervals), "", "Assumptions"]
+        lines = [_wrapped(self.headline), "", _wrapped(self.on_intervals), ""]
+        if self.known_wallet_check is not None:
+            lines += [_wrapped(str(self.known_wallet_check)), ""]
+        lines.append("Assumptions")
         for assumption in self.assumptions:
             lines.append(_wrapped(f"{assumption.name}: {assumption.statement}", "- "))
             for other in assumption.alternatives:

@@ -54,15 +54,15 @@ def score_wallets(
 def _needs(model: Scorer, table: TableSource) -> tuple[Schema, list[str]]:
     """The predictors and the columns of money to read from this table."""
     if isinstance(model, WalletModel):
-        roles, basis, known = model.fit_.latent.roles, model.fit_.latent.basis, model.fit_.columns.known_wallet
+        roles, basis, known = model.fit_.roles, model.fit_.latent.basis, model.fit_.columns.known_wallet
         money = [name for name in model.input_columns_ if name not in roles.predictors]
     else:
         roles, basis, known = model.fit_.roles, model.fit_.basis, None
         money = list(roles.responses)
     found = [name for name in money if _has(table, name)]
     if missing := [name for name in money if name not in (*found, known)]:
-        warn(f"The table has no column {quoted(missing)}, so customers are estimated without that spend.")
-    wanted = {*roles.direct, *(name for view in roles.views if view.response in found for name in view.indirect)}
+        warn(f"The table has no column {quoted(missing)}, so customers are estimated without it.")
+    wanted = roles.needed(found)
     return Schema(tuple(feature for feature in basis.schema.features if feature.name in wanted)), found
 
 
