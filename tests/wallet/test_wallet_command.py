@@ -39,7 +39,7 @@ def test_the_command_writes_the_input_plus_what_the_library_gives(data, finished
     result, out = finished
     assert sorted(path.name for path in out.iterdir()) == FILES
     assert "share of 15.0%" in result.out
-    assert "'hardware' is zero in 1 row and negative in 1 row and blank in 1 row" in result.err
+    assert "'hardware' is negative in 1 row and blank in 1 row" in result.err
     written, table = pd.read_csv(out / "wallets.csv", dtype={"customer": str}), pd.read_csv(data)
     pd.testing.assert_frame_equal(written[table.columns], table)
     expected = winnable.load(out / "model.winnable").predict_table(table)

@@ -66,10 +66,11 @@ def _write_purchases(query: Query, fit: WalletFit, amounts: _Amounts, spend: str
     def read(sql: str | None) -> Expression:
         return Expression(sql or _blank(query))
 
-    # Without any view, the table need not have the indirect predictors: they are taken as typical, as blanks are.
-    basis, coef = fit.latent.basis, formula.coef.copy()
-    if not any(map(amounts.get, columns.pooled)):
-        coef[1] = np.eye(len(basis))[0] * (coef[1] @ basis.blank_row)
+    # The predictors of a view that the table lacks count as blank.
+    basis = fit.latent.basis
+    is_read = basis.columns_of(fit.roles.needed(name for name in columns.pooled if amounts[name]))
+    coef = formula.coef * is_read
+    coef[:, 0] = (formula.coef * ~is_read) @ basis.blank_row
     linear = [Expression(_write_equation(query, basis, row)) for row in coef]
     views, count = [read(amounts[name]) for name in columns.pooled], read(amounts[columns.purchases])
     headroom = formula.headroom(formula.elsewhere(linear, views, read(spend), count), fit.level, fit.latent.widening)

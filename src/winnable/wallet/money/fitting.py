@@ -16,7 +16,7 @@ from winnable.storable import require, storable
 from winnable.wallet.latent.anova import Anova, anova
 from winnable.wallet.latent.basis import note_on_logs
 from winnable.wallet.latent.fitting import LatentFit
-from winnable.wallet.latent.views import Roles
+from winnable.wallet.latent.views import Roles, View
 from winnable.wallet.money.anchors import Level
 from winnable.wallet.money.customers import (
     CustomerParts,
@@ -58,6 +58,7 @@ class WalletFit:
     anova: Anova
     notes: tuple[str, ...]
     known_wallet_check: KnownWalletCheck | None = None
+    views: tuple[View, ...] = ()
 
     def __post_init__(self) -> None:
         require(isinstance(self.formula, Formula), "it holds no formula")
@@ -69,9 +70,7 @@ class WalletFit:
     @property
     def roles(self) -> Roles:
         """With a view for each column of spend, even where the equations are those of their sum."""
-        roles = self.latent.roles
-        views = tuple(replace(roles.views[0], response=name) for name in self.columns.pooled)
-        return replace(roles, views=views or roles.views)
+        return replace(self.latent.roles, views=self.views or self.latent.roles.views)
 
 
 def fit_wallets(frames: Frames, plan: Plan) -> WalletFit:
@@ -104,6 +103,7 @@ def fit_wallets(frames: Frames, plan: Plan) -> WalletFit:
             *_notes_on_anchors(plan, tally),
         ),
         known_wallet_check=check,
+        views=plan.roles.views,
     )
 
 

@@ -294,6 +294,8 @@ class WalletModel(TableEstimator):
         check_is_fitted(self)
         fit, frame = self.fit_, as_frame(table, self.input_columns_)
         needed = fit.roles.needed(name for name in fit.roles.responses if not np.isnan(amounts(frame, name)).all())
+        # Whether a row's predictors are read must not depend on the spend of the rows beside it.
+        needed |= fit.roles.needed(frame.columns) & set(frame.columns)
         features, novelties = fit.latent.basis.encode(frame, needed)
         responses = tuple(log_spends(frame, fit.latent.roles))
         sample = Sample(fit.latent.basis, features, responses, np.zeros(len(responses)))
