@@ -1,16 +1,21 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from tables import ab_table, step_experiment
 
 import winnable as wn
-from winnable.uplift.tree.pruning import score_leaves, sign_rule, squared_error_rule
+from winnable.uplift.tree.pruning import score_nodes, sign_rule, squared_error_rule
 
 
 def uplift_of(counts):
     counts = np.atleast_2d(counts)
     return (counts[:, 0] / counts[:, 1] - counts[:, 2] / counts[:, 3]).reshape(-1, 1, 1)
+
+
+def score_leaves(rule, trained, validated, share):
+    return share @ score_nodes(rule, trained, validated)
 
 
 def n_nodes(X, y, arm, seed, *, unit=None, **settings):
@@ -88,3 +93,14 @@ def test_a_useless_split_stays_for_the_sake_of_those_under_it():
     X, arm = rng.integers(2, size=(4000, 2)), rng.integers(2, size=4000)
     y = rng.normal(size=4000) + arm * (X[:, 0] != X[:, 1])
     assert n_nodes(X, y, arm, 0) == 7
+
+
+def test_default_trees_rank_the_information_files(shared):
+    roles = json.loads((shared / "data" / "columns.json").read_text())["information_valid"]
+    fitted, new = (pd.read_csv(shared / "data" / f"information_{name}.csv.gz") for name in ("valid", "train"))
+    areas = []
+    for seed in range(8):
+        model = wn.UpliftTree(assignment="random", random_state=seed)
+        model.fit(fitted[roles["features"]], fitted["PURCHASE"], treatment=fitted["TREATMENT"])
+        areas.append(model.score(new[roles["features"]], new["PURCHASE"], treatment=new["TREATMENT"]))
+    assert sorted(areas)[1] >= 0.008

@@ -17,7 +17,7 @@ from winnable.errors import InputError, quoted, warn
 from winnable.formula import Formula
 from winnable.parameters import RandomState, check_choice, check_flag, check_integer, integer_or_auto, resolve_seed
 from winnable.storable import require, storable
-from winnable.uplift.tree.base import ClassUpliftTrees, TreeInputs, split_parameters
+from winnable.uplift.tree.base import ClassUpliftTrees, split_parameters
 from winnable.uplift.tree.classical import check_one_group
 from winnable.uplift.tree.estimates import NodeFigures, importance_by_feature
 from winnable.uplift.tree.growing import TreeJob
@@ -170,16 +170,9 @@ class UpliftTree(ClassUpliftTrees):
         parameters = self._split_parameters(experiment, criterion)
         if self.multiway:
             _warn_of_pooled_categories(experiment)
-        inputs = TreeInputs.of(experiment, criterion)
-        job = TreeJob(
-            experiment,
-            Binned.learn(experiment.features, n_jobs=self.n_jobs),
-            inputs,
-            parameters._replace(n_classes=inputs.split_classes).typed(),
-            None if self.prune is None else PRUNING_RULES[self.prune],
-            self.honest,
-        )
-        self.model_, self.figures_ = job.run(seed)
+        binned, pruning = Binned.learn(experiment.features, n_jobs=self.n_jobs), PRUNING_RULES.get(self.prune or "")
+        job = TreeJob(experiment, binned, criterion, parameters, pruning, self.honest)
+        self.model_, self.figures_ = job.run(seed, self.n_jobs)
 
     def _split_parameters(self, experiment: Experiment, criterion: str) -> SplitParameters:
         sizes = np.bincount(experiment.arm)

@@ -12,11 +12,13 @@ from winnable.engine.criteria import SplitParameters, criterion_of
 from winnable.engine.growing import Grower, GrownTree
 from winnable.engine.histogram import COUNT, WEIGHT
 from winnable.engine.leaves import Responses, sum_by_node
+from winnable.engine.sampling import as_units
 from winnable.engine.trees import TreeModel, Trees, ValuedTree
+from winnable.nuisance.centering import QuickBaseline
 from winnable.parameters import child_seeds
 from winnable.uplift.tree.base import TreeInputs
 from winnable.uplift.tree.estimates import NodeFigures, intervals_by_node, uplift_by_node
-from winnable.uplift.tree.pruning import Pruner, Rule
+from winnable.uplift.tree.pruning import HONEST_SHRINKAGE, Pruner, Rule, squared_error_rule
 from winnable.uplift.tree.structure import Shape, cut
 
 
@@ -24,40 +26,62 @@ from winnable.uplift.tree.structure import Shape, cut
 class TreeJob:
     experiment: Experiment
     binned: Binned
-    inputs: TreeInputs
+    criterion: str
     parameters: SplitParameters
     pruning: Rule | None
     honest: bool
 
-    def run(self, seed: int) -> tuple[TreeModel, NodeFigures]:
-        halving_seed, folding_seed = child_seeds(seed, 2)
+    def run(self, seed: int, n_jobs: int | None) -> tuple[TreeModel, NodeFigures]:
+        halving_seed, folding_seed, baseline_seed = child_seeds(seed, 3)
         choosing = filling = np.arange(self.binned.n_rows, dtype=np.uint32)
         if self.honest:
             fills = _halve(self.experiment, halving_seed) == 1
             choosing, filling = choosing[~fills], filling[fills]
-        grown = Grower(self.binned, self.parameters).grow(self.inputs.splitting.entries(choosing), 0)
-        grown = with_ratios(grown, self.binned, self.inputs.splitting, choosing, self.parameters)
+        inputs = TreeInputs.of(self.experiment, self.criterion, self._baseline(choosing, baseline_seed, n_jobs))
+        parameters = self.parameters._replace(n_classes=inputs.split_classes).typed()
+        grown = Grower(self.binned, parameters).grow(inputs.splitting.entries(choosing), 0)
+        grown = with_ratios(grown, self.binned, inputs.splitting, choosing, parameters)
         if self.pruning is not None:
-            fold = self._folds(choosing, folding_seed)
+            scoring = inputs.estimating if inputs.leaf_classes == 1 else inputs.splitting
+            shrinkage = HONEST_SHRINKAGE if self.honest and self.pruning is squared_error_rule else 1.0
+            fold, unit = self._folds(choosing, folding_seed), self.experiment.unit
+            is_test = self.criterion in ("variance", "significance")
             pruner = Pruner(
-                self.binned, self.inputs.splitting, self.parameters, self.pruning, fold, self.experiment.unit
+                self.binned, inputs.splitting, scoring, parameters, self.pruning, shrinkage, is_test, fold, unit
             )
-            grown = cut(grown, pruner.splits_to_keep(grown, choosing))
+            grown = cut(grown, pruner.splits_to_keep(grown, choosing, n_jobs))
         return self._fill(grown, filling)
+
+    def _baseline(self, rows: Integers, seed: int, n_jobs: int | None) -> Floats | None:
+        """A cross-fitted prediction of the outcome, from `rows` alone. With it subtracted, a split has less noise.
+
+        A tree that is not pruned goes without, so that its gains are just those of the criterion's formula.
+        """
+        if self.pruning is None or self.experiment.y_class is not None or not self.parameters.needs_control:
+            return None
+        own, binned = self._without_features().take(rows), self.binned.take(rows)
+        if (model := QuickBaseline.learn(own, binned, as_units(own.unit), seed, n_jobs)) is None:
+            return None
+        baseline = np.full(self.binned.n_rows, own.y.mean())
+        baseline[rows] = model.predict(binned, as_units(own.unit), n_jobs)
+        return baseline
+
+    def _without_features(self) -> Experiment:
+        return replace(self.experiment, features=replace(self.experiment.features, columns=()))
 
     def _folds(self, rows: Integers, seed: int) -> Integers:
         # Few rows cannot spare a large fold, and many rows need not pay for many folds.
         n_folds = 10 if len(rows) < 2_000 else 5 if len(rows) < 50_000 else 3
-        without_features = replace(self.experiment, features=replace(self.experiment.features, columns=()))
         fold = np.zeros(self.binned.n_rows, dtype=np.uint8)
-        fold[rows] = assign_folds(without_features.take(rows), n_folds, seed)
+        fold[rows] = assign_folds(self._without_features().take(rows), n_folds, seed)
         return fold
 
     def _fill(self, grown: GrownTree, rows: Integers) -> tuple[TreeModel, NodeFigures]:
         shape, X_binned, n_arms = Shape.of(grown), self.binned.X_binned, self.parameters.n_arms
-        sums = sum_by_node(grown, X_binned, rows, self.inputs.estimating, (self.inputs.leaf_classes, n_arms))
+        inputs = TreeInputs.of(self.experiment, self.criterion)
+        sums = sum_by_node(grown, X_binned, rows, inputs.estimating, (inputs.leaf_classes, n_arms))
         uplift = uplift_by_node(sums, shape, np.zeros(1), None if self.parameters.needs_control else 0.0)
-        value = uplift.reshape(len(uplift), -1) * self.inputs.scale
+        value = uplift.reshape(len(uplift), -1) * inputs.scale
         tree = ValuedTree.of(grown, value, grown.sums[:, :n_arms, WEIGHT].sum(axis=1))
         model = TreeModel(self.binned.binner, Trees.gather([tree], value.shape[1]), np.zeros(value.shape[1]))
         interval = np.full((*value.shape, 2), np.nan)
