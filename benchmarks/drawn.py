@@ -73,6 +73,8 @@ def drawn(number):
     on_link = outcome in ("counts", "revenue") or (outcome == "binary" and rng.random() < 0.6)
     # The effect's spread, in standard errors of the average effect, runs from barely visible to plain.
     spread = rng.uniform(3, 9) * (rows / 3_000) ** 0.2 / np.sqrt(rows * share * (1 - share))
+    # Many weak features must add up to more before they can be seen.
+    spread *= np.sqrt(columns / 5) if effect is dense else 1.0
     baseline_is_linear, level, average = rng.random() < 0.5, rng.uniform(-2, 0), rng.uniform(0, 0.3)
 
     def world(sampling, n):

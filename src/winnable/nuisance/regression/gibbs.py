@@ -20,11 +20,10 @@ _FACTORS = 3
 _SIZES = 4.0 ** np.arange(1, 12)
 _PRIOR_SIZES = np.array([0.6, 0.8, 0.7, 0.45, 0.25, 0.1, 0.05, 0.02, 0.01, 0.01, 0.01])
 # Pseudo-counts of terms with 0 to 3 factors, and the number of ways to place that many.
-_PRIOR_ORDERS, _PLACINGS = (2.0, 1.2, 0.7, 0.2), (1.0, 3.0, 3.0, 1.0)
-# Pseudo-counts of features in use, shared among all of them, and of each kind of factor.
+_PRIOR_ORDERS, _PLACINGS = (2.0, 1.6, 0.7, 0.15), (1.0, 3.0, 3.0, 1.0)
+# Pseudo-counts of features in use, shared among all of them, and of lines, curves and steps.
 _PRIOR_FEATURES = 5.0
-_LINE, _CURVE, _STEP = range(3)
-_PRIOR_KINDS = (0.8, 0.8, 1.4)
+_PRIOR_KINDS = (1.3, 0.7, 1.3)
 _N_LINES = 2
 
 # A chain ends after this many sweeps over its terms, or after visiting this many rows, but not before this many moves.
@@ -58,7 +57,7 @@ class Terms(NamedTuple):
 
     feature: Integers  # (terms, factors), as positions in the dictionary
     values: Floats  # (terms, factors, codes)
-    kind: Integers  # (terms, factors)
+    function: Integers  # (terms, factors): a position among the curves, or beyond them for a step or a category
     coefficient: Floats
     mean: Floats
     multiplier: Integers
@@ -66,10 +65,10 @@ class Terms(NamedTuple):
 
     @classmethod
     def empty(cls, n_terms: int, n_codes: int) -> "Terms":
-        feature, kind = np.full((2, n_terms, _FACTORS), EMPTY)
+        feature, function = np.full((2, n_terms, _FACTORS), EMPTY)
         coefficient, mean, size = np.zeros((3, n_terms))
         values = np.ones((n_terms, _FACTORS, n_codes))
-        return cls(feature, values, kind, coefficient, mean, np.zeros(n_terms, dtype=np.int64), size + _SIZES[2])
+        return cls(feature, values, function, coefficient, mean, np.zeros(n_terms, dtype=np.int64), size + _SIZES[2])
 
     @classmethod
     def joined(cls, parts: list["Terms"]) -> "Terms":
@@ -135,7 +134,7 @@ class Chain:
         for term, position in enumerate(np.argsort(-pair_scores, axis=None, kind="stable")[:_MOST_FIRST_PAIRS]):
             if pair_scores.flat[position] > threshold:
                 pair = list(divmod(position, len(pair_scores)))
-                self._terms.feature[term, :2], self._terms.kind[term, :2] = pair, _LINE
+                self._terms.feature[term, :2], self._terms.function[term, :2] = pair, 1
                 self._terms.values[term, :2] = self._dictionary.curves[pair, :, 1]
 
     def _make_room(self) -> None:
@@ -217,7 +216,7 @@ def _make_moves(
     smallest_share: float,
     feature: Integers,
     values: Floats,
-    kind: Integers,
+    function: Integers,
     coefficient: Floats,
     mean: Floats,
     multiplier: Integers,
@@ -268,7 +267,7 @@ def _make_moves(
                     add_four(sums, first + 4 * np.int64(of_rows[np.uint64(block_rows[kept])]), four)
 
         own[factor] = EMPTY
-        order, line, curve, step = _priors(feature, kind, term, scratch[0])
+        order, line, curve, step = _priors(feature, function, n_curves, term, scratch[0])
         for index in range(n_tried):
             at = tried[index]
             odds = (scratch[0, at] + _PRIOR_FEATURES * feature_prior[at]) / inclusion[at]
@@ -285,9 +284,7 @@ def _make_moves(
         scale = choices[chosen, choice, _TOTAL] / precision + normal[move, 0] / math.sqrt(precision)
         new = own[factor] = tried[chosen] if chosen < n_tried else EMPTY
         cut, is_flipped = (choice - n_curves) >> 1, (choice - n_curves) & 1 == 1
-        kind[term, factor] = (
-            _STEP if choice >= n_curves else _CURVE if is_category[new] or choice >= _N_LINES else _LINE
-        )
+        function[term, factor] = max(choice, n_curves) if is_category[new] else choice
         for code in range(most_codes):
             if new == EMPTY:
                 value, scale = 1.0, scale if order else 0.0
@@ -307,7 +304,9 @@ def _make_moves(
 
 
 @inner_kernel
-def _priors(feature: Integers, kind: Integers, term: int, uses: Floats) -> tuple[int, float, float, float]:
+def _priors(
+    feature: Integers, function: Integers, n_curves: int, term: int, uses: Floats
+) -> tuple[int, float, float, float]:
     """The term's order without the factor, and each kind of factor's prior odds, for each use of its feature.
 
     The order, the kind and the feature each have a Dirichlet prior, with all other factors as its data.
@@ -324,8 +323,8 @@ def _priors(feature: Integers, kind: Integers, term: int, uses: Floats) -> tuple
         for place in range(_FACTORS):
             if feature[other, place] != EMPTY:
                 uses[feature[other, place]] += 1
-                own = kind[other, place]
-                lines, curves, steps = lines + (own == _LINE), curves + (own == _CURVE), steps + (own == _STEP)
+                is_line, is_step = function[other, place] < _N_LINES, function[other, place] >= n_curves
+                lines, curves, steps = lines + is_line, curves + (not (is_line or is_step)), steps + is_step
                 n_used += 1
         same, longer = same + (n_used - before == order), longer + (n_used - before == order + 1)
     odds = longer * _PLACINGS[order] / (same * _PLACINGS[order + 1] * (n_used + _PRIOR_FEATURES))

@@ -31,6 +31,7 @@ from winnable.threads import map_in_threads, row_blocks
 _ROWS_A_KURTOSIS, _LARGEST_SUPPORT_ASKED = 4.0, 0.1
 # A chain could not visit more features often enough.
 _MOST_FEATURES = 150
+_N_CURVES = 22
 # From each chain. Together they give a variance to about 15%, and trees then smooth it.
 _DRAWS_FOR_VARIANCE = 24
 
@@ -91,13 +92,18 @@ class Products:
         return _codes_of(self.dictionary, X_binned, self.features)
 
     def _main_effects(self, terms: Terms) -> Sum:
-        tables = np.zeros((len(self.features), terms.values.shape[2]))
-        np.add.at(tables, terms.feature.max(axis=1), terms.coefficient[:, None] * terms.values.prod(axis=1))
-        by_bin = {
-            int(feature): table[code_of_bin[: len(self.rows.shapes[feature].counts)]]
-            for feature, table, code_of_bin in zip(self.features, tables, self.dictionary.code_of_bin, strict=True)
-            if table.any()
-        }
+        """Curves are written out for every bin, more finely than the chains saw them."""
+        place = np.arange(len(terms.feature)), terms.feature.argmax(axis=1)
+        position, function, by_bin = terms.feature[place], terms.function[place], {}
+        n_curves = self.dictionary.curves.shape[2]
+        for index in np.unique(position).tolist():
+            shapes, own = self.rows.shapes[self.features[index]], position == index
+            stepped, smooth = own & (function >= n_curves), own & (function < n_curves)
+            by_code = terms.coefficient[stepped] @ terms.values[place][stepped]
+            table = by_code[self.dictionary.code_of_bin[index, : len(shapes.counts)]]
+            if smooth.any():
+                table += _curves_of(shapes) @ np.bincount(function[smooth], terms.coefficient[smooth], n_curves)
+            by_bin[int(self.features[index])] = table
         return Sum.of(tables_as_trees(self.rows, by_bin, -terms.coefficient @ terms.mean, 0.25))
 
     def _distilled(self, terms: Terms, X_binned: Array) -> Sum:
@@ -168,38 +174,45 @@ def fit_products(
 def _dictionary(features: list[Shapes], n_rows: int) -> Dictionary:
     # More rows can place a step more finely.
     most_codes = int(np.clip(math.sqrt(n_rows) * 0.7, 20, 128))
-    code_of_bin = np.zeros((len(features), MAX_BINS), dtype=np.uint8)
-    curves = []
-    for shapes, own in zip(features, code_of_bin, strict=True):
-        own[: len(shapes.counts)] = np.arange(len(shapes.counts))
-        if shapes.means is None:
-            curves.append(np.zeros((len(shapes.counts), 1)))
-            continue
-        share, line = shapes.counts[1:] / shapes.counts[1:].sum(), shapes.bases[LINE][:, 0]
-        rank = np.clip(np.cumsum(share) - share / 2, 1e-6, 1 - 1e-6)
-        if len(share) > most_codes:
-            # Mostly by rank, and partly by value so that long tails keep some detail.
-            position = 0.7 * rank + 0.3 * (line - line.min()) / np.ptp(line)
-            own[1 : len(share) + 1] = 1 + np.unique((position * most_codes).astype(int), return_inverse=True)[1]
-        member = np.eye(own.max() + 1)[own[1 : len(share) + 1]] * share[:, None]
-        # A missing value gets each function's mean.
-        member[:, 0] = share
-        curves.append(member.T @ _smooth_functions(line, rank) / (member.sum(axis=0)[:, None] + 1e-300))
-    n_codes = np.array([len(own) for own in curves])
-    padded = np.zeros((len(features), n_codes.max(), _smooth_functions(np.zeros(1), np.full(1, 0.5)).shape[1]))
-    for own, functions in zip(padded, curves, strict=True):
-        own[: len(functions)] = functions
-    return Dictionary(code_of_bin, n_codes, np.array([shapes.means is None for shapes in features]), padded)
+    code_of_bin = np.array([_merged_bins(shapes, most_codes) for shapes in features])
+    n_codes = code_of_bin.max(axis=1).astype(np.int64) + 1
+    curves = np.zeros((len(features), n_codes.max(), _N_CURVES))
+    for shapes, codes, own in zip(features, code_of_bin, curves, strict=True):
+        if shapes.means is not None:
+            member = np.eye(len(own))[codes[: len(shapes.counts)]] * (shapes.counts[:, None] + 1e-9)
+            own[:] = member.T @ _curves_of(shapes) / (member.sum(axis=0)[:, None] + 1e-300)
+    return Dictionary(code_of_bin, n_codes, np.array([shapes.means is None for shapes in features]), curves)
 
 
-def _smooth_functions(line: Floats, rank: Floats) -> Floats:
-    """As (bins, functions). Each varies about as much as a step at the median, so one prior suits them all."""
+def _line_and_rank(shapes: Shapes) -> tuple[Floats, Floats]:
+    share = shapes.counts[1:] / shapes.counts[1:].sum()
+    return shapes.bases[LINE][:, 0], np.clip(np.cumsum(share) - share / 2, 1e-6, 1 - 1e-6)
+
+
+def _merged_bins(shapes: Shapes, most_codes: int) -> Array:
+    """Each bin's code. Missing values keep code 0, and a category's levels stay apart."""
+    codes = np.arange(len(shapes.counts))
+    if shapes.means is not None and len(codes) > most_codes:
+        # Mostly by rank, and partly by value so that long tails keep some detail.
+        line, rank = _line_and_rank(shapes)
+        position = 0.7 * rank + 0.3 * (line - line.min()) / np.ptp(line)
+        codes[1:] = 1 + np.unique((position * most_codes).astype(int), return_inverse=True)[1]
+    return np.pad(codes, (0, MAX_BINS - len(codes))).astype(np.uint8)
+
+
+def _curves_of(shapes: Shapes) -> Floats:
+    """As (bins, functions), with the two lines first. A missing value gets each function's mean.
+
+    Each varies about as much as a step at the median does, so that one prior suits them all.
+    """
+    line, rank = _line_and_rank(shapes)
     score = np.clip(ndtri(rank), -3.5, 3.5)
     sides = [side * (score - knot) for knot in (-0.7, 0.0, 0.7) for side in (1, -1)]
     hinges, sigmoids = [0.8 * np.maximum(x, 0) for x in sides], [1.3 * expit(3 * x) for x in sides]
     odd = [0.65 * np.tanh(1.5 * score), 0.7 * np.sin(1.5 * score), np.sign(score) / 2, 1.5 * rank, 1.5 * (1 - rank)]
     even = [0.8 * np.abs(score), (score**2 - 1) / 2.8, 1.4 * np.exp(-(score**2))]
-    return np.column_stack([line / 2, score / 2, *hinges, *sigmoids, *odd, *even])
+    curves = np.column_stack([line / 2, score / 2, *hinges, *sigmoids, *odd, *even])
+    return np.vstack([np.average(curves, axis=0, weights=shapes.counts[1:]), curves])
 
 
 def _codes_of(dictionary: Dictionary, X_binned: Array, features: Integers) -> Array:

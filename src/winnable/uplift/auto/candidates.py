@@ -32,6 +32,8 @@ _CAP_DEVIATIONS = 1.5
 # How much weight a candidate may expect before it is judged. The products already average over many models, and the
 # linear model is the one kind that they cannot imitate.
 _PRODUCTS_PRIOR, _LINEAR_PRIOR, _CAPPED_PRIOR = 4.0, 2.5, 2.0
+# Neighbouring doses seldom act on different people.
+_SEPARATE_DOSES_PRIOR = 0.25
 # Many small arms can show no shapes of their own, and each would take as long as a large one.
 _FEW_TREATMENTS, _ROWS_FOR_OWN_SHAPES = 8, 500
 # The posterior variance is measured on this many rows, which is enough to learn how it depends on the features.
@@ -45,6 +47,7 @@ class Candidate:
     models: Callable[[], list[Sum]]  # by treatment; written out only if the candidate gets weight
     prior: float = 1.0
     variance: Floats | None = None  # (probed rows, treatments): the posterior variance, where there is one
+    is_pooled: bool = False
 
 
 def probed_rows(n_rows: int) -> Integers:
@@ -67,6 +70,8 @@ def fit_candidates(
             effects += _products(comparison, pooling, seed, n_jobs) if scale.samples_products else []
             found += scale.as_uplifts(effects)
             advance(1)
+    if pooling.doses is not None and plain.n_treatments > 1:
+        return [one if one.is_pooled else replace(one, prior=one.prior * _SEPARATE_DOSES_PRIOR) for one in found]
     return found
 
 
@@ -81,7 +86,9 @@ class _Scale:
         """`effects` are on this scale, and leave out the constant effects."""
         if self.link is not None:
             zeros = [Sum()] * self.comparison.n_treatments
-            constant = Candidate("constant", np.zeros_like(self.comparison.arm_residuals), lambda: zeros)
+            constant = Candidate(
+                "constant", np.zeros_like(self.comparison.arm_residuals), lambda: zeros, is_pooled=True
+            )
             shares = self.comparison.propensity.mean(axis=0)
             middle = _once(combine(self.link.full.by_arm, shares[:, None])[0])
             effects = [self._through_link(self.link, one, shares, middle) for one in (constant, *effects)]
@@ -107,7 +114,7 @@ class _Scale:
             slopes = variance_at(scale.loss, means[probed_rows(len(means))])
             variance = effect.variance * ((1 - shares[1:]) * slopes[:, 1:] + shares[1:] * slopes[:, :1]) ** 2
         name = f"{effect.name}, {_SCALE_NAMES[scale.loss]}"
-        return Candidate(name, means[:, 1:] - means[:, :1], cache(models), effect.prior, variance)
+        return replace(effect, name=name, held_out=means[:, 1:] - means[:, :1], models=cache(models), variance=variance)
 
 
 def _once(total: Sum) -> Sum:
@@ -144,7 +151,7 @@ def _regressions(comparison: Comparison, design: Design | None, pooling: Pooling
     if design is not None:
         jobs.append(partial(_linear, comparison, design))
     if n_treatments > 1:
-        loadings = pooling.components(comparison.constant_effects)
+        loadings = pooling.components(comparison.constant_effects, comparison.covariance)
         jobs.append(partial(_pooled_additive, comparison, loadings))
         if design is not None and len(loadings) * len(design) <= MOST_TERMS:
             jobs.append(partial(_pooled_linear, comparison, design, loadings))
@@ -167,7 +174,7 @@ def _pooled_additive(comparison: Comparison, loadings: Floats) -> Candidate:
     parts = fit_additive(rows, Objective.of("squared", comparison.target, comparison.weight, multiplier=first), others)
     held_out = np.column_stack([rows.held_out(part.scores(rows.binned.X_binned)) for part in parts]) @ loadings
     models = cache(lambda: combine([Sum.of(part.model(rows)) for part in parts], loadings))
-    return Candidate("additive, pooled", held_out, models)
+    return Candidate("additive, pooled", held_out, models, is_pooled=True)
 
 
 def _linear(comparison: Comparison, design: Design) -> Candidate:
@@ -180,7 +187,7 @@ def _linear(comparison: Comparison, design: Design) -> Candidate:
 def _pooled_linear(comparison: Comparison, design: Design, loadings: Floats) -> Candidate:
     multipliers = comparison.arm_residuals @ loadings.T
     ridge = fit_ridge(comparison.rows, design, comparison.target, comparison.precision, multipliers)
-    return _bounded("linear, pooled", comparison, ridge, loadings)
+    return replace(_bounded("linear, pooled", comparison, ridge, loadings), is_pooled=True)
 
 
 def _bounded(name: str, comparison: Comparison, ridge: Ridge, loadings: Floats) -> Candidate:
@@ -195,14 +202,16 @@ def _bounded(name: str, comparison: Comparison, ridge: Ridge, loadings: Floats) 
 
 def _products(comparison: Comparison, pooling: Pooling, seed: int, n_jobs: int | None) -> list[Candidate]:
     """Each term chooses for itself whether it belongs to one treatment or to all."""
-    rows, (loadings, priors) = comparison.rows, pooling.patterns(comparison.constant_effects)
+    rows, loadings, priors = comparison.rows, np.ones((1, 1)), np.ones(1)
+    if comparison.n_treatments > 1:
+        loadings, priors = pooling.patterns(pooling.components(comparison.constant_effects, comparison.covariance)[0])
     multipliers = comparison.arm_residuals @ loadings.T
     products = fit_products(rows, comparison.target, comparison.precision, multipliers, priors, seed, n_jobs)
     if products is None:
         return []
     models = cache(lambda: combine(products.models(), loadings))
     variance = products.variance(probed_rows(len(rows)), loadings)
-    return [Candidate("steps and curves", products.held_out() @ loadings, models, _PRODUCTS_PRIOR, variance)]
+    return [Candidate("steps and curves", products.held_out() @ loadings, models, _PRODUCTS_PRIOR, variance, True)]
 
 
 def _from_outcome_model(plain: Comparison, outcomes: OutcomeModel) -> list[Candidate]:

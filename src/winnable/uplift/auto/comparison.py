@@ -105,6 +105,11 @@ class Comparison:
     def inverse_gram(self) -> Floats:
         return np.asarray(np.linalg.pinv(self.arm_residuals.T @ (self.weight[:, None] * self.arm_residuals)))
 
+    @property
+    def covariance(self) -> Floats:
+        """Of the constant effects."""
+        return np.asarray(self.inverse_gram * (self.weight.sum() / self.precision.sum()))
+
     def regress(self, values: Floats) -> Floats:
         """The constant effects that best explain `values`, which have an entry or a row for each row."""
         return np.asarray(self.inverse_gram @ ((self.weight[:, None] * self.arm_residuals).T @ values))

@@ -17,8 +17,11 @@ from winnable.nuisance.outcome_model import treatments_as_they_appear
 _SPREADS = 4.0 ** np.arange(-1, 10)
 # How far along the range of doses the response stays alike.
 _LENGTH_SCALES = (2.0, 1.0, 0.5, 0.25, 0.1)
-# Pseudo-counts of terms that follow any one pooled pattern, and of those that belong to a single treatment.
-_PRIOR_POOLED, _PRIOR_OWN, _PRIOR_OWN_DOSE = 1.2, 1.5, 0.2
+# Pseudo-counts of terms that follow the likeliest pattern, another pooled one, or a single treatment or dose.
+_PRIOR_LIKELIEST, _PRIOR_OTHER_POOLED, _PRIOR_OWN, _PRIOR_OWN_DOSE = 1.0, 0.6, 1.5, 0.05
+# Averages of this many standard errors count for as much as the usual pattern does.
+_PRIOR_PATTERN = 3.0
+# The prior variance of what the averages share, in the same unit as the spreads.
 _VAGUE = 1e4
 
 
@@ -34,26 +37,27 @@ class Pooling:
             return cls(own, None)
         return cls(own, _unit(np.array(arms.treatments, dtype=np.float64) - arms.doses.control))
 
-    def components(self, averages: Floats) -> Floats:
-        """Two orthogonal loadings, as (2, treatments): the likeliest pattern, and the likeliest departure from it."""
-        if self.doses is None:
-            first, second = np.ones(len(averages)), averages
-        else:
-            first, second = _saturating(self.doses, 1.2), self.doses**2
-        return np.array([first, _unit(second - first * (first @ second) / (first @ first))])
+    def components(self, estimates: Floats, covariance: Floats) -> Floats:
+        """Two orthogonal loadings, as (2, treatments): the likeliest pattern, and the likeliest departure from it.
 
-    def patterns(self, averages: Floats) -> tuple[Floats, Floats]:
+        The treatments that do most on average are likely to differ most between people too. Where the averages are too
+        faint to show a pattern, treatments are taken to be alike, and a dose to have diminishing returns.
+        """
+        averages, _ = self.averages(estimates, covariance)
+        usual = np.ones(len(averages)) if self.doses is None else _saturating(self.doses, 1.2)
+        doubt = _PRIOR_PATTERN * np.sqrt(np.trace(covariance) / len(averages))
+        first = _unit(averages * np.copysign(1.0, averages @ usual) + doubt * usual)
+        second = usual if self.doses is None else self.doses**2
+        return np.array([first, _unit(second - first * (first @ second) / (first @ first or 1.0))])
+
+    def patterns(self, likeliest: Floats) -> tuple[Floats, Floats]:
         """Every loading that a term may have, as (patterns, treatments), and each one's pseudo-count."""
-        if len(self.own) == 1:
-            return self.own, np.ones(1)
-        pooled, own_prior = [np.ones(len(averages)), _unit(averages)], _PRIOR_OWN
+        pooled, own_prior = [np.ones(len(self.own))], _PRIOR_OWN
         if (doses := self.doses) is not None:
-            curves = [_saturating(doses, 1.2), doses, _saturating(doses, 3.0), doses**2, doses * (1.2 - np.abs(doses))]
-            pooled, own_prior = [*curves, *pooled], _PRIOR_OWN_DOSE
-        priors = [
-            np.full(len(group), total / len(group)) for group, total in ((pooled, _PRIOR_POOLED), (self.own, own_prior))
-        ]
-        return np.vstack([pooled, self.own]), np.concatenate(priors)
+            pooled += [doses, _saturating(doses, 2.5), doses**2, _unit(doses * (1.2 - np.abs(doses)))]
+            own_prior = _PRIOR_OWN_DOSE
+        shared = [_PRIOR_LIKELIEST, *[_PRIOR_OTHER_POOLED / len(pooled)] * len(pooled)]
+        return np.vstack([likeliest, pooled, self.own]), np.array(shared + [own_prior / len(self.own)] * len(self.own))
 
     def averages(self, estimates: Floats, covariance: Floats) -> tuple[Floats, Floats]:
         """The posterior means and variances of the average effects, under a Gaussian process over the treatments.
