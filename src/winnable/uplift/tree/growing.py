@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from winnable.arrays import Integers
+from winnable.arrays import Floats, Integers
 from winnable.data.experiment import Experiment
 from winnable.data.folds import assign_folds
 from winnable.engine.binning import Binned
