@@ -16,7 +16,7 @@ _CENSORED = "A censored outcome, in place of --outcome"
 
 @dataclass(frozen=True)
 class ExperimentOptions:
-    treatment: Annotated[str, option("COL", "The column with each row's arm.")]
+    treatment: Annotated[list[str], option("COL", "The column with each row's arm, or two that were crossed.")]
     control: Annotated[str | None, option("LABEL", "The control arm. Not needed for 0/1 arms.")] = None
     outcome: Annotated[str | None, option("COL", "What the treatment should change: yes/no, or an amount.")] = None
     positive: Annotated[str | None, option("LABEL", "The outcome that is counted, if not 1 or yes.")] = None
@@ -57,6 +57,7 @@ class ExperimentOptions:
         from winnable.workflows.fit.roles import Roles
 
         lists = {
+            "treatment": self.treatment,
             "vouch": self.vouch,
             "propensity": self.propensity,
             "strata": self.strata,
@@ -66,6 +67,8 @@ class ExperimentOptions:
         settings: dict[str, Any] = asdict(self) | {
             role: split_names(names, table.columns) for role, names in lists.items()
         }
+        if len(settings["treatment"]) == 2 and self.control is not None:
+            settings["control"] = [label.strip() for label in self.control.split(",")]
         settings["competing"] = split_names(self.competing) or None
         settings["where"] = _conditions(self.where or [])
         return Roles(**settings)

@@ -7,6 +7,7 @@ from winnable.cli import terminal
 from winnable.cli.experiment_options import ExperimentOptions
 from winnable.cli.options import DEFAULT_SEED, Data, Jobs, OutFolder, Reading, Scheduler, Seed, option
 from winnable.cli.price_options import LimitOptions, PriceOptions, ReportOptions, priced_roles
+from winnable.cli.question_options import GuardrailOptions, QuestionOptions
 from winnable.cli.scheduler import backend_at
 from winnable.workflows.models import MODELS
 
@@ -19,8 +20,10 @@ def fit(
     features: Annotated[list[str] | None, option("A,B", "The columns to use. By default, all the others.")] = None,
     ignore: Annotated[list[str] | None, option("A,B", "Columns not to use: any measured after treatment.")] = None,
     model: Annotated[str, option("NAME", f"One of {', '.join(MODELS)}. The default is auto.")] = "auto",
+    questions: QuestionOptions,
     prices: PriceOptions,
     limits: LimitOptions,
+    guardrail_terms: GuardrailOptions,
     report: ReportOptions,
     seed: Seed = DEFAULT_SEED,
     jobs: Jobs = None,
@@ -39,5 +42,6 @@ def fit(
     with backend_at(scheduler) as backend, reading.open(data, jobs, tell_notes=False) as table:
         roles = experiment.roles(table, features=features, ignore=ignore)
         roles = replace(roles, **priced_roles(prices, limits, report, table.columns))
+        roles = replace(roles, **questions.roles(table.columns), guardrail_terms=guardrail_terms.terms())
         analysis = Analysis(fit_table(table, roles, model, seed, jobs, backend))
     terminal.deliver(repr(analysis), analysis.save(out))

@@ -117,7 +117,8 @@ def _refuse_repeats(arguments: list[str], command: Any) -> None:
     for parameter in [] if command is None else command.params:
         is_single = parameter.param_type_name == "option" and not (parameter.multiple or parameter.is_flag)
         if is_single and sum(word in parameter.opts for word in given) > 1:
-            raise InputError(f"{parameter.opts[0]} is given more than once, and it takes one value. Leave one out.")
+            remedy = "With fit, name the others in --guardrails." if "--outcome" in parameter.opts else "Leave one out."
+            raise InputError(f"{parameter.opts[0]} is given more than once, and it takes one value. {remedy}")
 
 
 def _command_line() -> Any:

@@ -11,22 +11,22 @@ if TYPE_CHECKING:
     from winnable.decisions.constraints import Limits
     from winnable.decisions.price_list import PriceList
 
-_MONEY, _REPORT = "Values, costs and limits", "The report"
+MONEY, _REPORT = "Values, costs and limits", "The report"
 Repeated = list[str] | None
-TrustScores = Annotated[bool, flag("--trust-scores", "Use the scores as they are, without shrinking them.", _MONEY)]
+TrustScores = Annotated[bool, flag("--trust-scores", "Use the scores as they are, without shrinking them.", MONEY)]
 _Cost = tuple[str | None, float | str]
 
 
 @dataclass(frozen=True)
 class PriceOptions:
-    value: Annotated[float | None, option("N", "The worth of one success, or of one harm avoided.", _MONEY)] = None
-    value_column: Annotated[str | None, option("COL", "The same for each row, such as headroom.", _MONEY)] = None
-    margin: Annotated[float | None, option("SHARE", "The part of the value that you keep, such as 0.1.", _MONEY)] = None
-    cost: Annotated[Repeated, option("[ARM=]N", "The cost of treating a row. Repeat it for each arm.", _MONEY)] = None
-    cost_column: Annotated[Repeated, option("[ARM=]COL", "The same for each row.", _MONEY)] = None
-    conversion_cost: Annotated[Repeated, option("[ARM=]N", "Paid only on a success, as a coupon is.", _MONEY)] = None
+    value: Annotated[float | None, option("N", "The worth of one success, or of one harm avoided.", MONEY)] = None
+    value_column: Annotated[str | None, option("COL", "The same for each row, such as headroom.", MONEY)] = None
+    margin: Annotated[float | None, option("SHARE", "The part of the value that you keep, such as 0.1.", MONEY)] = None
+    cost: Annotated[Repeated, option("[ARM=]N", "The cost of treating a row. Repeat it for each arm.", MONEY)] = None
+    cost_column: Annotated[Repeated, option("[ARM=]COL", "The same for each row.", MONEY)] = None
+    conversion_cost: Annotated[Repeated, option("[ARM=]N", "Paid only on a success, as a coupon is.", MONEY)] = None
     value_per_unit: Annotated[
-        bool, flag("--value-per-unit", "The value really is for each unit of an outcome that is an amount.", _MONEY)
+        bool, flag("--value-per-unit", "The value really is for each unit of an outcome that is an amount.", MONEY)
     ] = False
 
     def price_list(self, columns: Collection[str]) -> "PriceList | None":
@@ -42,9 +42,9 @@ class PriceOptions:
 
 @dataclass(frozen=True)
 class LimitOptions:
-    budget: Annotated[float | None, option("N", "The most that may be spent.", _MONEY)] = None
+    budget: Annotated[float | None, option("N", "The most that may be spent.", MONEY)] = None
     max_contacts: Annotated[
-        Repeated, option("[ARM=]N", "The most rows that may be treated, in all or with one treatment.", _MONEY)
+        Repeated, option("[ARM=]N", "The most rows that may be treated, in all or with one treatment.", MONEY)
     ] = None
 
     def limits(self) -> "Limits":
@@ -59,7 +59,7 @@ class ReportOptions:
     """What `fit` and `evaluate` need beyond `target`'s options, to measure a plan and to put it into words."""
 
     list_rows: Annotated[
-        int | None, option("N", "The length of the list that the limits are for. By default, this table's.", _MONEY)
+        int | None, option("N", "The length of the list that the limits are for. By default, this table's.", MONEY)
     ] = None
     title: Annotated[str | None, option("TEXT", "The report's heading.", _REPORT)] = None
     currency: Annotated[str | None, option("SIGN", "Such as £ or EUR, to go with amounts of money.", _REPORT)] = None
@@ -69,6 +69,10 @@ class ReportOptions:
 def priced_roles(prices: PriceOptions, limits: LimitOptions, report: ReportOptions, columns: Collection[str]) -> dict:
     """The fields of `Roles` that these options give."""
     return {"prices": prices.price_list(columns), "limits": limits.limits(), **vars(report)}
+
+
+def amounts_by_name(texts: Repeated, name: str) -> dict[str | None, float | str]:
+    return _by_arm(list(_numbers(texts, name)), f"values of {name}")
 
 
 def _split(text: str) -> tuple[str | None, str]:

@@ -23,6 +23,7 @@ from winnable.cli.options import (
     option,
 )
 from winnable.cli.price_options import LimitOptions, PriceOptions, TrustScores
+from winnable.cli.question_options import GuardrailOptions
 from winnable.cli.scheduler import backend_at
 from winnable.errors import InputError, counted, quoted, warn
 from winnable.report.numbers import cents
@@ -48,6 +49,7 @@ def target(
     replace: Replace = False,
     prices: PriceOptions,
     limits: LimitOptions,
+    guardrail_terms: GuardrailOptions,
     listing: ListOptions,
     verbatim: Verbatim = False,
     trust: Trust = None,
@@ -65,7 +67,7 @@ def target(
     with backend_at(scheduler) as backend, reading.open(data) as table:
         if (price_list := prices.price_list(table.columns)) is None:
             raise InputError("Say what a success is worth with --value or --value-column, and give --cost.")
-        campaign = Campaign(price_list, limits.limits(), **vars(listing))
+        campaign = Campaign(price_list, limits.limits(), guardrail_terms.terms(), **vars(listing))
         chosen, written = target_table(fitted, table, campaign, place, verbatim, backend)
     for note in written.notes:
         warn(note)

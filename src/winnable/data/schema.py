@@ -168,6 +168,9 @@ class Features:
             return Features(schema, PackedColumns(tuple(self.columns.packed[index] for index in indices)), self.n_rows)
         return Features(schema, tuple(self.columns[index] for index in indices), self.n_rows)
 
+    def named(self, names: Sequence[str]) -> "Features":
+        return self.select([self.schema.names.index(name) for name in names])
+
     def beside(self, other: "Features") -> "Features":
         """These columns, and then those of `other` that have another name."""
         other = other.select([index for index, name in enumerate(other.schema.names) if name not in self.schema.names])

@@ -141,7 +141,7 @@ class CappedKnapsack:
         if np.all(_room(plan.choice, constraints) >= 0):
             return plan
         choice = whole_rows(np.where(cost <= budget, gain, 0.0), constraints)
-        return Plan(choice, _chosen(gain, choice), _chosen(cost, choice))
+        return Plan(choice, chosen(gain, choice), chosen(cost, choice))
 
     @cached_property
     def path(self) -> tuple[Floats, Floats]:
@@ -164,19 +164,19 @@ def whole_rows(gain: Floats, constraints: Sequence[Constraint]) -> Integers:
     counts = np.column_stack([counts, sizes - counts.sum(axis=1)])
     choice = np.empty(len(gain), dtype=np.int32)
     choice[order] = np.repeat(np.tile([*range(gain.shape[1]), -1], len(sizes)), counts.ravel())
-    choice[_chosen(gain, choice) <= 0] = -1
+    choice[chosen(gain, choice) <= 0] = -1
     for one in constraints:
         # The rows that are taken from a divided group may use more than its average.
         if (excess := -_room(choice, [one])[0]) > 0:
-            used = _chosen(one.usage, choice)
+            used = chosen(one.usage, choice)
             rows = np.flatnonzero(used > 0)
-            rows = rows[np.argsort(_chosen(gain, choice)[rows] / used[rows], kind="stable")]
+            rows = rows[np.argsort(chosen(gain, choice)[rows] / used[rows], kind="stable")]
             choice[rows[: np.searchsorted(np.cumsum(used[rows]), excess) + 1]] = -1
     # Rounding frees about a row for each constraint.
     for _ in range(2 * len(constraints)):
-        better = gain - _chosen(gain, choice)[:, None]
+        better = gain - chosen(gain, choice)[:, None]
         for one, room in zip(constraints, _room(choice, constraints), strict=True):
-            better[one.usage - _chosen(one.usage, choice)[:, None] > room] = 0
+            better[one.usage - chosen(one.usage, choice)[:, None] > room] = 0
         row, position = np.unravel_index(better.argmax(), better.shape)
         if better[row, position] <= 0:
             break
@@ -226,10 +226,10 @@ def _renumbered(codes: Integers) -> Integers:
     return np.asarray((np.cumsum(np.bincount(codes) > 0) - 1)[codes])
 
 
-def _chosen(table: Floats, choice: Integers) -> Floats:
+def chosen(table: Floats, choice: Integers) -> Floats:
     rows = np.arange(len(choice)) if len(table) > 1 else 0
     return np.where(choice >= 0, table[rows, choice], 0.0)
 
 
 def _room(choice: Integers, constraints: Sequence[Constraint]) -> Floats:
-    return np.array([one.bound * (1 + _ROUNDING) - _chosen(one.usage, choice).sum() for one in constraints])
+    return np.array([one.bound * (1 + _ROUNDING) - chosen(one.usage, choice).sum() for one in constraints])

@@ -7,7 +7,7 @@ copies that did not see a row stand in for it. They only put rows in order: the 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -20,8 +20,11 @@ from winnable.decisions.rule import Offers, Rule
 from winnable.evaluation.contrast import CONTROL, TREATED, Contrast
 from winnable.evaluation.curve import Curve
 from winnable.evaluation.estimate import Estimate
+from winnable.evaluation.multiplicity import simultaneous
 from winnable.evaluation.repeats import combine_curves, combine_estimates
 from winnable.evaluation.uplift_curves import curve_of
+from winnable.nuisance.fitting import Nuisances
+from winnable.nuisance.scores import doubly_robust_uplift
 
 # By arm code, each row's probability of a treatment. Arms that nobody gets are left out.
 Chances = dict[int, Floats | float]
@@ -59,6 +62,7 @@ class Payoff:
     over_random: Estimate  # over as many rows, drawn at random
     curve: Curve | None = None  # as more are given their best offer, whatever the limits
     buyers: Curve | None = None  # the same, in the order of the predicted outcome
+    side_effects: dict[str, Estimate] = field(default_factory=dict)  # on each guardrail; the intervals hold together
 
     @property
     def share(self) -> float:
@@ -81,8 +85,22 @@ class ScoredRows:
 class ProfitMeter:
     """Measures plans on one experiment. Limits hold for a list of `list_rows` rows like the experiment's."""
 
-    def __init__(self, experiment: Experiment, outcomes: Floats | None, prices: Prices, list_rows: float) -> None:
+    def __init__(
+        self,
+        experiment: Experiment,
+        outcomes: Floats | None,
+        prices: Prices,
+        list_rows: float,
+        guardrails: Sequence[tuple[Nuisances, float]] = (),
+    ) -> None:
+        """`guardrails` has the nuisances of each, and its price."""
         self._experiment, self._outcomes, self._prices, self._list_rows = experiment, outcomes, prices, list_rows
+        self._side_scores = {}
+        for own, price in guardrails:
+            self._side_scores[own.experiment.outcome.name] = ArmScores(own.experiment, own.outcomes, None)
+            # Each row's doubly robust effect on the guardrail is an unbiased guess at what it adds to the cost.
+            effects = [doubly_robust_uplift(own.experiment, own.by_arm, code) for code in range(1, experiment.n_arms)]
+            prices = replace(prices, cost=prices.cost + price * np.column_stack(effects))
         self._scores = ArmScores(experiment, outcomes, prices)
         self._everybody = {code: self.value({code: 1.0}) for code in range(1, experiment.n_arms)}
         self._untreated = self._scores.predicted(0)
@@ -97,10 +115,7 @@ class ProfitMeter:
 
     def value(self, plan: Chances, rival: Chances | None = None) -> Estimate:
         """The profit per head of a plan, less that of a rival or of treating nobody."""
-        rival = rival or {}
-        difference = {code: plan.get(code, 0.0) - rival.get(code, 0.0) for code in sorted({*plan, *rival})}
-        difference[0] = -sum(difference.values())
-        return self._scores.estimate(lambda code: np.round(difference.get(code, 0.0), 12), 0.95)
+        return _gain(self._scores, plan, rival or {})
 
     def of_model(self, rule: Rule, saved: ScoredRows, splits: Sequence[ScoredRows]) -> Payoff:
         """`saved` has the saved model's scores of its own training rows, and `splits` those of the copies."""
@@ -186,7 +201,11 @@ class ProfitMeter:
             return combine_estimates([self.value(plan, rival) for plan in repeats])
 
         best = max(codes, key=lambda code: self._everybody[code].value)
-        return Payoff(shares, cost, over({}), self._everybody[best], over({best: 1.0}), over(_at_random(codes, shares)))
+        gains = over({}), self._everybody[best], over({best: 1.0}), over(_at_random(codes, shares))
+        beside = [combine_estimates([_gain(own, plan, {}) for plan in repeats]) for own in self._side_scores.values()]
+        return Payoff(
+            shares, cost, *gains, side_effects=dict(zip(self._side_scores, simultaneous(beside), strict=True))
+        )
 
     def _with_curves(self, payoff: Payoff, rule: Rule, splits: Sequence[ScoredRows], with_buyers: bool) -> Payoff:
         curves, buyers, codes = [], [], self._codes(rule)
@@ -203,6 +222,12 @@ class ProfitMeter:
                 buyers.append(_in_money(curve_of(contrast, buyer_scores(self._outcomes), fold=fold), end))
         curve, by_outcome = (combine_curves(repeats) if repeats else None for repeats in (curves, buyers))
         return replace(payoff, curve=curve, buyers=by_outcome)
+
+
+def _gain(scores: ArmScores, plan: Chances, rival: Chances) -> Estimate:
+    difference = {code: plan.get(code, 0.0) - rival.get(code, 0.0) for code in sorted({*plan, *rival})}
+    difference[0] = -sum(difference.values())
+    return scores.estimate(lambda code: np.round(difference.get(code, 0.0), 12), 0.95)
 
 
 def _at_random(codes: Sequence[int], shares: Floats) -> Chances:

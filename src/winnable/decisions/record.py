@@ -6,9 +6,10 @@ from typing import Any
 
 from winnable.data.drift import FeatureProfile
 from winnable.decisions.constraints import Limits
+from winnable.decisions.guardrails import Guardrail, GuardrailTerms
 from winnable.decisions.rule import Rule
 from winnable.decisions.shrinkage import Shrinkage
-from winnable.errors import warn
+from winnable.errors import quoted, warn
 from winnable.storable import require, storable
 from winnable.uplift.base import UpliftEstimator
 
@@ -29,11 +30,13 @@ class TrackRecord:
     settings: dict[str, Any] = field(default_factory=dict)
     shrinkage: Shrinkage | None = None
     profiles: tuple[FeatureProfile, ...] = ()
+    guardrails: tuple[Guardrail, ...] = ()
 
     def __post_init__(self) -> None:
         is_sound = all(effect is None or math.isfinite(effect) for effect in self.effects)
         is_sound &= all(isinstance(profile, FeatureProfile) for profile in self.profiles)
         is_sound &= self.shrinkage is None or len(self.shrinkage.slopes) == len(self.effects)
+        is_sound &= all(isinstance(one, Guardrail) for one in self.guardrails)
         require(is_sound and len(self.effects) == len(self.beats_random), "its track record is malformed")
 
     def keep_in(self, model: UpliftEstimator) -> None:
@@ -50,11 +53,17 @@ def profiles_of(model: UpliftEstimator) -> tuple[FeatureProfile, ...]:
     return () if (record := record_of(model)) is None else record.profiles
 
 
-def rule_of(model: UpliftEstimator, limits: Limits, trust_scores: bool = False) -> Rule:
+def rule_of(
+    model: UpliftEstimator, limits: Limits, trust_scores: bool = False, terms: GuardrailTerms | None = None
+) -> Rule:
     """The rule whose profit the model's report gave, with a note wherever it rests on weak evidence."""
     treatments = model.arms_.treatments
     shrinkage = Shrinkage.none(len(treatments)) if trust_scores else _shrinkage_of(model)
-    return Rule(treatments, model.outcome_, shrinkage, limits.for_treatments(treatments))
+    known = () if (record := record_of(model)) is None else record.guardrails
+    guardrails = (terms or GuardrailTerms()).apply(known)
+    if unused := [one.name for one in known if one.name not in [own.name for own in guardrails]]:
+        warn(f"This plan takes no account of {quoted(unused)}. In target, give --guardrail-cost or --guardrail-cap.")
+    return Rule(treatments, model.outcome_, shrinkage, limits.for_treatments(treatments), guardrails)
 
 
 def _shrinkage_of(model: UpliftEstimator) -> Shrinkage:

@@ -9,10 +9,14 @@ import numpy as np
 
 from winnable.arrays import Floats, Integers, Label
 from winnable.data.outcomes import Outcome
+from winnable.data.schema import Features
 from winnable.decisions.allocation import solve_within
-from winnable.decisions.constraints import Limits, Shares, best_shares
+from winnable.decisions.constraints import Constraint, Limits, Shares, best_shares, chosen, whole_rows
+from winnable.decisions.guardrails import Guardrail
+from winnable.decisions.knapsack import Plan
 from winnable.decisions.prices import Prices
 from winnable.decisions.shrinkage import Shrinkage
+from winnable.uplift.base import UpliftEstimator
 
 # The columns of a list.
 ACTION, NET_GAIN, RANDOMIZED, PLANNED = "action", "net_gain", "randomized", "planned_action"
@@ -24,6 +28,7 @@ class Offers:
 
     net_gain: Floats
     cost: Floats
+    capped: tuple[Floats, ...] = ()  # the expected effect on each guardrail that has a cap
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +48,12 @@ class Rule:
     outcome: Outcome
     shrinkage: Shrinkage
     limits: Limits = field(default_factory=Limits)
+    guardrails: tuple[Guardrail, ...] = ()  # those with a price or a cap
+
+    def scores(self, model: UpliftEstimator, features: Features) -> Floats:
+        """What `offers` takes: a column a treatment from the model, and then as many from each guardrail's."""
+        models = (model, *(guardrail.model for guardrail in self.guardrails))
+        return np.hstack([own.predict_features(features) for own in models])
 
     def expected_uplift(self, scores: Floats) -> Floats:
         """Treated minus control, from a model's `scores`, as (rows, treatments)."""
@@ -50,28 +61,43 @@ class Rule:
 
     def offers(self, scores: Floats, prices: Prices, untreated: Floats | None = None) -> Offers:
         """Each row stands alone, so batches may be joined. A cost on conversion needs the `untreated` outcome."""
+        scores, *others = np.hsplit(scores, 1 + len(self.guardrails))
         uplift, treated = self.expected_uplift(scores), None
         if untreated is not None and prices.conversion_cost is not None:
             treated = np.minimum(untreated[:, None] + uplift, 1.0 if self.outcome.is_rate else np.inf)
         cost = prices.expected_cost(treated)
         uplift *= -prices.value[:, None] if self.outcome.minimize else prices.value[:, None]
-        return Offers(np.subtract(uplift, cost, out=uplift), cost)
+        capped = []
+        for guardrail, own in zip(self.guardrails, others, strict=True):
+            effect = guardrail.shrinkage.apply(own)
+            uplift -= guardrail.cost * effect
+            capped += [] if guardrail.cap is None else [effect]
+        return Offers(np.subtract(uplift, cost, out=uplift), cost, tuple(capped))
 
     def actions(self, offers: Offers, rng: np.random.Generator) -> Actions:
         """For whole rows. Ties at a limit are settled by lot, and not by how the table was sorted."""
         order = rng.permutation(len(offers.net_gain))
-        plan = solve_within(offers.net_gain[order], offers.cost[order], self.limits, self.treatments)
+        offers = Offers(offers.net_gain[order], offers.cost[order], tuple(effect[order] for effect in offers.capped))
+        if offers.capped:
+            choice = whole_rows(offers.net_gain, self._constraints(offers, len(order)))
+            plan = Plan(choice, chosen(offers.net_gain, choice), chosen(offers.cost, choice))
+        else:
+            plan = solve_within(offers.net_gain, offers.cost, self.limits, self.treatments)
         place = np.empty_like(order)
         place[order] = np.arange(len(order))
         return Actions(plan.choice[place] + 1, plan.gain[place], plan.cost[place])
 
     def shares(self, offers: Offers, weight: Floats) -> Shares:
         """The same plan before any lot is drawn, where each row stands for `weight` rows of the list."""
-        return best_shares(offers.net_gain, self.limits.constraints(offers.cost, self.treatments), weight)
+        return best_shares(offers.net_gain, self._constraints(offers, weight.sum()), weight)
+
+    def _constraints(self, offers: Offers, n_rows: float) -> list[Constraint]:
+        caps = [guardrail.cap * n_rows for guardrail in self.guardrails if guardrail.cap is not None]
+        return self.limits.constraints(offers.cost, self.treatments) + list(map(Constraint, offers.capped, caps))
 
     def only(self, position: int) -> "Rule":
         """For one treatment's column of the scores and the prices, as if there were no other."""
-        own, label = slice(position, position + 1), self.treatments[position]
-        line = Shrinkage(self.shrinkage.effects[own], self.shrinkage.slopes[own], self.shrinkage.centres[own])
+        label = self.treatments[position]
+        guardrails = tuple(replace(one, shrinkage=one.shrinkage.only(position)) for one in self.guardrails)
         caps = {name: cap for name, cap in self.limits.for_treatments(self.treatments).caps.items() if name == label}
-        return Rule((label,), self.outcome, line, replace(self.limits, caps=caps))
+        return Rule((label,), self.outcome, self.shrinkage.only(position), replace(self.limits, caps=caps), guardrails)

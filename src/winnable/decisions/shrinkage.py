@@ -39,6 +39,9 @@ class Shrinkage:
         """Scores taken on trust."""
         return cls((0.0,) * n_treatments, (1.0,) * n_treatments, (0.0,) * n_treatments)
 
+    def only(self, position: int) -> "Shrinkage":
+        return Shrinkage((self.effects[position],), (self.slopes[position],), (self.centres[position],))
+
     def apply(self, scores: Floats) -> Floats:
         """`scores` is (rows, treatments)."""
         return np.asarray((scores - self.centres) * self.slopes + self.effects)

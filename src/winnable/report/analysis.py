@@ -11,12 +11,14 @@ import pandas as pd
 
 from winnable.arrays import Label
 from winnable.decisions.constraints import Limits
+from winnable.decisions.guardrails import GuardrailTerms
 from winnable.decisions.price_list import PriceList
 from winnable.io import open_table
 from winnable.parameters import RandomState, suggesting_keywords
 from winnable.report.answers import answers, lead
 from winnable.report.money import earnings
 from winnable.report.scale import arm_name
+from winnable.report.secondary import sentences
 from winnable.report.uplift import uplift_report
 from winnable.workflows.fit.findings import Findings
 from winnable.workflows.fit.job import fit_table
@@ -32,9 +34,9 @@ Names = str | Sequence[str] | None
 def analyze(
     table: Any,
     *,
-    treatment: str,
+    treatment: str | Sequence[str],
     outcome: str | None = None,
-    control: Label | None = None,
+    control: Label | Sequence[Label] | None = None,
     positive: Label | None = None,
     minimize: bool = False,
     features: Names = (),
@@ -58,6 +60,13 @@ def analyze(
     event_label: Label | None = None,
     competing: Label | Sequence[Label] | None = None,
     good_event: bool = False,
+    received: str | None = None,
+    guardrails: Names = (),
+    subgroups: Names = (),
+    by_risk: bool = False,
+    projection: Names = (),
+    compare_arms: bool = False,
+    sensitivity: bool = False,
     value: float | str | None = None,
     margin: float | None = None,
     cost: Any = None,
@@ -65,6 +74,8 @@ def analyze(
     value_per_unit: bool = False,
     budget: float | None = None,
     max_contacts: int | Mapping[Label | None, int] | None = None,
+    guardrail_cost: float | Mapping[str, float] | None = None,
+    guardrail_cap: float | Mapping[str, float] | None = None,
     list_rows: int | None = None,
     title: str | None = None,
     currency: str | None = None,
@@ -80,8 +91,8 @@ def analyze(
     ----------
     table : table or path
         A pandas, polars or Arrow table, or the path of a file.
-    treatment : str
-        The column with each row's arm.
+    treatment : str or list of str
+        The column with each row's arm. Two columns make a factorial design, whose `control` may then be a pair.
     outcome : str, optional
         The column that the treatment should change: a yes or no, or an amount.
     control : label, optional
@@ -131,6 +142,22 @@ def analyze(
         The values that mean another event, which rules this one out.
     good_event : bool
         The event is welcome, as a recovery is. Otherwise it is a harm, with no need for `minimize`.
+    received : str, optional
+        A column that says who really got the treatment. It adds the effect on those whom assignment moved.
+    guardrails : str or list of str
+        Other outcomes that must not get worse. Each gets its effect, for everybody and under the plan.
+    subgroups : str or list of str
+        Columns whose groups were named in advance. Each gets its groups' effects, and a test of interaction.
+    by_risk : bool
+        Add the effect by baseline risk, with the risk ratio and the number needed to treat.
+    projection : str or list of str
+        Columns on which to give the best linear projection of uplift.
+    compare_arms : bool
+        Add every arm against every other, with simultaneous intervals.
+    sensitivity : bool
+        For observational data, add how strong a hidden confounder would have to be to undo the finding.
+    guardrail_cost, guardrail_cap : number or mapping, optional
+        By guardrail: the cost of one more of it, and the most that it may rise by per head of the whole list.
     value : number or str, optional
         The worth of one success, or of one harm avoided, or a column of them. With a cost, it gives a plan.
     margin : float, optional
@@ -167,6 +194,7 @@ def analyze(
         "where": {} if where is None else where,
         "prices": PriceList.check(value, cost, conversion_cost, margin, value_per_unit),
         "limits": Limits.check(budget, max_contacts),
+        "guardrail_terms": GuardrailTerms.check(guardrail_cost, guardrail_cap),
     }
     job = (Roles(**settings), model, random_state, n_jobs)
     if isinstance(table, str | os.PathLike):
@@ -216,6 +244,8 @@ class Analysis:
             lines += ["", f"{arm_name(data, effect.treatment)}, against {arm_name(data, data.arms.control)}"]
             for answer in answers(self.findings, effect):
                 lines += [f"  {answer.question} {answer.verdict}.", f"    {answer.detail}"]
+        if further := sentences(self.findings):
+            lines += ["", *further]
         return "\n".join([*lines, *earnings(self.findings)])
 
     def _repr_html_(self) -> str:

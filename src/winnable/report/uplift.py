@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from winnable.evaluation.estimate import Estimate
-from winnable.report import charts, money
+from winnable.report import charts, money, secondary
 from winnable.report.answers import answers, lead
 from winnable.report.intervals import lay_out
 from winnable.report.page import render
@@ -41,6 +41,7 @@ def uplift_report(findings: Findings) -> str:
         rivals=rivals,
         rules_beat_one_action=all(gain.lower > 0 for _, gain in rivals),
         charts=charts,
+        secondary=secondary,
         lay_out=lay_out,
     )
 

@@ -106,7 +106,7 @@ def attach_propensity(
     experiment = _within_strata(replace(experiment, stratum=stratum, strata_names=experiment.strata_names + names))
     columns = experiment.columns_before_treatment()
     rest = [name for name in steering.schema.names if name not in groups]
-    return modelled(experiment, columns.select([columns.schema.names.index(name) for name in rest]))
+    return modelled(experiment, columns.named(rest))
 
 
 def _within_strata(experiment: Experiment) -> Experiment:
@@ -215,7 +215,8 @@ def stop_on_faults(leaks: list[str], predictors: list[str], experiment: Experime
             where, steered = "even after allowing for the propensity", ""
         faults.append(
             f"{_columns_that(predictors, 'predict')} the arm ({experiment.arms.name!r}), {where}. Leave out"
-            "[[| with --ignore]] what was measured after treatment. For what was measured before: if the arms were "
+            "[[| with --ignore]] what was measured after treatment. If it says who really got the treatment, name "
+            "it in [[analyze's received=|--received]]. For what was measured before: if the arms were "
             f"drawn within its groups, name it in [[strata=|--strata]]; if it steered who was treated, name it in "
             f"[[adjust_for=|--adjust-for]]{steered}; {by_unit}if you are sure that the arms were drawn at random, use "
             '[[assignment="random"|--assignment random]].'

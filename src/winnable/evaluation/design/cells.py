@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from winnable.arrays import Array, Floats, Integers
+from winnable.data.schema import Features
 
 _MOST_DISTINCT = 64
 _TAILS = np.array([0.001, 0.01, 0.03])
@@ -42,6 +43,16 @@ class Cells:
         """Each cell's mid-rank, from -1/2 to 1/2. Blanks sit in the middle."""
         known = self.sizes[1:]
         return np.concatenate([[0.0], (np.cumsum(known) - known / 2) / max(known.sum(), 1) - 0.5])
+
+
+def most_telling(columns: Features, target: Floats) -> list[str]:
+    """Up to three columns whose cells explain most of `target`, each taken alone."""
+    centred, explained = target - target.mean(), []
+    for values in columns.columns:
+        cell = Cells.learn(values).locate(values)
+        explained.append(np.sum(np.bincount(cell, centred) ** 2 / np.maximum(np.bincount(cell), 1)))
+    best = [index for index in np.argsort(explained)[::-1][:3] if explained[index] > max(explained) / 4]
+    return [columns.schema.names[index] for index in best]
 
 
 def _cell_starts(ordered: Floats) -> Floats:

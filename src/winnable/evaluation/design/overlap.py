@@ -5,7 +5,7 @@ import numpy as np
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.data.experiment import Experiment
 from winnable.errors import AssignmentError, InputError, counted, quoted, warn
-from winnable.evaluation.design.cells import Cells
+from winnable.evaluation.design.cells import most_telling
 from winnable.nuisance.propensity import arm_totals
 
 # A row lacks overlap where its propensity for some arm is below this share of that arm's overall share.
@@ -143,14 +143,7 @@ def _absent_from(is_member: Booleans, probability: Floats, is_estimated: bool) -
 
 
 def _most_telling(experiment: Experiment, probability: Floats) -> list[str]:
-    """Up to three columns that say most about the probability."""
-    columns, target = experiment.columns_before_treatment(), probability - probability.mean()
-    explained = []
-    for values in columns.columns:
-        cell = Cells.learn(values).locate(values)
-        explained.append(np.sum(np.bincount(cell, target) ** 2 / np.maximum(np.bincount(cell), 1)))
-    best = [index for index in np.argsort(explained)[::-1][:3] if explained[index] > max(explained) / 4]
-    return [columns.schema.names[index] for index in best] or list(experiment.strata_names)
+    return most_telling(experiment.columns_before_treatment(), probability) or list(experiment.strata_names)
 
 
 def _offer(populations: list[str]) -> str:

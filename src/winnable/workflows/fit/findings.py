@@ -23,6 +23,7 @@ from winnable.workflows.fit.drivers import Driver
 from winnable.workflows.fit.evidence import Effect, Ranking, best_of
 from winnable.workflows.fit.money import Decision, Money
 from winnable.workflows.fit.portraits import Portraits
+from winnable.workflows.fit.questions import Answers
 from winnable.workflows.fit.roles import Roles
 from winnable.workflows.fit.study import Study
 
@@ -134,6 +135,7 @@ class Findings:
     contest: Contest | None = None
     profiles: tuple[FeatureProfile, ...] = ()
     portraits: Portraits = field(default_factory=Portraits)
+    answers: Answers = field(default_factory=Answers)
 
     def rankings_of(self, treatment: Label) -> list[Ranking]:
         return [ranking for ranking in self.rankings if ranking.treatment == treatment]

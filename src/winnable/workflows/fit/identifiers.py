@@ -19,18 +19,18 @@ def with_possible_ids(table: TableSource, features: list[str], roles: Roles) -> 
     Those others are read as typed, so that a messy column which nobody asked for never stops the job.
     Returns the arguments of `read`, and the columns for `ids_as_numbers`.
     """
-    used = {*roles.design_columns, *roles.declared, *features, *roles.numbers}
+    used = {*roles.design_columns, *roles.described, *features, *roles.numbers}
     unused = [] if roles.independent_rows else [name for name in table.columns if name not in used]
     facts = table.facts(unused) if unused else {}
     suspects = [name for name in unused if _could_repeat(facts[name], table.n_rows)]
-    declared = [name for name in roles.declared if name not in (*roles.design_columns, *roles.numbers)]
+    declared = [name for name in roles.described if name not in (*roles.design_columns, *roles.numbers)]
     # `evaluate` only tests the columns that nobody named, and for that a date or a label may stay as it was typed.
-    unnamed = [name for name in features if roles.is_evaluation and name not in (*roles.features, *roles.declared)]
+    unnamed = [name for name in features if roles.is_evaluation and name not in (*roles.features, *roles.described)]
     as_text = [name for name, one in table.facts(unnamed).items() if one.kind != "number"] if unnamed else []
     features = [name for name in features if name not in as_text]
     arguments = {
-        "columns": list(dict.fromkeys([*features, *declared, *roles.outcome_columns])),
-        "labels": [roles.treatment, *roles.where, *roles.actions],
+        "columns": list(dict.fromkeys([*features, *declared, *roles.outcome_columns, *roles.guardrails])),
+        "labels": [*filter(None, [roles.treatment, roles.factor, roles.received]), *roles.where, *roles.actions],
         "ids": [*suspects, *as_text, *filter(None, [roles.unit])],
         "numbers": [*roles.propensity, *roles.numbers, *filter(None, [roles.weight, roles.count])],
     }
@@ -57,7 +57,7 @@ def leave_out_ids(
 
     A column named as a feature always remains.
     """
-    skip = [*roles.design_columns, *roles.declared, *roles.numbers]
+    skip = [*roles.design_columns, *roles.described, *roles.numbers]
     found = find_identifiers(frame, roles.treatment, skip=skip)
     if roles.unit is not None:
         n_units = frame[roles.unit].nunique()

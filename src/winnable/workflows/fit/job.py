@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from winnable import progress
-from winnable.backend import LOCAL, Backend, Parts
+from winnable.backend import LOCAL, Backend, Parts, Remote
 from winnable.data.drift import profile_features
 from winnable.data.experiment import Experiment
 from winnable.decisions.record import TrackRecord
@@ -19,8 +19,9 @@ from winnable.workflows.fit.drivers import find_drivers, importance
 from winnable.workflows.fit.evidence import Ranking, allow_for_several, judge_ranking
 from winnable.workflows.fit.findings import Findings, Holdout
 from winnable.workflows.fit.holdout import FEWEST_TO_HOLD_OUT, HeldOut, hold_out
-from winnable.workflows.fit.money import decide, read_prices
+from winnable.workflows.fit.money import FittedGuardrail, decide, read_prices
 from winnable.workflows.fit.portraits import Portraits, draw_portraits
+from winnable.workflows.fit.questions import Answers, answer_questions, fit_guardrail_nuisances
 from winnable.workflows.fit.roles import Roles
 from winnable.workflows.fit.selecting import for_target_list
 from winnable.workflows.fit.study import Study
@@ -46,14 +47,17 @@ def fit_table(
         studies.map_aloud(read_prices)  # a fault in them should not wait for the fit
         studies = check_designs(studies, seed, n_jobs)
         nuisances = fit_block_nuisances(studies, nuisance_seed, n_jobs)
+        answers, guardrails = _ask_further(studies, nuisances, nuisance_seed, n_jobs)
         fitted = _fit_on_all_rows(studies, nuisances, estimator, seed)
         # Before the held-out scores exist, so that the memory of the two does not add up.
         with progress.task("Measuring the effect"):
             data, effects = measure_blocks(studies, nuisances, effects_seed, n_jobs)
         fitted.rows_without_overlap_ = data.rows_without_overlap
-        untested = Findings(data, effects, rankings=[], seed=seed, notes=[], model=fitted)
+        untested = Findings(data, effects, rankings=[], seed=seed, notes=[], model=fitted, answers=answers)
         seeds = holdout_seed, importance_seed
-        findings = studies.first().ask(weigh_evidence, nuisances.first(), untested, estimator, *seeds, n_jobs)
+        findings = studies.first().ask(
+            weigh_evidence, nuisances.first(), guardrails, untested, estimator, *seeds, n_jobs
+        )
         if len(studies) > 1:
             _tell_of_blocks(len(studies), data.n_rows)
         return keep_record(replace(findings, notes=notes))
@@ -62,14 +66,38 @@ def fit_table(
 def _tell_of_blocks(count: int, n_rows: int) -> None:
     warn(
         f"The model and the effects come from all {n_rows:,} rows, which were dealt at random into {count} blocks. "
-        "The held-out test, the profit, the charts and the checks of the design use one block. The copies that were "
-        "tested learned from that block alone, so the saved model is probably better than they are."
+        "The held-out test, the profit, the charts, any further questions and the checks of the design use one block. "
+        "The tested copies learned from that block alone, so the saved model is probably better than they are."
+    )
+
+
+def _ask_further(
+    studies: Parts[Study], nuisances: Parts[Nuisances], seed: int, n_jobs: int | None
+) -> tuple[Answers, Remote[dict[str, Nuisances]]]:
+    """Before the model is fitted, so that a question which cannot be answered does not wait for it."""
+    study = studies.first()
+    guardrails = study.then(lambda own: fit_guardrail_nuisances(own.questions, own.experiment, seed, n_jobs))
+    answers = study.ask(
+        lambda own, *fitted: answer_questions(own.questions, own.roles, *fitted, seed, n_jobs),
+        nuisances.first(),
+        guardrails,
+    )
+    return answers, guardrails
+
+
+def _test_guardrail(nuisances: Nuisances, seed: int, n_jobs: int | None) -> FittedGuardrail:
+    """The booster takes any outcome, and is quick."""
+    booster = make_model("boosting", random_state=seed, n_jobs=n_jobs)
+    splits = hold_out(nuisances, booster, seed, n_jobs)
+    return FittedGuardrail(
+        nuisances, booster.fit_experiment(nuisances.training_rows(), seed).set_params(n_jobs=None), splits
     )
 
 
 def weigh_evidence(
     study: Study,
     nuisances: Nuisances,
+    guardrails: dict[str, Nuisances],
     untested: Findings,
     estimator: UpliftEstimator,
     holdout_seed: int,
@@ -84,6 +112,7 @@ def weigh_evidence(
             f"An arm has fewer than {FEWEST_TO_HOLD_OUT} {'units' if study.roles.unit else 'rows'}, too few to hold "
             "any out. The model was saved, but it is untested."
         )
+    tested = {name: _test_guardrail(own, holdout_seed, n_jobs) for name, own in guardrails.items()}
     with progress.task("Weighing the evidence"):
         rankings = judge_model(experiment, splits)
         proven = [code for code, ranking in enumerate(rankings, start=1) if ranking.beats_random]
@@ -96,7 +125,7 @@ def weigh_evidence(
             importance=shares,
             profiles=profile_features(study.experiment, shares.to_numpy().max(axis=1)),
             drivers={experiment.arms.labels[code]: found for code, found in drivers.items()},
-            decision=decide(study, nuisances, fitted, splits, untested.effects),
+            decision=decide(study, nuisances, fitted, splits, untested.effects, tested),
             portraits=draw_portraits(splits[0], fitted, drivers, read_prices(study)) if splits else Portraits(),
         )
 
@@ -107,7 +136,8 @@ def keep_record(findings: Findings) -> Findings:
     shown = tuple(effect.estimate.value if effect.is_shown else None for effect in findings.effects)
     shrinkage = findings.decision and findings.decision.rule.shrinkage
     settings = {name: value for name, value in vars(findings.data.roles).items() if name in _OUTCOME_SETTINGS}
-    TrackRecord(beats_random, shown, plain_values(settings), shrinkage, findings.profiles).keep_in(findings.model)
+    record = TrackRecord(beats_random, shown, plain_values(settings), shrinkage, findings.profiles)
+    replace(record, guardrails=findings.decision.guardrails if findings.decision else ()).keep_in(findings.model)
     return findings
 
 
@@ -131,14 +161,15 @@ def _fit_on_all_rows(
 
 
 def with_settings(estimator: UpliftEstimator, roles: Roles) -> UpliftEstimator:
+    control = None if roles.factor else roles.control
     return make_model(
-        estimator, **{name: getattr(roles, name) for name in ("control", "positive", "assignment", "vouch")}
+        estimator, control=control, positive=roles.positive, assignment=roles.assignment, vouch=roles.vouch
     )
 
 
 def ready_to_save(fitted: UpliftEstimator, roles: Roles) -> UpliftEstimator:
     columns = {
-        "treatment": roles.treatment,
+        "treatment": None if roles.factor else roles.treatment,
         "sample_weight": roles.weight,
         "propensity": list(roles.propensity),
         "unit": roles.unit,

@@ -1,17 +1,20 @@
 """The stage that decides: the plan that `target` will run, and what it earns at the user's prices and limits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from winnable.arrays import Floats, Label
+from winnable.decisions.guardrails import Guardrail
 from winnable.decisions.prices import Prices
 from winnable.decisions.profit import Payoff, ProfitMeter, ScoredRows
 from winnable.decisions.rule import Rule
 from winnable.decisions.shrinkage import Shrinkage, shrunk, slope_of_model
 from winnable.evaluation.calibration import heterogeneity_of, spread_of
+from winnable.evaluation.contrast import Contrast
+from winnable.evaluation.effects import effect_of
 from winnable.evaluation.estimate import Estimate
 from winnable.evaluation.repeats import combine_estimates
 from winnable.nuisance.fitting import Nuisances
@@ -42,6 +45,16 @@ class Decision:
     rule: Rule
     free_shares: dict[Label, float]
     money: Money | None
+    guardrails: tuple[Guardrail, ...] = ()  # all of them, without prices or caps
+
+
+@dataclass(frozen=True, eq=False)
+class FittedGuardrail:
+    """A guardrail's model of all rows, and copies of it on the same folds as the outcome's own."""
+
+    nuisances: Nuisances
+    model: UpliftEstimator
+    splits: list[HeldOut]
 
 
 def read_prices(study: Study) -> Prices | None:
@@ -53,18 +66,48 @@ def read_prices(study: Study) -> Prices | None:
 
 
 def decide(
-    study: Study, nuisances: Nuisances, model: UpliftEstimator, splits: Sequence[HeldOut], effects: Sequence[Effect]
+    study: Study,
+    nuisances: Nuisances,
+    model: UpliftEstimator,
+    splits: Sequence[HeldOut],
+    effects: Sequence[Effect],
+    tested: Mapping[str, FittedGuardrail],
 ) -> Decision:
     experiment = nuisances.experiment
     rows = sampled_rows(experiment.n_rows, _MOST_SCORED_ROWS)
-    saved, weight = ScoredRows(rows, model.predict_features(experiment.features.take(rows))), experiment.weights()[rows]
-    slopes = [_slope(splits, code, own, weight) for code, own in enumerate(saved.scores.T, start=1)]
-    rule = rule_for(study, effects, slopes, np.average(saved.scores, axis=0, weights=weight))
-    money = None
-    if (prices := read_prices(study)) is not None:
-        meter = ProfitMeter(experiment, nuisances.outcomes, prices, list_rows(study))
-        money = _count_money(meter, rule, saved, [split.scored_rows() for split in splits], list_rows(study))
-    return Decision(rule, free_shares(rule, saved.scores, weight), money)
+    features, weight = experiment.features.take(rows), experiment.weights()[rows]
+    scores = model.predict_features(features)
+    rule = rule_for(study, effects, _slopes(splits, scores, weight), np.average(scores, axis=0, weights=weight))
+    guardrails = tuple(
+        _guardrail(name, own, own.model.predict_features(features), weight) for name, own in tested.items()
+    )
+    decision = Decision(rule, free_shares(rule, scores, weight), None, guardrails)
+    if (prices := read_prices(study)) is None:
+        return decision
+    rule = replace(rule, guardrails=study.roles.guardrail_terms.apply(guardrails))
+    costs = {guardrail.name: guardrail.cost for guardrail in rule.guardrails}
+    priced = [(own.nuisances, costs.get(name, 0.0)) for name, own in tested.items()]
+    meter = ProfitMeter(experiment, nuisances.outcomes, prices, list_rows(study), priced)
+    held_out = list(map(_side_by_side, splits, *(tested[name].splits for name in costs)))
+    money = _count_money(meter, rule, ScoredRows(rows, rule.scores(model, features)), held_out, list_rows(study))
+    return replace(decision, rule=rule, money=money)
+
+
+def _side_by_side(split: HeldOut, *others: HeldOut) -> ScoredRows:
+    scored = split.scored_rows()
+    return replace(scored, scores=np.hstack([scored.scores, *(other.uplift[scored.rows] for other in others)]))
+
+
+def _guardrail(name: str, tested: FittedGuardrail, scores: Floats, weight: Floats) -> Guardrail:
+    """Its average effect is not shrunk, since that would understate a harm."""
+    experiment, outcomes = tested.nuisances.experiment, tested.nuisances.outcomes
+    effects = tuple(effect_of(Contrast.of(experiment, code, outcomes)).value for code in range(1, experiment.n_arms))
+    centres = tuple(np.average(scores, axis=0, weights=weight).tolist())
+    return Guardrail(name, tested.model, Shrinkage(effects, tuple(_slopes(tested.splits, scores, weight)), centres))
+
+
+def _slopes(splits: Sequence[HeldOut], scores: Floats, weight: Floats) -> list[float]:
+    return [_slope(splits, code, own, weight) for code, own in enumerate(scores.T, start=1)]
 
 
 def rule_for(study: Study, effects: Sequence[Effect], slopes: Sequence[float], centres: Floats) -> Rule:
@@ -115,7 +158,9 @@ def _slope(splits: Sequence[HeldOut], code: int, saved: Floats, weight: Floats) 
 
 def _count_money(meter: ProfitMeter, rule: Rule, saved: ScoredRows, splits: list[ScoredRows], n_rows: int) -> Money:
     def alone(position: int) -> Payoff:
-        own, *tested = (replace(one, scores=one.scores[:, [position]]) for one in (saved, *splits))
+        own, *tested = (
+            replace(one, scores=one.scores[:, position :: len(rule.treatments)]) for one in (saved, *splits)
+        )
         return meter.of_model(rule.only(position), own, tested)
 
     payoffs = {label: alone(position) for position, label in enumerate(rule.treatments)}

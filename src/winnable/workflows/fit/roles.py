@@ -7,12 +7,15 @@ from typing import Any
 from winnable.arrays import Label
 from winnable.data.experiment import POPULATIONS
 from winnable.decisions.constraints import Limits
+from winnable.decisions.guardrails import GuardrailTerms
 from winnable.decisions.price_list import PriceList
 from winnable.errors import InputError, quoted
+from winnable.limits import MAX_GUARDRAILS
 from winnable.parameters import check_choice, check_integer
 
-_ONE_COLUMN = ("treatment", "outcome", "time", "event", "weight", "unit", "count")
+_ONE_COLUMN = ("treatment", "outcome", "time", "event", "weight", "unit", "count", "factor", "received")
 _MANY_COLUMNS = ("features", "ignore", "vouch", "propensity", "scores", "actions", "strata", "adjust_for")
+_MANY_COLUMNS += ("guardrails", "subgroups", "projection")
 _LONGEST_TEXT = {"title": 200, "currency": 12, "people": 40}
 
 
@@ -47,6 +50,15 @@ class Roles:
     measure: str = "survival"
     good_event: bool = False
     where: Mapping[str, Label] = field(default_factory=dict)
+    factor: str | None = None  # a second treatment, crossed with the first
+    received: str | None = None
+    guardrails: Sequence[str] = ()
+    subgroups: Sequence[str] = ()
+    by_risk: bool = False
+    projection: Sequence[str] = ()
+    compare_arms: bool = False
+    sensitivity: bool = False
+    guardrail_terms: GuardrailTerms = field(default_factory=GuardrailTerms)
     prices: PriceList | None = None
     limits: Limits = field(default_factory=Limits)
     list_rows: int | None = None
@@ -55,6 +67,11 @@ class Roles:
     people: str | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(both := self.treatment, list | tuple) and len(both) in (1, 2):
+            object.__setattr__(self, "treatment", both[0])
+            object.__setattr__(self, "factor", both[1] if len(both) == 2 else None)
+        if isinstance(self.outcome, list | tuple) and all(isinstance(name, str) for name in self.outcome):
+            raise InputError("outcome takes one column, the primary one. Name the others in guardrails=.")
         for role in _ONE_COLUMN:
             if not isinstance(getattr(self, role), str | None):
                 raise InputError(f"{role} must be the name of a column. Add its values to the table, and name it.")
@@ -73,17 +90,22 @@ class Roles:
             raise InputError("Give [[features=|--features]] or [[ignore=|--ignore]], not both.")
         if self.unit and self.independent_rows:
             raise InputError("Give [[unit=|--unit]] or [[independent_rows=True|--independent-rows]], not both.")
-        used = [*self.design_columns, *self.features, *(set(self.declared) - {self.unit, *self.propensity})]
+        if len(self.guardrails) > MAX_GUARDRAILS:
+            raise InputError(
+                f"There are {len(self.guardrails)} guardrails, over the limit of {MAX_GUARDRAILS}. Name fewer."
+            )
+        used = [*self.design_columns, *self.features, *(set(self.described) - {self.unit, *self.propensity})]
         if twice := [name for name in self.design_columns if used.count(name) > 1]:
             raise InputError(f"Column {quoted(twice[:1])} is given two roles. Name a different column for each.")
         if clash := [name for name in self.scores if name in (self.treatment, *self.outcome_columns)]:
             raise InputError(f"Column {quoted(clash)} is the arm or the outcome, so it is no score. Name another.")
 
     def _check_plan(self) -> None:
-        if self.prices is None and (self.limits or self.list_rows is not None):
+        self.guardrail_terms.for_names(self.guardrails)
+        if self.prices is None and (self.limits or self.guardrail_terms or self.list_rows is not None):
             raise InputError(
-                "Limits and a list's length go with prices. Say what one unit of the outcome is worth with "
-                "[[value=|--value]], and what treating a row costs with [[cost=|--cost]]: 0 if it is free."
+                "Limits, a list's length and a guardrail's terms go with prices. Say what one unit of the outcome is "
+                "worth with [[value=|--value]], and what treating a row costs with [[cost=|--cost]]: 0 if it is free."
             )
         if self.list_rows is not None:
             check_integer("[[list_rows|--list-rows]]", self.list_rows, 1)
@@ -125,12 +147,24 @@ class Roles:
     def design_columns(self) -> list[str]:
         """The columns that describe the experiment, and so are never features."""
         names = (self.treatment, *self.outcome_columns, self.weight, self.count, self.unit, *self.propensity)
-        return [name for name in (*names, *self.where, *self.actions) if name is not None]
+        return [
+            name for name in (*names, self.factor, *self.later_columns, *self.where, *self.actions) if name is not None
+        ]
+
+    @property
+    def later_columns(self) -> list[str]:
+        """What else was measured after treatment."""
+        return [name for name in (self.received, *self.guardrails) if name is not None]
 
     @property
     def declared(self) -> list[str]:
         """The columns that came before treatment and are allowed for. They may be features too."""
         return list(dict.fromkeys([*self.strata, *self.adjust_for]))
+
+    @property
+    def described(self) -> list[str]:
+        """Those, and the columns along which effects are described. All are read in full, and none is an id."""
+        return list(dict.fromkeys([*self.declared, *self.subgroups, *self.projection]))
 
     @property
     def is_estimated(self) -> bool:

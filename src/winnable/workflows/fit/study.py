@@ -1,7 +1,8 @@
 """From a table and its roles to a checked experiment, with a record of what was left out."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -11,6 +12,7 @@ from pandas.util import hash_array
 
 from winnable import progress
 from winnable.arrays import Array, Booleans, Floats, Integers
+from winnable.data.arms import Factors
 from winnable.data.columns import is_blank, label_text, to_complete_numbers, to_labels
 from winnable.data.experiment import Experiment, check_experiment, require_fittable
 from winnable.data.follow_up import CENSORED, CensoredOutcome, FollowUp
@@ -32,6 +34,7 @@ from winnable.limits import MIN_ARM_ROWS
 from winnable.nuisance.aalen_johansen import pseudo_values
 from winnable.nuisance.fitting import Nuisances, fit_nuisances
 from winnable.threads import row_blocks
+from winnable.workflows.fit.questions import Questions
 from winnable.workflows.fit.reading import Reading
 from winnable.workflows.fit.roles import Roles
 from winnable.workflows.fit.selecting import select_rows
@@ -57,6 +60,7 @@ class Study:
     # and whether its strata go on in the other blocks.
     share: float = 1.0
     divides_strata: bool = False
+    questions: Questions = field(default_factory=Questions)
 
     @property
     def is_observational(self) -> bool:
@@ -72,6 +76,7 @@ class Study:
             scores={name: values[rows] for name, values in self.scores.items()},
             ids={name: codes[rows] for name, codes in self.ids.items()},
             unnamed=self.unnamed and self.unnamed.take(rows),
+            questions=self.questions.take(rows),
         )
 
 
@@ -93,9 +98,12 @@ def check_design(study: Study, seed: int, n_jobs: int | None) -> Study:
         study = study.with_rows(experiment, experiment.given_rows)
         require_overlap(experiment, is_estimated=roles.is_estimated)
         warn_of_missing_overlap(count_without_overlap(experiment))
-        if study.unnamed is not None:
-            found = find_predictors_of_arm(replace(experiment, features=study.unnamed), {}, roles.unit)
-            stop_on_faults([], found, experiment)
+        tested = study.unnamed or (study.questions.columns if roles.assignment == "check" else None)
+        if tested is not None:
+            tested = tested.named(
+                [name for name in tested.schema.names if name not in experiment.features.schema.names]
+            )
+            stop_on_faults([], find_predictors_of_arm(replace(experiment, features=tested), {}, roles.unit), experiment)
     return study
 
 
@@ -136,11 +144,15 @@ def _check(table: Any, roles: Roles) -> Study:
     frame, blank_outcomes, blank_arms = _leave_out_blank_arms(select_rows(reading.frame, roles), roles)
     censored, y = (None, frame[roles.outcome]) if roles.outcome else _censored_outcome(frame, roles)
     columns = {"sample_weight": roles.weight, "unit": roles.unit, "count": roles.count}
+    factors, arms, control = None, frame[roles.treatment], roles.control
+    if roles.factor is not None:
+        factors, arms = Factors.cross(frame[[roles.treatment, roles.factor]], control)
+        control = factors.label(0, 0)
     experiment = check_experiment(
         frame[list(roles.propensity)],
         y,
-        treatment=frame[roles.treatment],
-        control=roles.control,
+        treatment=arms,
+        control=control,
         positive=roles.positive,
         propensity=list(roles.propensity) or None,
         strata=frame[list(roles.strata)] if roles.strata else None,
@@ -181,6 +193,7 @@ def _check(table: Any, roles: Roles) -> Study:
         id_columns=reading.id_columns,
         blank_outcomes=blank_outcomes,
         blank_arms=blank_arms,
+        questions=Questions.read(frame, roles, experiment, factors),
     )
 
 
@@ -309,13 +322,24 @@ def _in_canonical_order(study: Study) -> Study:
     columns += [experiment.stratum, *study.ids.values()]
     tables = (table.columns for table in (experiment.features, experiment.covariates, study.unnamed) if table)
     propensities = () if experiment.propensity is None else experiment.propensity.T
-    key = np.zeros(experiment.n_rows, dtype=np.uint64)
-    for column in chain((column for column in columns if column is not None), *tables, propensities):
-        for block in row_blocks(len(key)):
+    keys = [
+        _hash_rows(
+            chain((column for column in columns if column is not None), *tables, propensities), experiment.n_rows
+        )
+    ]
+    # A further question only settles ties, so that asking it changes no other answer.
+    if asked := study.questions.arrays():
+        keys.insert(0, _hash_rows(asked, experiment.n_rows))
+    order = np.lexsort(keys) if asked else np.argsort(keys.pop())
+    return study.with_rows(experiment.take(order), order)
+
+
+def _hash_rows(columns: Iterable[Array], n_rows: int) -> Array:
+    key = np.zeros(n_rows, dtype=np.uint64)
+    for column in columns:
+        for block in row_blocks(n_rows):
             # Equal values must have equal bits: adding 0 mends -0, and every blank becomes the same NaN.
             values = np.add(column[block], 0.0, dtype=np.float64)
             values[np.isnan(values)] = np.nan
             key[block] = hash_array(key[block] ^ hash_array(values))
-    order = np.argsort(key)
-    del key
-    return study.with_rows(experiment.take(order), order)
+    return key

@@ -3,12 +3,14 @@
 from typing import Any
 
 from winnable._version import __version__
+from winnable.arrays import Label
 from winnable.decisions.profit import Payoff
-from winnable.evaluation.estimate import Estimate
+from winnable.evaluation.estimate import Estimate, Interval
 from winnable.explain.policy import PolicyTree
 from winnable.workflows.fit.contest import Contest, ProfitGap, Rivalry
 from winnable.workflows.fit.evidence import Effect, Ranking
 from winnable.workflows.fit.findings import Findings
+from winnable.workflows.fit.questions import Answers
 from winnable.workflows.results import plain_values
 
 _UNTESTED = {"auuc": None, "auuc_p_value": None, "beats_random": False}
@@ -43,6 +45,8 @@ def summarize(findings: Findings) -> dict[str, Any]:
         summary["holdout"] = findings.holdout and vars(findings.holdout)
         summary["rules"] = findings.portraits.policy and _rules(findings.portraits.policy)
     summary["profit"] = findings.money and _plan(findings.money.best, findings)
+    for key, found in {"arm_comparisons": findings.answers.arms, "factorial": findings.answers.factorial}.items():
+        summary |= {} if found is None else {key: found.to_frame().to_dict("index")}
     if findings.contest is not None:
         summary |= _contest(findings.contest, findings)
     return dict(plain_values(summary | {"notes": findings.notes, "seed": findings.seed, "version": __version__}))
@@ -66,6 +70,7 @@ def _arm(findings: Findings, code: int, effect: Effect) -> dict[str, Any]:
     if findings.data.blank_outcomes:
         arm["tipping_point"] = effect.tipping_point
     arm |= {f"effect_on_{name}_event": _interval(estimate) for name, estimate in effect.beside.items()}
+    arm |= _answers(findings.answers, effect.treatment)
     if findings.importance is not None:
         arm["importance"] = findings.importance.iloc[:, code - 1].sort_values(ascending=False).to_dict()
     if findings.model is not None and findings.decision is not None:
@@ -79,6 +84,31 @@ def _arm(findings: Findings, code: int, effect: Effect) -> dict[str, Any]:
         arm["scores"] = {ranking.score: _ranking(ranking) for ranking in rankings}
         arm["comparisons"] = [_rivalry(one) for one in findings.rivalries if one.treatment == effect.treatment]
     return arm
+
+
+def _answers(found: Answers, label: Label) -> dict[str, Any]:
+    """Only those that were asked for."""
+    keys: dict[str, Any] = {}
+    if (received := found.if_received.get(label)) is not None:
+        keys["effect_if_received"] = {**_ends(received), "moved": _interval(received.moved)}
+    if (rails := found.guardrails) is not None:
+        own = [key for key in rails.estimates if key[1] == label]
+        keys["guardrails"] = {key[0]: {**_ends(rails.estimates[key]), "p_value": rails.p_values[key]} for key in own}
+    if label in found.subgroups:
+        keys["subgroups"] = found.subgroups[label].to_frame().to_dict("records")
+    if (risk := found.by_risk.get(label)) is not None:
+        tests = {name: getattr(risk, name) for name in ("absolute_p_value", "relative_p_value", "follows_risk")}
+        keys["by_risk"] = {"groups": risk.to_frame().to_dict("index"), **tests}
+    if label in found.projection:
+        keys["projection"] = found.projection[label].to_frame().to_dict("index")
+    if (bound := found.sensitivity.get(label)) is not None:
+        values = {name: getattr(bound, name) for name in ("robustness_value", "robustness_value_of_interval")}
+        keys["sensitivity"] = {**values, "benchmarks": bound.to_frame().to_dict("index")}
+    return keys
+
+
+def _ends(estimate: Estimate | Interval) -> dict[str, float]:
+    return {"value": estimate.value, "lower": estimate.lower, "upper": estimate.upper}
 
 
 def _ranking(ranking: Ranking) -> dict[str, Any]:
@@ -95,7 +125,7 @@ def _ranking(ranking: Ranking) -> dict[str, Any]:
 
 
 def _interval(estimate: Estimate | None) -> dict[str, float] | None:
-    return None if estimate is None else {"value": estimate.value, "lower": estimate.lower, "upper": estimate.upper}
+    return None if estimate is None else _ends(estimate)
 
 
 def _profit(payoff: Payoff) -> dict[str, Any]:
@@ -113,7 +143,7 @@ def _profit(payoff: Payoff) -> dict[str, Any]:
         "over_everybody": _interval(payoff.over_everybody),
         "over_random": _interval(payoff.over_random),
         "curve": curve,
-    }
+    } | ({"guardrails": {name: _ends(one) for name, one in payoff.side_effects.items()}} if payoff.side_effects else {})
 
 
 def _plan(payoff: Payoff, findings: Findings) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from winnable.backend import LOCAL, Backend
 from winnable.data.drift import DriftWatch
 from winnable.data.schema import warn_of_novelties
 from winnable.decisions.constraints import Limits
+from winnable.decisions.guardrails import GuardrailTerms
 from winnable.decisions.price_list import PriceList
 from winnable.decisions.prices import Prices
 from winnable.decisions.record import profiles_of, rule_of
@@ -31,6 +32,7 @@ class Campaign:
 
     prices: PriceList
     limits: Limits = field(default_factory=Limits)
+    guardrail_terms: GuardrailTerms = field(default_factory=GuardrailTerms)
     holdout: float | None = None
     trust_scores: bool = False
     seed: int = 0
@@ -54,7 +56,7 @@ def target_table(
     _check_model(model, campaign.prices)
     check_output(out, table, names)
     prices = _read_prices(model, table, campaign.prices)
-    rule = rule_of(model, campaign.limits, campaign.trust_scores)
+    rule = rule_of(model, campaign.limits, campaign.trust_scores, campaign.guardrail_terms)
     offers = _make_offers(model, table, rule, prices, backend)
     # Mixed with the gains, so that the next campaign does not hold out the same rows again.
     rng = np.random.default_rng([campaign.seed, zlib.crc32(offers.net_gain.data)])
@@ -87,14 +89,16 @@ def _read_prices(model: UpliftEstimator, table: TableSource, price_list: PriceLi
 def _make_offers(model: UpliftEstimator, table: TableSource, rule: Rule, prices: Prices, backend: Backend) -> Offers:
     """Values that fitting never saw, and columns that have shifted, are counted over all batches and told once."""
     has_coupons = prices.conversion_cost is not None
-    offers = Offers(np.empty(prices.cost.shape), np.empty(prices.cost.shape) if has_coupons else prices.cost)
+    shape = prices.cost.shape
+    capped = tuple(np.empty(shape) for guardrail in rule.guardrails if guardrail.cap is not None)
+    offers = Offers(np.empty(shape), np.empty(shape) if has_coupons else prices.cost, capped)
     watch, novelties, start = DriftWatch(profiles_of(model), model.schema_), Counter[str](), 0
     binned: Floats | float = 0.0
 
     def score(typed: pd.DataFrame) -> tuple[Floats, Floats | None, dict[str, int], Floats]:
         features = model.schema_.encode(typed)
         untreated = _untreated_outcomes(model, typed) if has_coupons else None
-        return model.predict_features(features), untreated, features.count_novelties(), watch.count(features)
+        return rule.scores(model, features), untreated, features.count_novelties(), watch.count(features)
 
     with progress.task("Scoring", table.n_rows) as advance:
         batches = ((len(typed), typed) for typed in table.frames(schema=model.schema_))
@@ -103,6 +107,8 @@ def _make_offers(model: UpliftEstimator, table: TableSource, rule: Rule, prices:
             novelties.update(new_values)
             batch = rule.offers(uplift, prices.take(rows), untreated)
             offers.net_gain[rows] = batch.net_gain
+            for effects, own in zip(capped, batch.capped, strict=True):
+                effects[rows] = own
             if has_coupons:
                 offers.cost[rows] = batch.cost
             advance(n_rows)
