@@ -45,6 +45,8 @@ nav:
   - Tutorials:
       - With a spreadsheet: start-command-line.md
       - In a notebook: start-python.md
+      - A trial report: trial-report.md
+      - A campaign with bounces: campaign.md
       - From ideas to calls: ideas.md
       - Coming from other libraries: other-libraries.md
   - Guides:
@@ -52,6 +54,8 @@ nav:
       - Choosing a method: choosing.md
       - Reading the report: report.md
       - Checks before fitting: checks.md
+      - Studies as they are really run: studies.md
+      - After "did it work?": questions.md
       - Observational data: observational.md
       - Censored outcomes: survival.md
       - Evaluating scores: evaluation.md

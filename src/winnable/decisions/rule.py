@@ -28,7 +28,7 @@ class Offers:
 
     net_gain: Floats
     cost: Floats
-    capped: tuple[Floats, ...] = ()  # the expected effect on each guardrail that has a cap
+    capped: tuple[Floats, ...] = ()  # the expected rise in each guardrail that has a cap; a fall earns no credit
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ class Rule:
         for guardrail, own in zip(self.guardrails, others, strict=True):
             effect = guardrail.shrinkage.apply(own)
             uplift -= guardrail.cost * effect
-            capped += [] if guardrail.cap is None else [effect]
+            capped += [] if guardrail.cap is None else [np.maximum(effect, 0.0)]
         return Offers(np.subtract(uplift, cost, out=uplift), cost, tuple(capped))
 
     def actions(self, offers: Offers, rng: np.random.Generator) -> Actions:

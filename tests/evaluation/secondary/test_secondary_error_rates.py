@@ -47,10 +47,10 @@ class Trials:
         return Contrast.of(experiment, 1, outcomes)
 
 
-def assert_rates(trial):
+def assert_rates(trial, highest=0.98):
     """Each thing that `trial` returns should hold in 95% of the trials."""
     rates = np.mean([trial() for _ in range(TRIALS)], axis=0)
-    assert np.all((rates >= 0.92) & (rates <= 0.98)), rates
+    assert np.all((rates >= 0.92) & (rates <= highest)), rates
 
 
 def holds(interval, truth):
@@ -101,7 +101,8 @@ def test_a_constant_risk_ratio(size):
         found = risk_effects_of(*trials.measured(ndtr(trials.noise()) < risk * (1 - 0.3 * trials.arm)), 1, risk)
         return [holds(found.overall.ratio, 0.7), holds(found.groups[3].ratio, 0.7), found.relative_p_value > 0.05]
 
-    assert_rates(trial)
+    # With few units, the test of the ratios errs on the safe side.
+    assert_rates(trial, highest=[0.98, 0.98, 0.99])
 
 
 @designs

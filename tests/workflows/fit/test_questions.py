@@ -103,4 +103,5 @@ def test_hidden_confounding_is_weighed_against_the_measured():
 def test_the_risk_of_a_censored_outcome_is_that_of_the_event():
     analysis = analyze(censored_trial(2_000), outcome=None, time="t", event="died", horizon=1, by_risk=True)
     overall = analysis.summary()["arms"]["1"]["by_risk"]["groups"]["all"]
-    assert overall["ratio_lower"] < (1 - np.exp(-0.5)) / (1 - np.exp(-1)) < overall["ratio_upper"]
+    assert [overall["control"], overall["treated"]] == pytest.approx(1 - np.exp([-1, -0.5]), abs=0.05)
+    assert overall["ratio"] == pytest.approx(overall["treated"] / overall["control"])

@@ -183,7 +183,7 @@ def test_each_population_has_its_own_effect():
 
 
 def test_a_count_is_that_many_rows():
-    people = step_table(2_000, columns=1).assign(x0=lambda rows: (rows["x0"] > 0) * 1).rename(columns={"arm": "t"})
+    people = (step_table(2_000, columns=2) > 0).astype(int).rename(columns={"arm": "t"})
     summed = people.value_counts().rename("n").reset_index()
     assert analyze(summed, count="n").summary()["arms"] == analyze(people).summary()["arms"]
     plain = wn.average_effect(people["y"], treatment=people["t"])
@@ -229,7 +229,7 @@ def test_cumulative_incidence_is_lifelines():
     theirs = [AalenJohansenFitter().fit(time[t == arm], event[t == arm], 1) for arm in (0, 1)]
     steps = curves.to_frame().query("arm == 0")
     assert 1 - steps["survival"].to_numpy() == pytest.approx(theirs[0].cumulative_density_.to_numpy()[1:, 0])
-    variance = theirs[0].variance_[:5].iloc[-1]
+    variance = theirs[0].variance_.loc[:5.0].iloc[-1]
     assert curves.at(5).loc[0, "standard_error"] ** 2 == pytest.approx(variance, rel=0.02)
     effect = effect_in(pd.DataFrame({"x": t[::-1] * 0.0, "t": t, "time": time, "event": event}), **TIMES, competing=2)
     fewer = theirs[0].predict(5) - theirs[1].predict(5)
