@@ -43,7 +43,7 @@ PERCENT_OR_POINTS = (
 LOST_PERCENT_SIGN = "The model was fitted on percentages, and read 45% as 0.45. Write 45% or 0.45, and not 45."
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Cells:
     """A column of Python values. For a few rows it is far quicker to make and to read than a pandas series."""
 

@@ -41,6 +41,9 @@ SPACES = "\t-\r\x1c- \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
 INVISIBLES = "\u200b\u200e\u200f\ufeff"
 # Characters from here on are left as they are, because some engines count them as two.
 FOLDED_BELOW = 0x10000
+_HAVE_NAN = (float, np.floating, Decimal, np.datetime64, np.timedelta64)
+_DURATIONS = (datetime.timedelta, np.timedelta64)
+_NUMBERS = (float, int, np.floating, np.integer, np.bool_, Decimal)
 _FULL_WIDTH, _HANGUL = range(0xFF01, 0xFF5F), range(0xAC00, 0xD7A4)
 
 
@@ -71,7 +74,7 @@ _IN_DIGITS = re.compile("-?[0-9]+([.][0-9]*|,00?)?|[0-9]{4}-[0-9]{2}-[0-9]{2}([ 
 
 def is_missing(value: Any) -> bool:
     """None, NaN, and pandas' and NumPy's own blanks."""
-    if isinstance(value, float | np.floating | Decimal | np.datetime64 | np.timedelta64):
+    if isinstance(value, _HAVE_NAN):
         return bool(value != value)
     return value is None or value is pd.NA or value is pd.NaT
 
@@ -226,9 +229,9 @@ class NumberRule:
         """NaN for a blank, and None for what is no number. A duration is its length in days."""
         if isinstance(value, str):
             return self._read_text(TRIMMING(value).lower())
-        if isinstance(value, datetime.timedelta | np.timedelta64):
+        if isinstance(value, _DURATIONS):
             return math.nan if is_missing(value) else pd.Timedelta(value) / _DAY
-        if isinstance(value, float | int | np.floating | np.integer | np.bool_ | Decimal):
+        if isinstance(value, _NUMBERS):
             try:
                 return float(value)
             except OverflowError:

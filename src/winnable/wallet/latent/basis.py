@@ -10,7 +10,7 @@ from scipy import stats
 
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.data.design import MAX_INDICATORS, Design, Term
-from winnable.data.frames import require_columns
+from winnable.data.frames import Table, require_columns
 from winnable.data.schema import UNSEEN_CODE, Feature, Features, Schema
 from winnable.errors import InputError, counted, quoted
 from winnable.limits import MAX_WALLET_TERMS
@@ -137,7 +137,7 @@ class Basis:
             matrix[:, column] = bend.values(matrix[:, 1 + bend.term])
         return matrix
 
-    def encode(self, frame: pd.DataFrame, needed: Collection[str]) -> tuple[Features, dict[str, int]]:
+    def encode(self, frame: Table, needed: Collection[str]) -> tuple[Features, dict[str, int]]:
         """New rows, and their values that fitting never saw. A feature that is not `needed` may be absent."""
         used = Schema(tuple(feature for feature in self.schema.features if feature.name in needed))
         require_columns(frame.columns, used.names, "the model's predictors")
@@ -153,6 +153,8 @@ class Basis:
 
 
 def _with_logs(features: Features, floors: Mapping[str, float]) -> Features:
+    if not floors:
+        return features
     columns = (
         np.log(np.maximum(values, floors[name], dtype=np.float64)) if name in floors else values
         for name, values in zip(features.schema.names, features.columns, strict=True)

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import numpy as np
-import pandas as pd
 from scipy.special import expit
 
 from winnable.arrays import Floats
-from winnable.data.columns import spelling_key, to_labels, to_numbers
+from winnable.data.columns import Column, to_labels, to_numbers
+from winnable.data.values import spelling_key
 from winnable.errors import InputError, quoted
 
 
@@ -20,7 +20,7 @@ class Family(ABC):
     # The variance of the noise on eta's scale, for a family that has no variance to fit.
     noise_variance: ClassVar[float] = 1.0
 
-    def read(self, column: pd.Series) -> Floats:
+    def read(self, column: Column) -> Floats:
         """A column's values, with NaN where a row has none."""
         return to_numbers(column)
 
@@ -47,7 +47,7 @@ class Binary(Family):
     noise_variance = np.pi**2 / 3
     _SPELLINGS: ClassVar = {"0": 0.0, "false": 0.0, "no": 0.0, "1": 1.0, "true": 1.0, "yes": 1.0}
 
-    def read(self, column: pd.Series) -> Floats:
+    def read(self, column: Column) -> Floats:
         codes, labels = to_labels(column)
         if others := [label for label in labels if spelling_key(label) not in self._SPELLINGS]:
             raise InputError(

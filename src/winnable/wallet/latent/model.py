@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from winnable.arrays import Floats
-from winnable.data.frames import as_frame, is_dask, predict_lazily
+from winnable.data.frames import Table, as_table, is_dask, predict_lazily
 from winnable.data.schema import warn_of_novelties
 from winnable.errors import InputError, quoted, warn
 from winnable.parameters import RandomState, check_choice, check_integer, check_level, check_number, resolve_seed
@@ -162,7 +162,7 @@ class LatentTargetModel(TableEstimator):
     def _sample(self, table: Any) -> Sample:
         check_is_fitted(self)
         roles = self.fit_.roles
-        frame = as_frame(table, [*roles.predictors, *roles.responses, *column_names(roles.known, "known_target")])
+        frame = as_table(table, [*roles.predictors, *roles.responses, *column_names(roles.known, "known_target")])
         sample, novelties = new_sample(self.fit_, frame, _responses(frame, roles))
         warn_of_novelties(novelties)
         return sample
@@ -246,7 +246,7 @@ class LatentTargetModel(TableEstimator):
         require(isinstance(self.fit_, LatentFit), "it holds no fitted equations")
 
 
-def _responses(frame: pd.DataFrame, roles: Roles) -> list[Floats]:
+def _responses(frame: Table, roles: Roles) -> list[Floats]:
     return [
         FAMILIES[family].read(frame[name]) if name in frame.columns else absent(len(frame))
         for name, family in zip((roles.known, *roles.responses), roles.families, strict=True)

@@ -79,12 +79,21 @@ class NormalPosterior(Posterior):
             precision += view.loading**2 * curvature
         self.mean = self.mode = prior + pull / precision
         self.variance = 1 / precision
-        joint = GAUSSIAN.log_density(self.mean, prior, prior_variance)
-        self.log_evidence = sum(
-            (view.log_density(self.mean) for view in views), joint + np.log(2 * np.pi / precision) / 2
-        )
-        self.nodes = self.mean + np.sqrt(self.variance) * np.array([[-1.0], [1.0]])
-        self.weights = np.full_like(self.nodes, 0.5)
+        self._prior, self._views, self._precision = (prior, prior_variance), views, precision
+
+    # Only fitting needs these, and they would double the time that one row takes to predict.
+    @cached_property
+    def log_evidence(self) -> Floats:  # type: ignore[override]
+        joint = GAUSSIAN.log_density(self.mean, *self._prior) + np.log(2 * np.pi / self._precision) / 2
+        return sum((view.log_density(self.mean) for view in self._views), joint)
+
+    @cached_property
+    def nodes(self) -> Floats:  # type: ignore[override]
+        return self.mean + np.sqrt(self.variance) * np.array([[-1.0], [1.0]])
+
+    @cached_property
+    def weights(self) -> Floats:  # type: ignore[override]
+        return np.full_like(self.nodes, 0.5)
 
     def quantile(self, chance: float) -> Floats:
         return self.mean + ndtri(chance) * np.sqrt(self.variance)
