@@ -1,11 +1,12 @@
 """One column becomes numbers, days or labels, by the rule for a value in `data.values`."""
 
+import datetime
 import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -54,7 +55,7 @@ class Cells:
         return len(self.values)
 
 
-Column = pd.Series | Cells
+Column: TypeAlias = pd.Series | Cells
 
 
 def kind_of(column: pd.Series) -> Kind:
@@ -124,7 +125,8 @@ def _series_numbers(column: pd.Series, rule: NumberRule) -> Floats:
 
 def _refuse_lost_percent_signs(column: Column, numbers: Floats, limit: float) -> None:
     values = column.values if isinstance(column, Cells) else column.to_numpy(dtype=object)
-    if bare := [float(numbers[row]) for row in np.flatnonzero(np.abs(numbers) > limit) if "%" not in str(values[row])]:
+    too_large = np.flatnonzero(np.abs(numbers) > limit).tolist()
+    if bare := [float(numbers[row]) for row in too_large if "%" not in str(values[row])]:
         found = quoted(dict.fromkeys(map(plain_label, bare)), most=3)
         raise InputError(f"Column {column.name!r} has {found} in {counted(len(bare))}. {LOST_PERCENT_SIGN}")
 
@@ -142,7 +144,7 @@ def to_days(column: Column) -> Floats:
     """Days since 1970 in UTC, with NaN for a blank. A time without a zone is taken as UTC."""
     if isinstance(column, Cells):
         return np.array(_read_cells(column, read_day, _complain_of_dates))
-    if types.is_datetime64_any_dtype(column.dtype) and isinstance(column.array, pd.arrays.DatetimeArray):
+    if types.is_datetime64_any_dtype(column.dtype) and getattr(column.dtype, "type", None) is not datetime.date:
         return np.asarray(((pd.to_datetime(column, utc=True) - _EPOCH) / _DAY).to_numpy(np.float64, na_value=np.nan))
     if types.is_numeric_dtype(column.dtype) and column.notna().any():
         raise InputError(f"Column {column.name!r} should hold dates, but holds numbers. Convert it to dates.")

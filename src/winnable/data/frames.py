@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import copy
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, TypeAlias
 
 import narwhals.stable.v1 as nw
 import numpy as np
@@ -38,7 +38,7 @@ class Records:
         return Cells(name, [row.get(key) for row in self._rows])
 
 
-Table = pd.DataFrame | Records
+Table: TypeAlias = pd.DataFrame | Records
 
 
 def is_records(table: Any) -> bool:

@@ -10,7 +10,7 @@ import math
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -183,7 +183,7 @@ class LabelLookup:
         return {bare: self.by_spelling[keys[0]] for bare, keys in best.items() if len(keys) == 1}
 
 
-def _truth_synonyms(positions: Mapping[str, int]) -> dict[str, int]:
+def _truth_synonyms(positions: dict[str, int]) -> dict[str, int]:
     """Other words for yes and no. Beside other labels, such as Unknown, both must be there, and no initial counts."""
     is_plain = all(key in _ANY_TRUTHS for key in positions)
     meanings = _ANY_TRUTHS if is_plain else TRUTHS

@@ -248,6 +248,6 @@ class LatentTargetModel(TableEstimator):
 
 def _responses(frame: Table, roles: Roles) -> list[Floats]:
     return [
-        FAMILIES[family].read(frame[name]) if name in frame.columns else absent(len(frame))
+        FAMILIES[family].read(frame[name]) if name and name in frame.columns else absent(len(frame))
         for name, family in zip((roles.known, *roles.responses), roles.families, strict=True)
     ]
