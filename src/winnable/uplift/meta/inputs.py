@@ -73,12 +73,16 @@ class EstimatorInputs:
 
     def _in_own_units(self, schema: Schema) -> Design:
         """Numbers go in as they are. Dates stay standardized, since days from 1970 would stall most solvers."""
-        return Design(
-            tuple(
-                term if schema.features[term.feature].kind == "date" else replace(term, center=0.0, scale=1.0)
-                for term in self.design.terms
-            )
-        )
+        kinds = tuple(feature.kind for feature in schema.features)
+        if kinds not in self._designs:
+            terms = self.design.terms
+            own = (term if kinds[term.feature] == "date" else replace(term, center=0.0, scale=1.0) for term in terms)
+            self._designs[kinds] = Design(tuple(own))
+        return self._designs[kinds]
+
+    @cached_property
+    def _designs(self) -> dict[tuple[str, ...], Design]:
+        return {}
 
     def _table(self, features: Features) -> pd.DataFrame:
         own = list(zip(features.schema.features, features.columns, strict=True))[: -1 if self.n_arms else None]
