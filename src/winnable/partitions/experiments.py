@@ -1,6 +1,5 @@
 """The checked experiment, in partitions, with a bounded sample of it on one worker."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -106,7 +105,7 @@ class _Columns:
     unit: pd.Series | None
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> "_Columns":
+    def of(cls, given: Given) -> "_Columns":
         frame, names, values = resolve_roles(given)
         kept: Array | slice = slice(None)
         weight = None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from winnable.arrays import Booleans, Floats
+from winnable.arrays import Array, Booleans
 from winnable.backend import LOCAL, Backend, Parts, whole
 from winnable.data.columns import find_label, to_labels
 from winnable.evaluation.design.partitioned import check_balance_of_counts
@@ -118,7 +118,7 @@ def measure_blocks(
 
 
 def _describe_all(first: Description, studies: Parts[Study], nuisances: Parts[Nuisances]) -> Description:
-    def describe(study: Study, own: Nuisances) -> tuple[Description, Floats]:
+    def describe(study: Study, own: Nuisances) -> tuple[Description, Array]:
         experiment = study.experiment
         seen = np.bincount(experiment.arm, experiment.weights() * ~np.isnan(experiment.y))
         without_features = replace(study, experiment=replace(experiment, features=experiment.features.select([])))
