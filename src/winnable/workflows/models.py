@@ -1,8 +1,8 @@
 """The models that can be asked for by name. This file is light, because the command line's help lists them."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import winnable
 from winnable.errors import InputError, quoted
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def make_model(model: Any, **settings: Any) -> "UpliftEstimator":
     if isinstance(model, UpliftEstimator):
         estimator = clone(model)
     elif isinstance(model, str) and model.lower() in MODELS:
-        estimator = getattr(import_module("winnable"), MODELS[model.lower()])()
+        estimator = getattr(winnable, MODELS[model.lower()])()
     else:
         raise InputError(
             f"[[model|--model]] is {model!r}. Use one of {quoted(MODELS, most=20)}[[, or an uplift estimator|]]."
