@@ -15,6 +15,7 @@ import pyarrow as pa
 import pytest
 from commands import succeed
 from tables import ab_table
+from wallet_tables import DIRECT, spend_of, spend_table
 
 import winnable as wn
 from winnable.data import values
@@ -127,7 +128,16 @@ def test_every_model_scores_dicts_one_at_a_time_and_from_several_threads_as_it_d
         alone = np.concatenate(list(pool.map(lambda row: model.predict([row]), rows)))
     np.testing.assert_allclose(alone, model.predict(table), rtol=1e-9, atol=1e-12)
     np.testing.assert_array_equal(model.predict(rows), model.predict(table))
-    assert is_wallet or model.predict([]).shape == (0, *alone.shape[1:])
+    assert model.predict([]).shape == (0, *alone.shape[1:])
+
+
+@pytest.mark.filterwarnings("ignore::winnable.WinnableWarning")
+def test_the_default_wallet_scores_one_row_as_it_does_many():
+    table = spend_table(400, views=2, missing=0.2)
+    model = wn.WalletModel(DIRECT, spend_of(2), average_share=0.2).fit(table)
+    table.loc[::5, "s1"] = 0
+    alone = [model.predict([row])[0] for row in table[:40].to_dict("records")]
+    np.testing.assert_allclose(alone, model.predict(table[:40]), rtol=1e-12)
 
 
 def test_mistakes_in_dicts_are_named():

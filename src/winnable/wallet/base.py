@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from winnable.arrays import Floats
-from winnable.data.frames import as_frame, require_columns
+from winnable.data.frames import Table, as_frame, require_columns
 from winnable.errors import InputError
 from winnable.io import model_file
 from winnable.wallet.latent.fitting import LatentFit
@@ -24,6 +24,10 @@ class TableEstimator(BaseEstimator):
         """Write the model to a file that `winnable.load` opens."""
         check_is_fitted(self)
         model_file.save(self, path)
+
+    def _require_fit(self) -> None:
+        if not hasattr(self, "fit_"):  # The check itself takes a tenth of the time that one row does.
+            check_is_fitted(self)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -47,7 +51,7 @@ def fitting_frame(table: Any, y: Any, columns: Mapping[str, Collection[str]]) ->
     return frame
 
 
-def new_sample(fit: LatentFit, frame: pd.DataFrame, responses: Sequence[Floats]) -> tuple[Sample, dict[str, int]]:
+def new_sample(fit: LatentFit, frame: Table, responses: Sequence[Floats]) -> tuple[Sample, dict[str, int]]:
     """Rows to predict, and their values that fitting never saw. Only the views that they have need predictors."""
     present = (
         name for name, values in zip(fit.roles.responses, responses[1:], strict=True) if not np.isnan(values).all()

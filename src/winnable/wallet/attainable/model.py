@@ -6,10 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from winnable.arrays import Booleans, Floats
-from winnable.data.frames import as_frame
+from winnable.data.frames import as_table
 from winnable.data.schema import warn_of_novelties
 from winnable.errors import InputError, warn
 from winnable.parameters import RandomState, check_choice, check_share, resolve_seed
@@ -190,9 +189,9 @@ class AttainableSpend(TableEstimator):
 
     def predict_quietly(self, table: Any) -> tuple[Floats, dict[str, int]]:
         """The same, with a count of the values that fitting never saw in place of a warning."""
-        check_is_fitted(self)
+        self._require_fit()
         fit, roles = self.fit_, self.fit_.roles
-        frame = as_frame(table, [*roles.predictors, *roles.responses])
+        frame = as_table(table, [*roles.predictors, *roles.responses])
         spend = amounts(frame, roles.responses[0])
         features, novelties = fit.basis.encode(frame, roles.predictors if (spend > 0).any() else roles.direct)
         attainable = np.empty(len(frame))

@@ -134,7 +134,8 @@ class Basis:
         matrix[:, 0] = 1
         matrix[:, 1 : 1 + len(self.design)] = self.design.matrix(_with_logs(features, self.logs))
         for column, bend in enumerate(self.bends, start=1 + len(self.design)):
-            matrix[:, column] = bend.values(matrix[:, 1 + bend.term])
+            # NumPy is several times quicker on one number than on an array of one.
+            matrix[:, column] = bend.values(matrix[0 if features.n_rows == 1 else slice(None), 1 + bend.term])
         return matrix
 
     def encode(self, frame: Table, needed: Collection[str]) -> tuple[Features, dict[str, int]]:

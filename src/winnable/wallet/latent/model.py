@@ -160,7 +160,7 @@ class LatentTargetModel(TableEstimator):
         return summaries
 
     def _sample(self, table: Any) -> Sample:
-        check_is_fitted(self)
+        self._require_fit()
         roles = self.fit_.roles
         frame = as_table(table, [*roles.predictors, *roles.responses, *column_names(roles.known, "known_target")])
         sample, novelties = new_sample(self.fit_, frame, _responses(frame, roles))

@@ -15,11 +15,13 @@ from winnable.wallet.latent.basis import Basis, choose_logs
 from winnable.wallet.latent.views import Roles
 
 BLOCK_ROWS = 8_192
+# Broadcasting takes as long as reading a column of one row does.
+_ONE_ABSENT = np.broadcast_to(np.nan, 1)
 
 
 def absent(n_rows: int) -> Floats:
     """The response of a view that no row has."""
-    return np.broadcast_to(np.nan, n_rows)
+    return _ONE_ABSENT if n_rows == 1 else np.broadcast_to(np.nan, n_rows)
 
 
 @dataclass(frozen=True, eq=False)

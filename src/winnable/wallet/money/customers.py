@@ -10,6 +10,7 @@ import pandas as pd
 from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.backend import Parts, Remote, whole
 from winnable.data.columns import kind_of, to_numbers
+from winnable.data.frames import Table
 from winnable.errors import InputError, counted, quoted
 from winnable.partitions.tables import Frames, sample_size, sampled
 from winnable.row_samples import sampled_rows
@@ -24,13 +25,18 @@ _ROUGH_ROWS, _ROWS_OF_EACH_KIND = 50_000, 200
 _FEWEST_COMPARED, _COMPARED_ROWS = 50, 50_000
 
 
-def amounts(frame: pd.DataFrame, name: str | None) -> Floats:
+def amounts(frame: Table, name: str | None) -> Floats:
     """A column as float64, or all blank if the table lacks it."""
-    if name not in frame.columns:
+    if name is None or name not in frame.columns:
         return absent(len(frame))
-    if frame[name].dtype.kind == "M" or (frame[name].dtype == object and kind_of(frame[name]) == "date"):
+    column = frame[name]
+    if (
+        isinstance(column, pd.Series)
+        and (column.dtype.kind == "M" or column.dtype == object)
+        and kind_of(column) == "date"
+    ):
         raise InputError(f"Column {name!r} should hold amounts of money, but holds dates. Name another column.")
-    return to_numbers(frame[name]).astype(np.float64, copy=False)
+    return to_numbers(column).astype(np.float64, copy=False)
 
 
 def log_of_positive(values: Floats) -> Floats:
@@ -40,9 +46,9 @@ def log_of_positive(values: Floats) -> Floats:
 
 def total_of(parts: Sequence[Floats]) -> Floats:
     """The sum of the parts that a row has, and never below zero. Blank where it has none."""
-    total = np.full(len(parts[0]), np.nan)
-    for part in parts:
-        total = np.where(np.isnan(total), part, total + np.nan_to_num(part))
+    total = parts[0]
+    for part in parts[1:]:
+        total = np.where(np.isnan(total), part, np.where(np.isnan(part), total, total + part))
     return np.maximum(total, 0)
 
 
@@ -158,11 +164,11 @@ class MoneyColumns:
     pooled: tuple[str, ...] = ()
     zero_is_known: bool = False
 
-    def customers(self, frame: pd.DataFrame, sample: Sample) -> Customers:
+    def customers(self, frame: Table, sample: Sample) -> Customers:
         views = tuple(amounts(frame, name) for name in self.pooled)
         return Customers(sample, *self.read(frame), amounts(frame, self.purchases), views)
 
-    def read(self, frame: pd.DataFrame) -> tuple[Floats, Floats, Floats]:
+    def read(self, frame: Table) -> tuple[Floats, Floats, Floats]:
         """Total spend, the known wallets that are possible, and the upper bound."""
         spend = total_of([amounts(frame, name) for name in self.spend])
         known = amounts(frame, self.known_wallet)

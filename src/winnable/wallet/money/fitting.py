@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,7 @@ class WalletFit:
         require(isinstance(self.level, Level) and isinstance(self.columns, MoneyColumns), "it is malformed")
         require(self.percentiles.shape == (101,), "its percentiles are malformed")
 
-    @property
+    @cached_property
     def roles(self) -> Roles:
         """With a view for each column of spend, even where the equations are those of their sum."""
         return replace(self.latent.roles, views=self.views or self.latent.roles.views)

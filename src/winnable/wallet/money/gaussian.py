@@ -12,11 +12,11 @@ kept is 1 - shared_noise: the part of what the views have in common that is wall
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from winnable.arrays import Floats
 from winnable.backend import Remote, whole
+from winnable.data.frames import Table
 from winnable.partitions.tables import Frames
 from winnable.storable import require, storable
 from winnable.threads import row_blocks, stop_if_abandoned
@@ -142,7 +142,7 @@ class Split(Formula):
         return [logs.wallets(customers, level), *(np.where(customers.is_known(), customers.known, end) for end in ends)]
 
 
-def log_spends(frame: pd.DataFrame, roles: Roles) -> list[Floats]:
+def log_spends(frame: Table, roles: Roles) -> list[Floats]:
     """A sample's responses. Known wallets are not among them: they act on the split and the level."""
     return [absent(len(frame)), *(log_of_positive(amounts(frame, name)) for name in roles.responses)]
 

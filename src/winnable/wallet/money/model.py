@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from winnable.arrays import Floats
-from winnable.data.frames import as_frame, is_dask, predict_lazily
+from winnable.data.frames import as_table, is_dask, predict_lazily
 from winnable.data.schema import warn_of_novelties
 from winnable.errors import InputError, WinnableWarning, counted, quoted, warn
 from winnable.parameters import RandomState, check_choice, check_level, check_number, check_share, resolve_seed
@@ -291,8 +291,8 @@ class WalletModel(TableEstimator):
 
     def encode(self, table: Any) -> tuple[Customers, dict[str, int]]:
         """Checked rows for `estimate`, and a count of their values that fitting never saw. It warns of nothing."""
-        check_is_fitted(self)
-        fit, frame = self.fit_, as_frame(table, self.input_columns_)
+        self._require_fit()
+        fit, frame = self.fit_, as_table(table, self.input_columns_)
         needed = fit.roles.needed(name for name in fit.roles.responses if not np.isnan(amounts(frame, name)).all())
         # Whether a row's predictors are read must not depend on the spend of the rows beside it.
         needed |= fit.roles.needed(frame.columns) & set(frame.columns)

@@ -226,6 +226,11 @@ class Purchases(Formula):
         return Unscaled(customers, unseen, _filled(customers.spend), np.zeros(len(customers)))
 
     def wallets(self, customers: Customers, level: Level) -> Floats:
+        if len(customers) == 1:
+            # NumPy is several times quicker on single numbers than on arrays of one.
+            spend, count, *views = (values[0] for values in (customers.spend, customers.purchases, *customers.views))
+            elsewhere = self.elsewhere(list(customers.sample.times(self.coef)[:, 0]), views, spend, count)
+            return self.as_wallet(bounded_exp(level.value + elsewhere.log_mean), customers.spend, customers.known)
         wallets = np.empty(len(customers))
         for rows, elsewhere in self.blocks(customers):
             wallets[rows] = bounded_exp(level.value + elsewhere.log_mean)
