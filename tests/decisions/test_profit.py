@@ -63,7 +63,7 @@ def test_a_list_that_passes_a_limit_is_thinned():
 
 
 def test_evidence_counts_by_degrees():
-    assert [shrunk(Estimate(z, 1)) for z in (-3, 0, 1)] == pytest.approx([-2.7, 0, 0.5])
+    assert [shrunk(Estimate(z, 1)) for z in (-3, 0, 1)] == pytest.approx([-3 * 81 / 82, 0, 0.5])
     slopes = [slope_of_model(Estimate(signal, 0.1), 1, 1) for signal in (-0.2, 0, 0.16, 0.17, 0.5, 1)]
     assert slopes == sorted(slopes)
     assert slopes[1] < 0.02 > slopes[3] - slopes[2]

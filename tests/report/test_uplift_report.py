@@ -5,13 +5,15 @@ from xml.etree import ElementTree
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from browser import DESK, PHONE, chromium, open_report  # noqa: F401
 from campaigns import LinearUplift, censored_trial, step_table
+from statsmodels.stats.proportion import confint_proportions_2indep
 
 import winnable as wn
 from winnable.evaluation.estimate import Estimate
-from winnable.report.numbers import amount, p_value
+from winnable.report.numbers import amount, cents, p_value
 from winnable.report.page import figure
 from winnable.report.scale import Scale
 
@@ -120,3 +122,27 @@ def test_numbers_read_as_people_write_them():
     rate, money = Scale("", is_rate=True, minimize=False), Scale("", is_rate=False, minimize=False)
     assert rate.stated(Estimate(0.04523, 0.00323)) == "+4.5 points (95% interval +3.9 to +5.2)"
     assert money.stated(Estimate(1794.3, 671)) == "+1,794 (95% interval +479 to +3,109)"
+    assert money.stated(Estimate(-0.002, 0.1)) == "−0.002 (95% interval −0.20 to +0.19)"
+    assert replace(money, currency="£").number(Estimate(-2, 1)) == "−£2.0"
+    assert (cents(-0.002), cents(1234.5)) == ("−0.0020", "1,234.50")
+
+
+def test_a_report_to_forward_states_its_terms_in_the_readers_words():
+    rng = np.random.default_rng(0)
+    member, arm = rng.integers(0, 2, (2, 2_000))
+    table = pd.DataFrame({"member": member, "arm": arm, "y": rng.random(2_000) < 0.6 - 0.4 * arm * member})
+    options = {"value": 50, "cost": 1.5, "budget": 9_000, "title": "Spring <b>", "currency": "€", "minimize": True}
+    analysis = analyze(table, model="tree", **options)
+    for words in (
+        "<h1>Spring &lt;b&gt;",
+        "€1.50 for each",
+        "budget of €9,000",
+        "is a member",
+        "patients",
+        "the risk of",
+    ):
+        assert words in analysis.report
+    counts = table.groupby("arm")["y"].agg(["sum", "count"]).to_numpy()[::-1].ravel()
+    relative = analysis.summary()["arms"]["1"]["relative_effect"]
+    ends = confint_proportions_2indep(*counts, compare="ratio")
+    assert (relative["lower"] + 1, relative["upper"] + 1) == pytest.approx(ends, abs=0.02)

@@ -1,9 +1,11 @@
 """`winnable export`."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 from winnable.cli.options import ModelFile, Trust, flag, option, split_names
+from winnable.cli.price_options import LimitOptions, PriceOptions, TrustScores
+from winnable.errors import InputError
 
 
 def export(
@@ -13,12 +15,27 @@ def export(
     table: Annotated[str, option("NAME", "The table to score, such as crm.customers.")],
     absent: Annotated[list[str] | None, option("A,B", "For a wallet: columns of spend that the table lacks.")] = None,
     intervals: Annotated[bool, flag("--intervals", "Add the ends of a 95% interval for each row's uplift.")] = False,
+    prices: PriceOptions,
+    limits: LimitOptions,
+    trust_scores: TrustScores = False,
     trust: Trust = None,
 ) -> None:
-    """Print a query that scores a table where it lives. Nothing else goes to standard output."""
+    """Print a query that scores a table where it lives. Nothing else goes to standard output.
+
+    With a value and costs, it also gives each row's action and expected net gain, as target does.
+    """
     from winnable import load, to_sql
 
-    query = to_sql(load(model, trusted=trust or ()), table, sql, absent=split_names(absent), intervals=intervals)
+    if prices.conversion_cost:
+        raise InputError(
+            "--conversion-cost needs each row's predicted outcome, which the query lacks. Give the expected cost with "
+            "--cost or --cost-column, or use winnable target."
+        )
+    plan: dict[str, Any] = {"budget": limits.budget, "max_contacts": limits.caps(), "trust_scores": trust_scores}
+    if (price_list := prices.price_list(())) is not None:
+        plan |= {name: getattr(price_list, name) for name in ("value", "margin", "cost", "value_per_unit")}
+    fitted = load(model, trusted=trust or ())
+    query = to_sql(fitted, table, sql, absent=split_names(absent), intervals=intervals, **plan)
     # Labels in the query must match the table's, whatever the terminal's encoding and line ends.
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8", newline="\n")

@@ -50,17 +50,22 @@ class LimitOptions:
     def limits(self) -> "Limits":
         from winnable.decisions.constraints import Limits
 
-        caps = _by_arm(list(_numbers(self.max_contacts, "--max-contacts", int)), "caps")
-        return Limits.check(self.budget, caps)
+        return Limits.check(self.budget, self.caps())
+
+    def caps(self) -> dict:
+        return _by_arm(list(_numbers(self.max_contacts, "--max-contacts", int)), "caps")
 
 
 @dataclass(frozen=True)
 class ReportOptions:
-    """What `fit` and `evaluate` need beyond `target`'s options, to measure a plan and to put it into words."""
+    """What `fit` and `evaluate` need beyond `target`'s options, to test a plan and to put it into words."""
 
     list_rows: Annotated[
         int | None, option("N", "The length of the list that the limits are for. By default, this table's.", MONEY)
     ] = None
+    date: Annotated[str | None, option("COL", "When each row was treated. The latest period is tested.", _REPORT)] = (
+        None
+    )
     title: Annotated[str | None, option("TEXT", "The report's heading.", _REPORT)] = None
     currency: Annotated[str | None, option("SIGN", "Such as £ or EUR, to go with amounts of money.", _REPORT)] = None
     people: Annotated[str | None, option("NOUN", "What to call the rows, such as patients or voters.", _REPORT)] = None

@@ -52,9 +52,13 @@ class Limits:
 
     @classmethod
     def check(cls, budget: Any, max_contacts: Any) -> "Limits":
-        """`max_contacts` is a number, or a mapping by treatment in which the key None stands for all together."""
+        """`max_contacts` is a number, or a mapping by treatment where the key None, or "", stands for all together."""
         given = max_contacts if isinstance(max_contacts, Mapping) else {None: max_contacts}
-        caps = {arm: check_integer(_CONTACTS, cap, 0) for arm, cap in given.items() if cap is not None}
+        caps = {
+            None if arm == "" else arm: check_integer(_CONTACTS, cap, 0)
+            for arm, cap in given.items()
+            if cap is not None
+        }
         budget = None if budget is None else check_number("[[budget|--budget]]", budget, 0)
         return cls(budget, caps.pop(None, None), caps)
 

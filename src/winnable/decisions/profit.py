@@ -127,7 +127,7 @@ class ProfitMeter:
         payoff = self._payoff(codes, shares, plan.use(offers.cost, weight), [plans[0] for plans in tested])
         # The copies had less to learn from, so the upper end follows their learning curve up to all the rows.
         ceiling = combine_estimates([self.value(plans[1]) for plans in tested]).upper
-        payoff = replace(payoff, profit=_widened(payoff.profit, len(codes), ceiling))
+        payoff = replace(payoff, profit=_widened(payoff, ceiling))
         return self._with_curves(payoff, rule, stand_ins, with_buyers=True)
 
     def of_scores(self, rule: Rule, scores: ScoredRows) -> tuple[Payoff, Shares]:
@@ -135,7 +135,7 @@ class ProfitMeter:
         offers = self._offers(rule, scores)
         plan = rule.shares(offers, self._list_weight(scores))
         payoff = self._of_plan(self._codes(rule), plan, offers.cost)
-        payoff = replace(payoff, profit=_widened(payoff.profit, len(rule.treatments), payoff.profit.upper))
+        payoff = replace(payoff, profit=_widened(payoff, payoff.profit.upper))
         return self._with_curves(payoff, rule, [scores], with_buyers=False), plan
 
     def of_actions(self, rule: Rule, arm: Integers) -> tuple[Payoff, Shares]:
@@ -251,11 +251,12 @@ def _extrapolating(shares: Floats, learned_from: Floats | None) -> Floats:
     return np.asarray(shares * (1 + centred * (1 - mean) / (shares @ centred**2)))
 
 
-def _widened(profit: Estimate, n_treatments: int, ceiling: float) -> Estimate:
-    """The plan picks the treatments that looked best, so the lower end allows for their number (Bonferroni)."""
+def _widened(payoff: Payoff, ceiling: float) -> Estimate:
+    """The plan follows the effects and the rankings that looked best, so the lower end allows for all (Bonferroni)."""
+    profit, n_chances = payoff.profit, len(payoff.shares) * (2 if payoff.over_random.variance else 1)
     if not profit.dof > 0:
         return profit
-    floor = replace(profit, level=1 - (1 - profit.level) / n_treatments).lower
+    floor = replace(profit, level=1 - (1 - profit.level) / n_chances).lower
     return Profit(**vars(profit), below=profit.lower - floor, above=max(ceiling - profit.upper, 0.0))
 
 

@@ -2,7 +2,8 @@
 
     expected uplift = effect + slope x (score - centre)
 
-Both the effect and the slope are posterior means, so weak evidence counts a little and no threshold flips a list.
+Both the effect and the slope are shrunk towards 0 by their own errors, so weak evidence counts a little, and
+no threshold flips a list.
 """
 
 import math
@@ -16,9 +17,9 @@ from winnable.storable import require, storable
 
 _SLOPES = np.linspace(0, 3, 601)
 # The prior has three cases: the scores are noise (a slope of 0), they overstate real differences (any slope up to 1),
-# or they are about right (1, give or take 0.2). The last is likeliest, since the default model shrinks its own
-# scores. A model that chases noise spreads its scores so widely that the test overrules the prior.
-_CASE_PROBABILITIES, _ABOUT_RIGHT = (0.2, 0.2, 0.6), 0.2
+# or they are about right (1, give or take 0.2). With this much on noise, a chance pattern seldom keeps a useful
+# treatment from anyone, and a signal of three standard errors is believed in full.
+_CASE_PROBABILITIES, _ABOUT_RIGHT = (0.6, 0.1, 0.3), 0.2
 
 
 @storable("Shrinkage")
@@ -48,10 +49,14 @@ class Shrinkage:
 
 
 def shrunk(estimate: Estimate) -> float:
-    """The posterior mean under a normal prior about 0 that is as wide as the estimate. The sign is always kept."""
+    """The estimate times z^4 / (1 + z^4): half of it at one standard error from 0, and 94% at two.
+
+    That is the shape of a posterior mean whose prior is peaked at 0 and has heavy tails. The sign is always kept.
+    """
     if not (estimate.dof > 0 and estimate.value):
         return 0.0
-    return estimate.value / (1 + estimate.variance / estimate.value**2)
+    noise = estimate.variance / estimate.value / estimate.value
+    return estimate.value / (1 + noise * noise)
 
 
 def slope_of_model(signal: Estimate, tested_spread: float, saved_spread: float) -> float:

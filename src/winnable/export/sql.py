@@ -1,10 +1,15 @@
 """A fitted model as one SQL query."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from winnable.arrays import Label
+from winnable.decisions.constraints import Limits
+from winnable.decisions.price_list import PriceList
+from winnable.decisions.record import rule_of
 from winnable.errors import InputError
 from winnable.export.arithmetic import write_outputs
+from winnable.export.decision import write_decision
 from winnable.export.dialects import DIALECTS
 from winnable.export.query import Query
 from winnable.export.wallets import write_latent_target, write_wallets
@@ -24,6 +29,13 @@ def to_sql(
     *,
     absent: Sequence[str] = (),
     intervals: bool = False,
+    value: float | str | None = None,
+    margin: float | None = None,
+    cost: Any = None,
+    value_per_unit: bool = False,
+    budget: float | None = None,
+    max_contacts: int | Mapping[Label | None, int] | None = None,
+    trust_scores: bool = False,
 ) -> str:
     """A query that gives the table's own columns, and then what the model predicts for each row.
 
@@ -39,6 +51,12 @@ def to_sql(
         For a wallet or a latent target: columns of spend, views or known values that the table lacks.
     intervals : bool, default False
         For the default model: add the ends of each row's 95% interval, as `score --intervals` does.
+    value, margin, cost, value_per_unit : optional
+        Prices, as for `analyze`. The query then adds each row's `action` and `net_gain`, as `winnable target` does.
+    budget, max_contacts : optional
+        A limit on those actions, as for `analyze`.
+    trust_scores : bool, default False
+        Decide by the scores as they are, without shrinking them by the model's held-out test.
 
     Returns
     -------
@@ -49,6 +67,9 @@ def to_sql(
     query, lacking = Query(DIALECTS[dialect], table), column_names(absent, "absent")
     if intervals and not isinstance(model, AutoUplift):
         raise InputError("[[intervals=True|--intervals]] is for the default uplift model. Leave it out for this one.")
+    prices, limits = PriceList.check(value, cost, None, margin, value_per_unit), Limits.check(budget, max_contacts)
+    if (prices is None and (limits or trust_scores)) or (prices and not isinstance(model, UpliftEstimator)):
+        raise InputError("Actions need an uplift model, with [[value= and cost=|--value and --cost]].")
     if isinstance(model, WalletModel):
         return query.finish(write_wallets(query, model, lacking))
     if isinstance(model, LatentTargetModel):
@@ -62,4 +83,8 @@ def to_sql(
         raise InputError("absent= is for wallets. An uplift model needs its features: add one that is missing as NULL.")
     names = uplift_columns(model) + (interval_columns(model) if intervals else [])
     formula = model.interval_formula() if intervals and isinstance(model, AutoUplift) else model.formula()
-    return query.finish(dict(zip(names, write_outputs(query, model.schema_, formula), strict=True)))
+    outputs = dict(zip(names, write_outputs(query, model.schema_, formula), strict=True))
+    if prices is not None:
+        scores = [outputs[name] for name in uplift_columns(model)]
+        outputs |= write_decision(query, scores, model.arms_, rule_of(model, limits, trust_scores), prices)
+    return query.finish(outputs)

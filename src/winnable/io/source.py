@@ -1,5 +1,6 @@
 """An open table: its columns, facts about them, and its rows as typed values."""
 
+import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -56,6 +57,7 @@ class TableSource:
             self.name: str = stack.name
             self.columns: list[str] = stack.columns
             self.files: list[Path] = stack.files
+            self.options = options
             categories = {self.resolve(name, "[[categories|--categories]]") for name in options.categories}
         except BaseException:
             self.close()
@@ -84,6 +86,16 @@ class TableSource:
         """What has been done so far to read the table, in plain sentences."""
         of_files = [note for part in self._census.stack.parts for note in part.notes]
         return list(dict.fromkeys(of_files + self._readers.notes))
+
+    def sha256(self) -> str:
+        """Of the files' bytes, one file after another, or of a database table's cells."""
+        digest = hashlib.sha256()
+        for path in self.files:
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+        for batch in () if self.files else self._census.stack.scan(self.columns):
+            digest.update(pd.util.hash_pandas_object(batch.to_pandas(), index=False, categorize=False).to_numpy().data)
+        return digest.hexdigest()
 
     def resolve(self, name: str, purpose: str = "this job") -> str:
         """The table's spelling of a name: exact, or else the only one that differs just in case and spaces."""

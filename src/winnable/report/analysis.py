@@ -15,7 +15,7 @@ from winnable.decisions.guardrails import GuardrailTerms
 from winnable.decisions.price_list import PriceList
 from winnable.io import open_table
 from winnable.parameters import RandomState, suggesting_keywords
-from winnable.report.answers import answers, lead
+from winnable.report.answers import answers, lead, still_holds
 from winnable.report.money import earnings
 from winnable.report.scale import arm_name
 from winnable.report.secondary import sentences
@@ -77,6 +77,7 @@ def analyze(
     guardrail_cost: float | Mapping[str, float] | None = None,
     guardrail_cap: float | Mapping[str, float] | None = None,
     list_rows: int | None = None,
+    date: str | None = None,
     title: str | None = None,
     currency: str | None = None,
     people: str | None = None,
@@ -172,6 +173,8 @@ def analyze(
         The most rows that it may treat. A mapping caps single treatments, and its key None all of them together.
     list_rows : int, optional
         The length of the list that the limits are for. The default is the number of rows in the experiment.
+    date : str, optional
+        A column of dates, or of numbered periods. The model is then tested forwards in time, and on the latest period.
     title : str, optional
         The report's heading.
     currency : str, optional
@@ -246,6 +249,8 @@ class Analysis:
                 lines += [f"  {answer.question} {answer.verdict}.", f"    {answer.detail}"]
         if further := sentences(self.findings):
             lines += ["", *further]
+        if (latest := still_holds(self.findings)) is not None:
+            lines += ["", f"{latest.question} {latest.verdict}.", f"  {latest.detail}"]
         return "\n".join([*lines, *earnings(self.findings)])
 
     def _repr_html_(self) -> str:

@@ -5,10 +5,10 @@ from winnable.evaluation.cutoff import plausible_shares
 from winnable.evaluation.multiplicity import SIGNIFICANCE
 from winnable.report.answer import Answer, nobody
 from winnable.report.money import contest_verdict, share_text, share_that_pays, share_verdict
-from winnable.report.numbers import p_value, percent
+from winnable.report.numbers import amount, p_value, percent
 from winnable.report.scale import Scale, arm_name
 from winnable.workflows.fit.evidence import Effect, Ranking
-from winnable.workflows.fit.findings import Findings
+from winnable.workflows.fit.findings import Description, Findings
 
 # Above this p-value a finding is worded as likely, and not as settled.
 _CONVINCING = 0.01
@@ -64,6 +64,42 @@ def answers(findings: Findings, effect: Effect) -> list[Answer]:
     ]
 
 
+def still_holds(findings: Findings) -> Answer | None:
+    if (stability := findings.stability) is None:
+        return None
+    question, since, earned = "Does it still hold?", f"From {stability.since} on,", ""
+    if stability.profit is not None:
+        earned = f" In that period the plan earns {Scale.of_money(findings.data).stated(stability.profit)} per head."
+    if stability.has_changed:
+        changes = {
+            "the effect of {} has changed": stability.effects,
+            "targeting for {} has got worse": stability.rankings,
+        }
+        shown = {words: [label for label, one in found.items() if one.is_shown] for words, found in changes.items()}
+        what = ", and ".join(words.format(_named(findings, labels)) for words, labels in shown.items() if labels)
+        return Answer(question, "No", f"{since} {what}. Figures for all periods together may mislead.{earned}", "no")
+    proven = [one.treatment for one in findings.rankings if one.beats_random]
+    if proven and all(stability.rankings[label].latest.p_above_zero < SIGNIFICANCE for label in proven):
+        return Answer(question, "Yes", f"{since} targeting still beats random, and no change is seen.{earned}", "yes")
+    return Answer(
+        question, "No change is seen", f"{since} nothing clearly differs, but a change could be missed.{earned}"
+    )
+
+
+def relative_text(effect: Effect) -> tuple[str, str] | None:
+    """The relative effect and its interval."""
+    if effect.relative is None:
+        return None
+    value, lower, upper = (amount(100 * share, 2, signed=True) + "%" for share in effect.relative)
+    return value, f"{lower} to {upper}"
+
+
+def relative_subject(data: Description) -> str:
+    if data.survival is not None and data.roles.measure == "survival":
+        return f"the {'chance' if data.roles.good_event else 'risk'} of the event"
+    return "the risk" if data.outcome.minimize and data.outcome.is_rate else "it"
+
+
 def _did_it_work(findings: Findings, effect: Effect, scale: Scale) -> Answer:
     data, estimate = findings.data, effect.estimate
     question = f"Did the {'treatment' if data.is_trial or data.is_observational else 'campaign'} work?"
@@ -77,6 +113,8 @@ def _did_it_work(findings: Findings, effect: Effect, scale: Scale) -> Answer:
         detail = f"{subject} was {means[0]} against {means[1]} in the control"
         detail += f"{'. Adjusted, the effect is' if data.is_adjusted else ':'} {scale.stated(estimate)}"
     detail += f", {p_value(effect.p_value)}."
+    if (relative := relative_text(effect)) is not None:
+        detail += f" In relative terms, {relative_subject(data)} changed by {relative[0]} ({relative[1]})."
     if (overall := effect.beside.get("any")) is not None:
         detail += f" Counting the competing events too, it is {scale.stated(overall)}."
         if effect.is_shown and overall.p_value < SIGNIFICANCE and overall.value * estimate.value < 0:

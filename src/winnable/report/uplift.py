@@ -7,11 +7,12 @@ import pandas as pd
 
 from winnable.evaluation.estimate import Estimate
 from winnable.report import charts, money, secondary
-from winnable.report.answers import answers, lead
+from winnable.report.answers import answers, lead, relative_subject, relative_text, still_holds
 from winnable.report.intervals import lay_out
 from winnable.report.page import render
 from winnable.report.scale import Scale, arm_name
 from winnable.workflows.fit.findings import Findings
+from winnable.workflows.fit.roles import Roles
 
 _MOST_BALANCE_ROWS = 8
 
@@ -26,6 +27,10 @@ def uplift_report(findings: Findings) -> str:
         names={label: arm_name(data, label) for label in data.arms.labels},
         is_fit=findings.model is not None,
         lead=lead(findings),
+        still_holds=still_holds(findings),
+        relative={effect.treatment: relative_text(effect) for effect in findings.effects},
+        relative_subject=relative_subject(data),
+        settings=_settings(findings),
         answers={effect.treatment: answers(findings, effect) for effect in findings.effects},
         worst_balance=_worst_balance(data.balance),
         model=_about(findings.model),
@@ -56,6 +61,18 @@ def _rivals_of_rules(findings: Findings) -> list[tuple[str, Estimate]]:
     leads |= {f"Everybody: {arm_name(data, label)}": gain for label, gain in policy.value.over_everybody.items()}
     # Rules that are one of these actions have no lead over it.
     return [(name, gain.scaled(sign)) for name, gain in leads.items() if gain.variance]
+
+
+def _settings(findings: Findings) -> list[str]:
+    """Those that are not at their defaults. Prices, limits and columns in use have their own places in the report."""
+    if findings.provenance is None:
+        return []
+    defaults = vars(Roles("arm", "outcome")) | {"treatment": None, "outcome": None, "model": None, "random_state": None}
+    return [
+        f"{name} = {', '.join(map(str, given)) if isinstance(given, list | tuple) else given}"
+        for name, given in findings.provenance.settings.items()
+        if name in defaults and name not in ("features", "title") and given != defaults[name]
+    ]
 
 
 def _worst_balance(balance: pd.DataFrame | None) -> list[dict[Any, Any]]:

@@ -1,8 +1,15 @@
+import json
+from contextlib import nullcontext
+
 import numpy as np
+import pandas as pd
 import pytest
 from campaigns import LinearUplift, step_table
 
 import winnable as wn
+from winnable.data.arms import Arms
+from winnable.data.outcomes import Outcome
+from winnable.decisions.price_list import PriceList
 
 
 def analyze(table, **options):
@@ -54,3 +61,63 @@ def test_prices_are_checked_before_anything_is_fitted():
         analyze(step_table(200), value=1, cost={"Fax": 1}, model=LinearUplift(gain=None))
     with pytest.raises(wn.InputError, match="arm or the outcome"):
         analyze(step_table(200), value="y", cost=1)
+
+
+def noise(rows, seed, effect=0.0):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.normal(size=(rows, 4)), columns=list("abcd")).assign(arm=np.arange(rows) % 2)
+    y = rng.normal(size=rows)
+    return table.assign(y=y - pd.Series(y).groupby(table["arm"]).transform("mean") + effect * table["arm"])
+
+
+def test_a_free_treatment_that_just_misses_significance_goes_to_nearly_everybody():
+    analysis = analyze(noise(1_200, 0, effect=1.7 * 2 / 1_200**0.5), value=1, cost=0)
+    summary = analysis.summary()
+    assert 0.05 < summary["arms"]["1"]["effect_p_value"] < 0.15
+    assert summary["profit"]["share_to_treat"] > 0.95
+    assert "no profit has been shown" in repr(analysis)
+
+
+def test_treating_everybody_is_measured_on_all_rows_and_a_loss_is_called_one():
+    table = noise(1_200, 1, effect=0.2)
+    summary = analyze(table, value=10, cost=0.1).summary()
+    arm, profit = summary["arms"]["1"], summary["profit"]
+    assert profit["everybody"]["value"] == pytest.approx(10 * arm["effect"] - 0.1)
+    assert profit["everybody"]["lower"] == pytest.approx(10 * arm["effect_lower"] - 0.1, abs=0.02)
+    assert profit["per_head"]["lower"] > 0
+    assert "everybody is expected to lose money" in repr(analyze(table, value=10, cost=2.2))
+
+
+def test_limits_hold_for_the_stated_list_and_the_summary_repeats_the_run():
+    table = step_table(1_500, effect=0.4, columns=2).assign(arm=lambda rows: rows["arm"] * (1 + rows.index % 2))
+    limits = {"budget": 2_500, "max_contacts": {1: 500, None: 9_000}, "list_rows": 10_000}
+    summary = json.loads(
+        json.dumps(analyze(table, control=0, value=20, cost={1: 1, 2: 2}, model="tree", **limits).summary())
+    )
+    assert summary["profit"]["shares"] == pytest.approx({"1": 0.05, "2": 0.1})
+    assert summary["profit"]["cost_per_head"] == pytest.approx(0.25)
+    again = wn.analyze(table, **summary["settings"]).summary()
+    assert (again["profit"], again["input"]) == (summary["profit"], summary["input"])
+    with pytest.raises(wn.InputError, match="go with prices"):
+        analyze(table, budget=5)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "value", "is_refused"),
+    [
+        ("spend", "worth", True),
+        ("TotalRevenue", 40, True),
+        ("y", "headroom", True),
+        ("sales", "worth", True),
+        ("spend", "kept", False),
+        ("spend", 1, False),
+        ("orders", "worth", False),
+        ("minutes_spent", 40, False),
+    ],
+)
+def test_money_is_not_multiplied_by_money(outcome, value, is_refused):
+    columns = pd.DataFrame({"worth": [30.0, 50.0], "headroom": [900.0, 20.0], "kept": [0.2, 0.4]})
+    given = columns, Arms("arm", 0, (1,)), Outcome(outcome, "numeric")
+    with pytest.raises(wn.InputError, match="money squared") if is_refused else nullcontext():
+        PriceList.check(value, 1, None, margin=0.01).read(*given)
+    assert PriceList.check(value, 1, None, value_per_unit=True).read(*given).value.min() > 0

@@ -1,5 +1,6 @@
 """A set of a feature's bins, in words."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -11,6 +12,7 @@ from winnable.engine.binning import FIRST_CATEGORY_BIN, MISSING_BIN, OTHER_BIN, 
 EVERYONE = "everyone"
 _SECONDS_A_DAY = 86_400
 _SHORT_LIST = 4
+_KINDS_OF_PERSON = {"member", "subscriber", "customer", "newbie", "user", "owner", "homeowner", "student", "smoker"}
 
 
 def describe_path(schema: Schema, binner: Binner, bins_by_feature: Mapping[int, Booleans]) -> str:
@@ -38,9 +40,22 @@ def describe_bins(schema: Schema, binner: Binner, index: int, bins: Booleans) ->
     high = _edge_text(feature, edges, filled[-1]) if filled[-1] < len(edges) else None
     if low is None and high is None:
         return f"{feature.name} is not blank"
+    if feature.kind == "number" and feature.largest == 1 and edges.tolist() == [0.5]:
+        text = _describe_flag(feature.name, is_set=high is None)
+        return f"{text} or blank" if bins[MISSING_BIN] and feature.has_blanks else text
     text = f"{feature.name} > {low}" if high is None else f"{feature.name} <= {high}"
     text = f"{low} < {text}" if low and high else text
     return f"{text} or blank" if bins[MISSING_BIN] and feature.has_missing else text
+
+
+def _describe_flag(name: str, is_set: bool) -> str:
+    """A column of 0s and 1s, as a sentence where its name makes one."""
+    verb, _, rest = re.sub("(?<=[a-z])(?=[A-Z])|[_.]", " ", name).lower().partition(" ")
+    if (noun := rest if verb == "is" else f"{verb} {rest}".strip()).rpartition(" ")[2] in _KINDS_OF_PERSON:
+        return f"is {'not ' * (not is_set)}{'an' if noun[0] in 'aeio' else 'a'} {noun}"
+    if verb in ("is", "has") and rest:
+        return f"{verb} {'' if is_set else 'not ' if verb == 'is' else 'no '}{rest}"
+    return f"{name} is {'yes' if is_set else 'no'}"
 
 
 def _describe_categories(feature: Feature, bins: Booleans) -> str:

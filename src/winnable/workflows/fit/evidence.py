@@ -11,11 +11,12 @@ from winnable.evaluation.calibration import Calibration, calibration_of
 from winnable.evaluation.contrast import Contrast
 from winnable.evaluation.curve import Curve
 from winnable.evaluation.effects import effect_of
-from winnable.evaluation.estimate import Estimate
+from winnable.evaluation.estimate import Estimate, critical_value
 from winnable.evaluation.multiplicity import SIGNIFICANCE, holm
 from winnable.evaluation.repeats import combine_calibrations, combine_curves
 from winnable.evaluation.uplift_curves import curve_of
 from winnable.nuisance.fitting import Nuisances, fit_nuisances
+from winnable.nuisance.scores import arm_means, arm_scores
 from winnable.workflows.fit.repeats import Scored, credit_repeats
 from winnable.workflows.fit.study import Study
 
@@ -30,6 +31,22 @@ class Effect:
     unadjusted: Estimate  # the plain difference, among rows with an outcome
     missing: float = 0.0  # the share of outcomes that are missing in this arm, plus that in the control
     beside: dict[str, Estimate] = field(default_factory=dict)  # on being free of competing events, and of any
+    # The adjusted means of the control and of this arm, where a ratio of them has a meaning. Of survival, less 1.
+    means: tuple[Estimate, Estimate] | None = None
+
+    @property
+    def relative(self) -> tuple[float, float, float] | None:
+        """The effect as a share of the control's mean, or of its risk, and the ends of Fieller's interval."""
+        if self.means is None or not self.estimate.dof > 0:
+            return None
+        (control, treated), effect = self.means, self.estimate
+        covariance = (treated.standard_error**2 - control.standard_error**2 - effect.standard_error**2) / 2
+        square = critical_value(effect.level, effect.dof) ** 2
+        a, b = control.value**2 - square * control.variance, effect.value * control.value - square * covariance
+        discriminant = b**2 - a * (effect.value**2 - square * effect.variance)
+        if a <= 0 or discriminant < 0:
+            return None
+        return effect.value / control.value, max((b - discriminant**0.5) / a, -1.0), (b + discriminant**0.5) / a
 
     @property
     def is_shown(self) -> bool:
@@ -86,6 +103,7 @@ def measure_effects(study: Study, nuisances: Nuisances, seed: int, n_jobs: int |
     plain = replace(experiment, features=experiment.features.select([]), propensity=None).keep(seen)
     weight = nuisances.experiment.balancing_weights()
     missing = np.bincount(experiment.arm, weight * ~seen) / np.bincount(experiment.arm, weight)
+    means = _arm_means(study, nuisances)
     effects = [
         Effect(
             treatment=experiment.arms.labels[code],
@@ -94,10 +112,23 @@ def measure_effects(study: Study, nuisances: Nuisances, seed: int, n_jobs: int |
             unadjusted=effect_of(Contrast.of(plain, code)),
             missing=float(missing[0] + missing[code]),
             beside={name: effects[code - 1] for name, effects in beside.items()},
+            means=(means[0], means[code]) if means else None,
         )
         for code, estimate in zip(codes, estimates, strict=True)
     ]
     return allow_for_several_effects(effects)
+
+
+def _arm_means(study: Study, nuisances: Nuisances) -> list[Estimate]:
+    """None of an outcome that can be negative, since a change of 10% in it would say nothing."""
+    experiment, censored = nuisances.experiment, study.experiment.censored
+    if censored is None and np.nanmin(study.experiment.y) < 0:
+        return []
+    expected = arm_means(experiment) if nuisances.outcomes is None else nuisances.outcomes
+    contrast = replace(Contrast.of(experiment), doubly_robust=True, is_rate=False)
+    offset = float(censored is not None and censored.measure == "survival")
+    scores = (arm_scores(experiment, expected, code) - offset for code in range(experiment.n_arms))
+    return [effect_of(replace(contrast, value=own)) for own in scores]
 
 
 def allow_for_several_effects(effects: Sequence[Effect]) -> list[Effect]:

@@ -22,8 +22,10 @@ from winnable.workflows.fit.contest import Contest, Rivalry
 from winnable.workflows.fit.drivers import Driver
 from winnable.workflows.fit.evidence import Effect, Ranking, best_of
 from winnable.workflows.fit.money import Decision, Money
+from winnable.workflows.fit.periods import Stability
 from winnable.workflows.fit.portraits import Portraits
 from winnable.workflows.fit.questions import Answers
+from winnable.workflows.fit.provenance import Provenance
 from winnable.workflows.fit.roles import Roles
 from winnable.workflows.fit.study import Study
 
@@ -133,6 +135,8 @@ class Findings:
     rivalries: list[Rivalry] = field(default_factory=list)
     decision: Decision | None = None
     contest: Contest | None = None
+    stability: Stability | None = None
+    provenance: Provenance | None = None
     profiles: tuple[FeatureProfile, ...] = ()
     portraits: Portraits = field(default_factory=Portraits)
     answers: Answers = field(default_factory=Answers)

@@ -62,14 +62,25 @@ class HeldOut:
         return ScoredRows(rows, self.uplift[rows], self.fold[rows], learned_from if self.n_models > 1 else None)
 
 
-def hold_out(nuisances: Nuisances, model: UpliftEstimator, seed: int, n_jobs: int | None) -> list[HeldOut]:
-    """One split, several for a small trial, or none where an arm is too small to divide."""
+def hold_out(
+    nuisances: Nuisances, model: UpliftEstimator, seed: int, n_jobs: int | None, by_date: Integers | None = None
+) -> list[HeldOut]:
+    """One split, several for a small trial, or none where an arm is too small to divide.
+
+    `by_date` gives folds in the order of time, in place of random ones.
+    """
     experiment = nuisances.experiment
     smallest = int(units_by_arm(experiment).min())
     if smallest < FEWEST_TO_HOLD_OUT:
         return []
     n_folds = int(np.clip(smallest // FEWEST_TO_HOLD_OUT, 2, _MOST_FOLDS))
     seeds = child_seeds(seed, _REPEATS if experiment.n_rows < _SMALL_TRIAL_ROWS else 1)
+    if by_date is not None:
+        with progress.task("Testing on held-out rows", int(by_date.max()) + 1) as advance:
+            split = _score_folds(nuisances, by_date, _Fitter(model, seeds[0], n_jobs, advance))
+        for scores in split.uplift.T if experiment.n_rows > _LARGE_ROWS else ():
+            _round_scores(scores, by_date >= 0)
+        return [split]
     if experiment.n_rows > _LARGE_ROWS and n_folds == _MOST_FOLDS:
         with progress.task("Testing on held-out rows", 1) as advance:
             return [_hold_out_once(nuisances, smallest, _Fitter(model, seeds[0], n_jobs, advance))]

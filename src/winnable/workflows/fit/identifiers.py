@@ -19,7 +19,7 @@ def with_possible_ids(table: TableSource, features: list[str], roles: Roles) -> 
     Those others are read as typed, so that a messy column which nobody asked for never stops the job.
     Returns the arguments of `read`, and the columns for `ids_as_numbers`.
     """
-    used = {*roles.design_columns, *roles.described, *features, *roles.numbers}
+    used = {*roles.design_columns, *roles.described, *features, *roles.numbers, *roles.dates}
     unused = [] if roles.independent_rows else [name for name in table.columns if name not in used]
     facts = table.facts(unused) if unused else {}
     suspects = [name for name in unused if _could_repeat(facts[name], table.n_rows)]
@@ -29,7 +29,7 @@ def with_possible_ids(table: TableSource, features: list[str], roles: Roles) -> 
     as_text = [name for name, one in table.facts(unnamed).items() if one.kind != "number"] if unnamed else []
     features = [name for name in features if name not in as_text]
     arguments = {
-        "columns": list(dict.fromkeys([*features, *declared, *roles.outcome_columns, *roles.guardrails])),
+        "columns": list(dict.fromkeys([*features, *declared, *roles.outcome_columns, *roles.guardrails, *roles.dates])),
         "labels": [*filter(None, [roles.treatment, roles.factor, roles.received]), *roles.where, *roles.actions],
         "ids": [*suspects, *as_text, *filter(None, [roles.unit])],
         "numbers": [*roles.propensity, *roles.numbers, *filter(None, [roles.weight, roles.count])],
@@ -57,7 +57,7 @@ def leave_out_ids(
 
     A column named as a feature always remains.
     """
-    skip = [*roles.design_columns, *roles.described, *roles.numbers]
+    skip = [*roles.design_columns, *roles.described, *roles.numbers, *roles.dates]
     found = find_identifiers(frame, roles.treatment, skip=skip)
     if roles.unit is not None:
         n_units = frame[roles.unit].nunique()

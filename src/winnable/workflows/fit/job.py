@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from winnable import progress
+from winnable.arrays import Integers
 from winnable.backend import LOCAL, Backend, Parts, Remote
 from winnable.data.drift import profile_features
 from winnable.data.experiment import Experiment
@@ -22,6 +23,8 @@ from winnable.workflows.fit.holdout import FEWEST_TO_HOLD_OUT, HeldOut, hold_out
 from winnable.workflows.fit.money import FittedGuardrail, decide, read_prices
 from winnable.workflows.fit.portraits import Portraits, draw_portraits
 from winnable.workflows.fit.questions import Answers, answer_questions, fit_guardrail_nuisances
+from winnable.workflows.fit.periods import compare_periods, split_periods
+from winnable.workflows.fit.provenance import Provenance
 from winnable.workflows.fit.roles import Roles
 from winnable.workflows.fit.selecting import for_target_list
 from winnable.workflows.fit.study import Study
@@ -44,7 +47,8 @@ def fit_table(
     holdout_seed, effects_seed, importance_seed = child_seeds(evidence_seed, 3)
     with keeping_notes() as notes:
         studies = read_blocks(table, for_target_list(table, roles), backend)
-        studies.map_aloud(read_prices)  # a fault in them should not wait for the fit
+        studies.map_aloud(read_prices)  # a fault in them, or in the dates, should not wait for the fit
+        studies.first().ask(split_periods, seed)
         studies = check_designs(studies, seed, n_jobs)
         nuisances = fit_block_nuisances(studies, nuisance_seed, n_jobs)
         answers, guardrails = _ask_further(studies, nuisances, nuisance_seed, n_jobs)
@@ -60,7 +64,8 @@ def fit_table(
         )
         if len(studies) > 1:
             _tell_of_blocks(len(studies), data.n_rows)
-        return keep_record(replace(findings, notes=notes))
+        provenance = Provenance.of(table, data.roles, data.arms, seed, model)
+        return keep_record(replace(findings, notes=notes, provenance=provenance))
 
 
 def _tell_of_blocks(count: int, n_rows: int) -> None:
@@ -85,10 +90,10 @@ def _ask_further(
     return answers, guardrails
 
 
-def _test_guardrail(nuisances: Nuisances, seed: int, n_jobs: int | None) -> FittedGuardrail:
+def _test_guardrail(nuisances: Nuisances, seed: int, n_jobs: int | None, by_date: Integers | None) -> FittedGuardrail:
     """The booster takes any outcome, and is quick."""
     booster = make_model("boosting", random_state=seed, n_jobs=n_jobs)
-    splits = hold_out(nuisances, booster, seed, n_jobs)
+    splits = hold_out(nuisances, booster, seed, n_jobs, by_date)
     return FittedGuardrail(
         nuisances, booster.fit_experiment(nuisances.training_rows(), seed).set_params(n_jobs=None), splits
     )
@@ -106,18 +111,24 @@ def weigh_evidence(
 ) -> Findings:
     """Test copies of `estimator` on held-out rows."""
     experiment, fitted = nuisances.experiment, untested.model
-    splits = hold_out(nuisances, estimator, holdout_seed, n_jobs)
+    periods = split_periods(study, holdout_seed)
+    by_date = None if periods is None else periods.fold
+    splits = hold_out(nuisances, estimator, holdout_seed, n_jobs, by_date)
     if not splits:
         warn(
             f"An arm has fewer than {FEWEST_TO_HOLD_OUT} {'units' if study.roles.unit else 'rows'}, too few to hold "
             "any out. The model was saved, but it is untested."
         )
-    tested = {name: _test_guardrail(own, holdout_seed, n_jobs) for name, own in guardrails.items()}
+    tested = {name: _test_guardrail(own, holdout_seed, n_jobs, by_date) for name, own in guardrails.items()}
     with progress.task("Weighing the evidence"):
         rankings = judge_model(experiment, splits)
         proven = [code for code, ranking in enumerate(rankings, start=1) if ranking.beats_random]
         drivers = find_drivers(splits[0], proven, importance_seed) if splits else {}
         shares = importance(fitted, experiment.features, importance_seed)
+        decision, stability = decide(study, nuisances, fitted, splits, untested.effects, tested), None
+        if periods is not None:
+            scored = [splits[0].scored(code) for code in range(1, experiment.n_arms)]
+            stability = compare_periods(study, periods, scored, decision.money and decision.money.latest)
         return replace(
             untested,
             rankings=rankings,
@@ -125,7 +136,8 @@ def weigh_evidence(
             importance=shares,
             profiles=profile_features(study.experiment, shares.to_numpy().max(axis=1)),
             drivers={experiment.arms.labels[code]: found for code, found in drivers.items()},
-            decision=decide(study, nuisances, fitted, splits, untested.effects, tested),
+            decision=decision,
+            stability=stability,
             portraits=draw_portraits(splits[0], fitted, drivers, read_prices(study)) if splits else Portraits(),
         )
 

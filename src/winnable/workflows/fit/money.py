@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from winnable.arrays import Floats, Label
+from winnable.arrays import Floats, Integers, Label
+from winnable.data.schema import Features
 from winnable.decisions.guardrails import Guardrail
 from winnable.decisions.prices import Prices
 from winnable.decisions.profit import Payoff, ProfitMeter, ScoredRows
@@ -36,6 +37,7 @@ class Money:
     best: Payoff
     alone: dict[Label, Payoff]
     list_rows: int  # the length of the list for which the limits hold
+    latest: Estimate | None = None  # the plan's profit per head in the latest period
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +92,12 @@ def decide(
     meter = ProfitMeter(experiment, nuisances.outcomes, prices, list_rows(study), priced)
     held_out = list(map(_side_by_side, splits, *(tested[name].splits for name in costs)))
     money = _count_money(meter, rule, ScoredRows(rows, rule.scores(model, features)), held_out, list_rows(study))
+    if study.roles.date is not None and splits:
+        rows = np.flatnonzero(splits[0].fold == splits[0].fold.max())
+        latest, copies = _of_rows(nuisances, rows), held_out[0].scores[np.isin(held_out[0].rows, rows)]
+        priced = [(_of_rows(own, rows), cost) for own, cost in priced]
+        meter = ProfitMeter(latest.experiment, latest.outcomes, prices.take(rows), money.list_rows, priced)
+        money = replace(money, latest=_latest_profit(meter, rule, model, latest.experiment.features, copies))
     return replace(decision, rule=rule, money=money)
 
 
@@ -154,6 +162,18 @@ def _slope(splits: Sequence[HeldOut], code: int, saved: Floats, weight: Floats) 
     if not (spreads := [spread for one in scored if (spread := spread_of(one.contrast, one.score, one.fold))]):
         return 0.0
     return slope_of_model(signal_of(scored), float(np.mean(spreads)), deviation(saved, weight))
+
+
+def _of_rows(nuisances: Nuisances, rows: Integers) -> Nuisances:
+    experiment = nuisances.experiment.take(rows)
+    return Nuisances(experiment, None if nuisances.outcomes is None else nuisances.outcomes[rows], None, experiment)
+
+
+def _latest_profit(meter: ProfitMeter, rule: Rule, model: UpliftEstimator, features: Features, copies: Floats) -> Estimate:
+    """`copies` has the latest period's scores from the copy that learned from all the rows before it."""
+    rows = sampled_rows(features.n_rows, _MOST_SCORED_ROWS)
+    saved = ScoredRows(rows, rule.scores(model, features.take(rows)))
+    return meter.of_model(rule, saved, [ScoredRows(np.arange(len(copies)), copies)]).profit
 
 
 def _count_money(meter: ProfitMeter, rule: Rule, saved: ScoredRows, splits: list[ScoredRows], n_rows: int) -> Money:

@@ -53,7 +53,7 @@ class Reading:
         if table.n_rows <= most_rows:
             return cls.of_frame(ids_as_numbers(table.read(**arguments), numeric_ids), offered, roles)
         sampled = np.random.default_rng(0).random(table.n_rows, dtype=np.float32) < most_rows / table.n_rows
-        exact = {*roles.described, *arguments["labels"], *arguments["ids"], *arguments["numbers"]}
+        exact = {*roles.described, *roles.dates, *arguments["labels"], *arguments["ids"], *arguments["numbers"]}
         packed = _packed(table, [name for name in offered if name not in exact], sampled)
         names = list(dict.fromkeys(chain(*arguments.values())))
         # Ids are found in a sample, because millions of them would take more memory than all the features.
@@ -95,7 +95,7 @@ class Reading:
 
 
 def _in_use(features: Sequence[str], roles: Roles) -> list[str]:
-    return list(dict.fromkeys([*roles.design_columns, *roles.described, *features, *roles.numbers]))
+    return list(dict.fromkeys([*roles.design_columns, *roles.described, *features, *roles.numbers, *roles.dates]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from winnable.errors import InputError, quoted
 from winnable.limits import MAX_GUARDRAILS
 from winnable.parameters import check_choice, check_integer
 
-_ONE_COLUMN = ("treatment", "outcome", "time", "event", "weight", "unit", "count", "factor", "received")
+_ONE_COLUMN = ("treatment", "outcome", "time", "event", "weight", "unit", "count", "factor", "received", "date")
 _MANY_COLUMNS = ("features", "ignore", "vouch", "propensity", "scores", "actions", "strata", "adjust_for")
 _MANY_COLUMNS += ("guardrails", "subgroups", "projection")
 _LONGEST_TEXT = {"title": 200, "currency": 12, "people": 40}
@@ -62,6 +62,7 @@ class Roles:
     prices: PriceList | None = None
     limits: Limits = field(default_factory=Limits)
     list_rows: int | None = None
+    date: str | None = None
     title: str | None = None
     currency: str | None = None
     people: str | None = None
@@ -97,6 +98,8 @@ class Roles:
         used = [*self.design_columns, *self.features, *(set(self.described) - {self.unit, *self.propensity})]
         if twice := [name for name in self.design_columns if used.count(name) > 1]:
             raise InputError(f"Column {quoted(twice[:1])} is given two roles. Name a different column for each.")
+        if self.date in (self.treatment, *self.outcome_columns, *self.scores, *self.actions, *self.price_columns):
+            raise InputError(f"Column {self.date!r} is given two roles. Name a different column for each.")
         if clash := [name for name in self.scores if name in (self.treatment, *self.outcome_columns)]:
             raise InputError(f"Column {quoted(clash)} is the arm or the outcome, so it is no score. Name another.")
 
@@ -167,6 +170,10 @@ class Roles:
         return list(dict.fromkeys([*self.declared, *self.subgroups, *self.projection]))
 
     @property
+    def dates(self) -> list[str]:
+        return [] if self.date is None else [self.date]
+
+    @property
     def is_estimated(self) -> bool:
         """Whether any propensities come from a model."""
         return not self.propensity and (self.assignment == "observational" or bool(self.adjust_for))
@@ -184,7 +191,7 @@ class Roles:
         """The columns offered as features. Where scores are evaluated, those not named are only tested."""
         if (self.features and not self.is_evaluation) or (self.is_evaluation and self.assignment == "random"):
             return list(self.features)
-        taken = {*self.design_columns, *self.ignore, *self.adjust_for, *self.scores} - set(self.features)
+        taken = {*self.design_columns, *self.ignore, *self.adjust_for, *self.scores, self.date} - set(self.features)
         return [name for name in columns if name not in taken]
 
     def resolved(self, resolve: Callable[[str, str], str]) -> "Roles":

@@ -50,9 +50,9 @@ class Study:
     experiment: Experiment
     roles: Roles
     source: str
-    scores: dict[str, Floats]  # and columns of actions (as arm codes), values and costs
+    scores: dict[str, Floats]  # and columns of actions (as arm codes), dates, values and costs
     ids: dict[str, Integers]  # columns that group the rows without being features
-    unnamed: Features | None  # in `evaluate`, the table's other columns, which are only tested
+    unnamed: Features | None  # columns that are only tested: the date and, in `evaluate`, the table's others
     id_columns: list[str]
     blank_outcomes: dict[str, int]  # by arm
     blank_arms: int
@@ -61,6 +61,7 @@ class Study:
     share: float = 1.0
     divides_strata: bool = False
     questions: Questions = field(default_factory=Questions)
+    has_calendar_dates: bool = False  # and not the numbers of periods
 
     @property
     def is_observational(self) -> bool:
@@ -174,6 +175,10 @@ def _check(table: Any, roles: Roles) -> Study:
     scores |= {name: experiment.arms.encode(frame[name].iloc[kept]).astype(float) for name in roles.actions}
     if roles.is_evaluation:
         features, unnamed = _named_and_others(features, scores, roles)
+    dates = _read_dates(frame[roles.dates].iloc[kept])
+    scores |= {name: column.astype(float) for name, column in zip(roles.dates, dates.columns, strict=True)}
+    if roles.date and roles.assignment != "random" and roles.date not in (*roles.declared, *roles.features):
+        unnamed = dates if unnamed is None else unnamed.beside(dates)
     experiment = replace(
         experiment,
         features=features,
@@ -194,7 +199,19 @@ def _check(table: Any, roles: Roles) -> Study:
         blank_outcomes=blank_outcomes,
         blank_arms=blank_arms,
         questions=Questions.read(frame, roles, experiment, factors),
+        has_calendar_dates=any(feature.kind == "date" for feature in dates.schema.features),
     )
+
+
+def _read_dates(frame: pd.DataFrame) -> Features:
+    dates = Features.learn(frame, list(frame))
+    for feature in dates.schema.features:
+        if feature.kind == "category" or feature.has_blanks:
+            raise InputError(
+                f"The date ({feature.name!r}) {'is text' if feature.kind == 'category' else 'has blanks'}. Give every "
+                "row a date, such as 2025-12-31, or the number of its period."
+            )
+    return dates
 
 
 def _named_and_others(features: Features, scores: dict[str, Floats], roles: Roles) -> tuple[Features, Features | None]:

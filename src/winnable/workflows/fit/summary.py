@@ -11,6 +11,7 @@ from winnable.workflows.fit.contest import Contest, ProfitGap, Rivalry
 from winnable.workflows.fit.evidence import Effect, Ranking
 from winnable.workflows.fit.findings import Findings
 from winnable.workflows.fit.questions import Answers
+from winnable.workflows.fit.periods import Change, Stability
 from winnable.workflows.results import plain_values
 
 _UNTESTED = {"auuc": None, "auuc_p_value": None, "beats_random": False}
@@ -49,6 +50,11 @@ def summarize(findings: Findings) -> dict[str, Any]:
         summary |= {} if found is None else {key: found.to_frame().to_dict("index")}
     if findings.contest is not None:
         summary |= _contest(findings.contest, findings)
+    if findings.stability is not None:
+        summary["latest_period"] = _stability(findings.stability)
+    if (provenance := findings.provenance) is not None:
+        summary["settings"] = provenance.settings
+        summary["input"] = {"name": data.source or None, "sha256": provenance.sha256, "reading": provenance.reading}
     return dict(plain_values(summary | {"notes": findings.notes, "seed": findings.seed, "version": __version__}))
 
 
@@ -62,6 +68,7 @@ def _arm(findings: Findings, code: int, effect: Effect) -> dict[str, Any]:
         "effect_lower": estimate.lower,
         "effect_upper": estimate.upper,
         "effect_p_value": estimate.p_value,
+        "relative_effect": effect.relative and dict(zip(("value", "lower", "upper"), effect.relative, strict=True)),
         "unadjusted_effect": effect.unadjusted.value,
         "unadjusted_effect_se": effect.unadjusted.standard_error,
         **(_ranking(rankings[0]) if rankings else _UNTESTED),
@@ -159,6 +166,20 @@ def _contest(contest: Contest, findings: Findings) -> dict[str, Any]:
         "best_candidate": contest.best,
         "candidates": {name: _plan(payoff, findings) for name, payoff in contest.payoffs.items()},
         "differences": [gap(one) for one in contest.gaps],
+    }
+
+
+def _stability(stability: Stability) -> dict[str, Any]:
+    def change(one: Change) -> dict[str, Any]:
+        return {"earlier": _interval(one.earlier), "latest": _interval(one.latest), "p_value_adjusted": one.p_value}
+
+    return {
+        "since": stability.since,
+        "rows": stability.rows,
+        "has_changed": stability.has_changed,
+        "effect": {label: change(one) for label, one in stability.effects.items()},
+        "auuc": {label: change(one) for label, one in stability.rankings.items()},
+        "profit_per_head": _interval(stability.profit),
     }
 
 

@@ -1,0 +1,67 @@
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from campaigns import AB, saved
+from commands import refusal, succeed
+
+import winnable as wn
+
+TWO_COSTS = ("--value-column", "worth", "--margin", 0.5, "--cost", "O'Mail=0.3", "--cost", "Call=1.1")
+
+
+def customers(rows, seed):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {"id": np.arange(rows), "x": rng.normal(size=rows), "worth": rng.uniform(1, 30, rows), "far": rng.random(rows)}
+    )
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("decision"), np.random.default_rng(0)
+    past = customers(3_000, 1).assign(arm=rng.choice(["No", "O'Mail", "Call"], 3_000))
+    saves = np.select([past["arm"] == "O'Mail", past["arm"] == "Call"], [0.25, 0.5 * (past["x"] > 0)], 0)
+    past["y"] = (rng.random(3_000) < 0.7 - saves).astype(int)
+    roles = ("--control", "No", "--minimize", "--features", "x", "--model", "tree")
+    succeed("fit", saved(past, folder), *AB, *roles, "--out", folder)
+    return folder / "model.winnable", saved(customers(400, 2), folder, "new.csv")
+
+
+@pytest.mark.parametrize(
+    ("options", "may_differ"),
+    [
+        (TWO_COSTS, 0),
+        ((*TWO_COSTS, "--max-contacts", 50, "--trust-scores"), 0),
+        ((*TWO_COSTS, "--max-contacts", "Call=20"), 0),
+        (("--value-column", "worth", "--cost", 0.1, "--budget", 10, "--max-contacts", 150), 0),
+        ((*TWO_COSTS, "--budget", 1e6), 0),
+        ((*TWO_COSTS, "--budget", 0), 0),
+        # With unequal costs, target also tries swaps among the last few rows, to spend what rounding leaves.
+        ((*TWO_COSTS, "--budget", 90), 4),
+        (("--value", 20, "--cost", 2, "--cost-column", "Call=far", "--budget", 40), 8),
+    ],
+)
+def test_the_query_gives_the_list_that_target_gives(job, engine, tmp_path, options, may_differ):
+    succeed("target", *job, *options, "--out", tmp_path / "list.csv")
+    listed = pd.read_csv(tmp_path / "list.csv")
+    engine.load("people", pa.Table.from_pandas(listed[["id", "x", "worth", "far"]]))
+    query = succeed("export", job[0], "--sql", engine.dialect, "--table", "people", *options).out
+    found = engine.run(query).sort_values("id", ignore_index=True)
+    same = found["action"] == listed["action"]
+    assert (~same).sum() <= may_differ
+    assert found["net_gain"][same].to_numpy(float) == pytest.approx(listed["net_gain"][same], abs=1e-5)
+    assert 0.98 * listed["net_gain"].sum() <= found["net_gain"].sum() <= listed["net_gain"].sum() + 1e-3
+
+
+def test_a_blank_price_stops_the_query(job, engine):
+    engine.load("people", pa.table({"x": [1.0, 2.0], "worth": [3.0, None]}))
+    with pytest.raises(engine.error, match="is blank"):
+        engine.run(wn.to_sql(wn.load(job[0]), "people", engine.dialect, value="worth", cost=1, trust_scores=True))
+
+
+def test_what_sql_cannot_do_is_refused(job):
+    export = ("export", job[0], "--sql", "duckdb", "--table", "people")
+    assert "winnable target" in refusal(*export, *TWO_COSTS, "--budget", 9, "--max-contacts", 5)
+    assert "winnable target" in refusal(*export, "--value", 9, "--conversion-cost", 1)
+    assert "--value and --cost" in refusal(*export, "--budget", 9)
