@@ -4,12 +4,15 @@ import hashlib
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
 from pandas.util import hash_pandas_object
 
 from winnable.data.arms import Arms
 from winnable.data.frames import as_frame
 from winnable.io import TableSource
 from winnable.workflows.fit.roles import Roles
+
+_REPLACED = ("random_state", "n_jobs")
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,10 @@ class Provenance:
             settings["model"] = model if isinstance(model, str) else _in_full(model)
         if isinstance(table, TableSource):
             return cls(settings, table.sha256(), asdict(table.options))
-        digest = hashlib.sha256()
-        for name, column in as_frame(table).items():
-            digest.update(repr(name).encode())
-            digest.update(hash_pandas_object(column, index=False, categorize=False).to_numpy().tobytes())
-        return cls(settings, digest.hexdigest(), None)
+        # In sorted order, since no result depends on the order of the rows.
+        frame = as_frame(table)
+        rows = np.sort(hash_pandas_object(frame, index=False, categorize=False).to_numpy())
+        return cls(settings, hashlib.sha256(repr(list(frame)).encode() + rows.tobytes()).hexdigest(), None)
 
 
 def _money(roles: Roles, arms: Arms) -> dict[str, Any]:
@@ -51,5 +53,6 @@ def _money(roles: Roles, arms: Arms) -> dict[str, Any]:
 
 
 def _in_full(estimator: Any) -> str:
-    parameters = ", ".join(f"{name}={given!r}" for name, given in estimator.get_params(deep=False).items())
-    return f"{type(estimator).__name__}({parameters})"
+    """Without the two settings that the job replaces."""
+    given = {name: own for name, own in estimator.get_params(deep=False).items() if name not in _REPLACED}
+    return f"{type(estimator).__name__}({', '.join(f'{name}={own!r}' for name, own in given.items())})"
