@@ -23,7 +23,8 @@ def job(tmp_path_factory):
     past = customers(3_000, 1).assign(arm=rng.choice(["No", "O'Mail", "Call"], 3_000))
     saves = np.select([past["arm"] == "O'Mail", past["arm"] == "Call"], [0.25, 0.5 * (past["x"] > 0)], 0)
     past["y"] = (rng.random(3_000) < 0.7 - saves).astype(int)
-    roles = ("--control", "No", "--minimize", "--features", "x", "--model", "tree")
+    past["quit"] = (rng.random(3_000) < 0.1 + 0.1 * (past["arm"] != "No")).astype(int)
+    roles = ("--control", "No", "--minimize", "--features", "x", "--model", "tree", "--guardrails", "quit")
     succeed("fit", saved(past, folder), *AB, *roles, "--out", folder)
     return folder / "model.winnable", saved(customers(400, 2), folder, "new.csv")
 
@@ -37,6 +38,8 @@ def job(tmp_path_factory):
         (("--value-column", "worth", "--cost", 0.1, "--budget", 10, "--max-contacts", 150), 0),
         ((*TWO_COSTS, "--budget", 1e6), 0),
         ((*TWO_COSTS, "--budget", 0), 0),
+        ((*TWO_COSTS, "--guardrail-cost", 20), 0),
+        ((*TWO_COSTS, "--guardrail-cap", 0.02), 2),
         # With unequal costs, target also tries swaps among the last few rows, to spend what rounding leaves.
         ((*TWO_COSTS, "--budget", 90), 4),
         (("--value", 20, "--cost", 2, "--cost-column", "Call=far", "--budget", 40), 8),
@@ -56,8 +59,11 @@ def test_the_query_gives_the_list_that_target_gives(job, engine, tmp_path, optio
 
 def test_a_blank_price_stops_the_query(job, engine):
     engine.load("people", pa.table({"x": [1.0, 2.0], "worth": [3.0, None]}))
+    query = wn.to_sql(
+        wn.load(job[0]), "people", engine.dialect, value="worth", cost=1, guardrail_cost=1, trust_scores=True
+    )
     with pytest.raises(engine.error, match="is blank"):
-        engine.run(wn.to_sql(wn.load(job[0]), "people", engine.dialect, value="worth", cost=1, trust_scores=True))
+        engine.run(query)
 
 
 def test_what_sql_cannot_do_is_refused(job):

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from winnable.cli.options import ModelFile, Trust, flag, option, split_names
 from winnable.cli.price_options import LimitOptions, PriceOptions, TrustScores
+from winnable.cli.question_options import GuardrailOptions
 from winnable.errors import InputError
 
 
@@ -17,6 +18,7 @@ def export(
     intervals: Annotated[bool, flag("--intervals", "Add the ends of a 95% interval for each row's uplift.")] = False,
     prices: PriceOptions,
     limits: LimitOptions,
+    guardrail_terms: GuardrailOptions,
     trust_scores: TrustScores = False,
     trust: Trust = None,
 ) -> None:
@@ -32,6 +34,8 @@ def export(
             "--cost or --cost-column, or use winnable target."
         )
     plan: dict[str, Any] = {"budget": limits.budget, "max_contacts": limits.caps(), "trust_scores": trust_scores}
+    terms = guardrail_terms.terms()
+    plan |= {"guardrail_cost": terms.costs, "guardrail_cap": terms.caps}
     if (price_list := prices.price_list(())) is not None:
         plan |= {name: getattr(price_list, name) for name in ("value", "margin", "cost", "value_per_unit")}
     fitted = load(model, trusted=trust or ())

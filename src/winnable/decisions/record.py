@@ -62,7 +62,7 @@ def rule_of(
     known = () if (record := record_of(model)) is None else record.guardrails
     guardrails = (terms or GuardrailTerms()).apply(known)
     if unused := [one.name for one in known if one.name not in [own.name for own in guardrails]]:
-        warn(f"This plan takes no account of {quoted(unused)}. In target, give --guardrail-cost or --guardrail-cap.")
+        warn(f"This plan takes no account of {quoted(unused)}. Give --guardrail-cost or --guardrail-cap.")
     return Rule(treatments, model.outcome_, shrinkage, limits.for_treatments(treatments), guardrails)
 
 

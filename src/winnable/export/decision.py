@@ -4,13 +4,15 @@ A limit ties the rows together, so it is met with window functions over the whol
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from winnable.data.arms import Arms
 from winnable.data.columns import label_text
 from winnable.decisions.price_list import Amount, PriceList
 from winnable.decisions.rule import ACTION, NET_GAIN, Rule
+from winnable.decisions.shrinkage import Shrinkage
 from winnable.errors import InputError
+from winnable.export.arithmetic import write_outputs
 from winnable.export.query import Query
 from winnable.export.reading import read_number
 
@@ -29,6 +31,7 @@ class _Offer:
     net_gain: str
     cost: str
     price: Amount
+    capped: tuple[str, ...]  # the expected rise in each guardrail that has a cap
 
 
 def write_decision(query: Query, scores: list[str], arms: Arms, rule: Rule, prices: PriceList) -> dict[str, str]:
@@ -43,17 +46,27 @@ def write_decision(query: Query, scores: list[str], arms: Arms, rule: Rule, pric
 def _write_offers(query: Query, scores: list[str], rule: Rule, prices: PriceList) -> list[_Offer]:
     """As `Rule.offers`."""
     prices.check_units(rule.outcome, None if isinstance(prices.value, str) else prices.value)
-    number, line, largest = query.dialect.number, rule.shrinkage, rule.outcome.largest_uplift
+    number, largest = query.dialect.number, rule.outcome.largest_uplift
+    side_scores = [write_outputs(query, one.model.schema_, one.model.formula()) for one in rule.guardrails]
     factor = -prices.margin if rule.outcome.minimize else prices.margin
     value, offers = f"({_amount(query, prices.value, 'value')} * {number(factor)})", []
     for position, (label, score) in enumerate(zip(rule.treatments, scores, strict=True)):
-        centre, slope, effect = (f"({number(part[position])})" for part in (line.centres, line.slopes, line.effects))
-        uplift = f"({query.let(score)} - {centre}) * {slope} + {effect}"
+        uplift = _shrunk(query, score, rule.shrinkage, position)
         if math.isfinite(largest):
             uplift = f"least(greatest({uplift}, -{number(largest)}), {number(largest)})"
         cost = _amount(query, prices.cost[label], "cost")
-        offers.append(_Offer(position + 1, query.let(f"({uplift}) * {value} - {cost}"), cost, prices.cost[label]))
+        net_gain, capped = f"({uplift}) * {value} - {cost}", []
+        for guardrail, own in zip(rule.guardrails, side_scores, strict=True):
+            effect = _shrunk(query, own[position], guardrail.shrinkage, position)
+            net_gain += f" - ({number(guardrail.cost)}) * {effect}"
+            capped += [] if guardrail.cap is None else [query.let(f"greatest({effect}, {number(0)})")]
+        offers.append(_Offer(position + 1, query.let(net_gain), cost, prices.cost[label], tuple(capped)))
     return offers
+
+
+def _shrunk(query: Query, score: str, line: Shrinkage, position: int) -> str:
+    centre, slope, effect = (query.dialect.number(part[position]) for part in (line.centres, line.slopes, line.effects))
+    return query.let(f"({query.let(score)} - ({centre})) * ({slope}) + ({effect})")
 
 
 def _amount(query: Query, amount: Amount, role: str) -> str:
@@ -93,14 +106,19 @@ class _Choice:
         if budget is not None and len(prices) == 1 and not isinstance(price := prices.pop(), str):
             caps.append(({offer.code for offer in paid}, math.floor(budget / price * (1 + _ROUNDING))))
             budget = None
-        if len({frozenset(codes) for codes, _ in caps}) + (budget is not None) > 1:
+        rises = [guardrail.cap for guardrail in rule.guardrails if guardrail.cap is not None]
+        if len({frozenset(codes) for codes, _ in caps}) + (budget is not None) + len(rises) > 1:
             raise InputError(
                 "These limits pull against each other, which takes a solver that SQL lacks. Give one of them: "
-                f"[[budget=|--budget]], or one cap with [[max_contacts=|--max-contacts]]. {_USE_TARGET}."
+                f"[[budget=|--budget]], or one cap. {_USE_TARGET}."
             )
         if caps:
             return self._within_cap(caps[0][0], min(cap for _, cap in caps))
-        return self._best(self._offers) if budget is None else self._within_budget(budget)
+        if rises:
+            # A cap on a guardrail is a budget, to which each row brings its share and which the rises spend.
+            self._offers = [replace(offer, cost=offer.capped[0]) for offer in self._offers]
+            return self._within_budget(self._let(f"{self._number(rises[0])} * count(*) OVER ()"))
+        return self._best(self._offers) if budget is None else self._within_budget(self._number(budget))
 
     def _best(self, offers: list[_Offer], thrift: str | None = None) -> str:
         """With `thrift`, from 0 to 1, a unit of budget is charged thrift / (1 - thrift): its shadow price."""
@@ -125,9 +143,9 @@ class _Choice:
         rank = self._let(f"row_number() OVER (ORDER BY {added} DESC)")
         return f"CASE WHEN {added} > 0 AND {rank} <= {cap} THEN {capped} ELSE {free} END"
 
-    def _within_budget(self, budget: float) -> str:
+    def _within_budget(self, budget: str) -> str:
         """Find two close shadow prices that spend too much and too little, and fill the budget between their plans."""
-        bound, low, step = self._number(budget * (1 + _ROUNDING)), self._number(0), 1.0
+        bound, low, step = f"{budget} * {self._number(1 + _ROUNDING)}", self._number(0), 1.0
 
         def spend(arm: str) -> str:
             return self._let(f"sum({self.of(arm, 'cost')}) OVER ()")

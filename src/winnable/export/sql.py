@@ -5,6 +5,7 @@ from typing import Any
 
 from winnable.arrays import Label
 from winnable.decisions.constraints import Limits
+from winnable.decisions.guardrails import GuardrailTerms
 from winnable.decisions.price_list import PriceList
 from winnable.decisions.record import rule_of
 from winnable.errors import InputError
@@ -35,6 +36,8 @@ def to_sql(
     value_per_unit: bool = False,
     budget: float | None = None,
     max_contacts: int | Mapping[Label | None, int] | None = None,
+    guardrail_cost: float | Mapping[str, float] | None = None,
+    guardrail_cap: float | Mapping[str, float] | None = None,
     trust_scores: bool = False,
 ) -> str:
     """A query that gives the table's own columns, and then what the model predicts for each row.
@@ -55,6 +58,8 @@ def to_sql(
         Prices, as for `analyze`. The query then adds each row's `action` and `net_gain`, as `winnable target` does.
     budget, max_contacts : optional
         A limit on those actions, as for `analyze`.
+    guardrail_cost, guardrail_cap : optional
+        A price or a cap for guardrails that the model was fitted with, as for `analyze`.
     trust_scores : bool, default False
         Decide by the scores as they are, without shrinking them by the model's held-out test.
 
@@ -68,7 +73,8 @@ def to_sql(
     if intervals and not isinstance(model, AutoUplift):
         raise InputError("[[intervals=True|--intervals]] is for the default uplift model. Leave it out for this one.")
     prices, limits = PriceList.check(value, cost, None, margin, value_per_unit), Limits.check(budget, max_contacts)
-    if (prices is None and (limits or trust_scores)) or (prices and not isinstance(model, UpliftEstimator)):
+    terms = GuardrailTerms.check(guardrail_cost, guardrail_cap)
+    if (prices is None and (limits or terms or trust_scores)) or (prices and not isinstance(model, UpliftEstimator)):
         raise InputError("Actions need an uplift model, with [[value= and cost=|--value and --cost]].")
     if isinstance(model, WalletModel):
         return query.finish(write_wallets(query, model, lacking))
@@ -86,5 +92,5 @@ def to_sql(
     outputs = dict(zip(names, write_outputs(query, model.schema_, formula), strict=True))
     if prices is not None:
         scores = [outputs[name] for name in uplift_columns(model)]
-        outputs |= write_decision(query, scores, model.arms_, rule_of(model, limits, trust_scores), prices)
+        outputs |= write_decision(query, scores, model.arms_, rule_of(model, limits, trust_scores, terms), prices)
     return query.finish(outputs)

@@ -24,8 +24,8 @@ from winnable.workflows.fit.evidence import Effect, Ranking, best_of
 from winnable.workflows.fit.money import Decision, Money
 from winnable.workflows.fit.periods import Stability
 from winnable.workflows.fit.portraits import Portraits
-from winnable.workflows.fit.questions import Answers
 from winnable.workflows.fit.provenance import Provenance
+from winnable.workflows.fit.questions import Answers
 from winnable.workflows.fit.roles import Roles
 from winnable.workflows.fit.study import Study
 

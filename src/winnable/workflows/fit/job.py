@@ -21,10 +21,10 @@ from winnable.workflows.fit.evidence import Ranking, allow_for_several, judge_ra
 from winnable.workflows.fit.findings import Findings, Holdout
 from winnable.workflows.fit.holdout import FEWEST_TO_HOLD_OUT, HeldOut, hold_out
 from winnable.workflows.fit.money import FittedGuardrail, decide, read_prices
-from winnable.workflows.fit.portraits import Portraits, draw_portraits
-from winnable.workflows.fit.questions import Answers, answer_questions, fit_guardrail_nuisances
 from winnable.workflows.fit.periods import compare_periods, split_periods
+from winnable.workflows.fit.portraits import Portraits, draw_portraits
 from winnable.workflows.fit.provenance import Provenance
+from winnable.workflows.fit.questions import Answers, answer_questions, fit_guardrail_nuisances
 from winnable.workflows.fit.roles import Roles
 from winnable.workflows.fit.selecting import for_target_list
 from winnable.workflows.fit.study import Study

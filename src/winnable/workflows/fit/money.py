@@ -169,7 +169,9 @@ def _of_rows(nuisances: Nuisances, rows: Integers) -> Nuisances:
     return Nuisances(experiment, None if nuisances.outcomes is None else nuisances.outcomes[rows], None, experiment)
 
 
-def _latest_profit(meter: ProfitMeter, rule: Rule, model: UpliftEstimator, features: Features, copies: Floats) -> Estimate:
+def _latest_profit(
+    meter: ProfitMeter, rule: Rule, model: UpliftEstimator, features: Features, copies: Floats
+) -> Estimate:
     """`copies` has the latest period's scores from the copy that learned from all the rows before it."""
     rows = sampled_rows(features.n_rows, _MOST_SCORED_ROWS)
     saved = ScoredRows(rows, rule.scores(model, features.take(rows)))

@@ -26,9 +26,11 @@ class Provenance:
     @classmethod
     def of(cls, table: Any, roles: Roles, arms: Arms, seed: int, model: Any = None) -> "Provenance":
         """`model` is None where scores were evaluated."""
-        left_out = ("prices", "limits") if model is None else ("prices", "limits", "scores", "actions")
+        left_out = ["prices", "limits", "guardrail_terms", "factor"] + ["scores", "actions"] * (model is not None)
         settings = {name: given for name, given in vars(roles).items() if name not in left_out}
         settings |= _money(roles, arms) | {"random_state": seed}
+        if roles.factor is not None:
+            settings["treatment"] = [roles.treatment, roles.factor]
         if model is not None:
             settings["model"] = model if isinstance(model, str) else _in_full(model)
         if isinstance(table, TableSource):
@@ -41,7 +43,10 @@ class Provenance:
 
 def _money(roles: Roles, arms: Arms) -> dict[str, Any]:
     limits, prices = roles.limits, roles.prices and roles.prices.for_arms(arms)
+    terms = roles.guardrail_terms.for_names(roles.guardrails)
     return {
+        "guardrail_cost": terms.costs or None,
+        "guardrail_cap": terms.caps or None,
         "value": prices and prices.value,
         "margin": prices and prices.margin,
         "cost": prices and prices.cost,

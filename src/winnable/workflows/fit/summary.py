@@ -10,8 +10,8 @@ from winnable.explain.policy import PolicyTree
 from winnable.workflows.fit.contest import Contest, ProfitGap, Rivalry
 from winnable.workflows.fit.evidence import Effect, Ranking
 from winnable.workflows.fit.findings import Findings
-from winnable.workflows.fit.questions import Answers
 from winnable.workflows.fit.periods import Change, Stability
+from winnable.workflows.fit.questions import Answers
 from winnable.workflows.results import plain_values
 
 _UNTESTED = {"auuc": None, "auuc_p_value": None, "beats_random": False}
