@@ -96,6 +96,10 @@ def test_the_default_hillstrom_model_fits_the_engine(engine, shared):
     check(engine, *hillstrom_case(shared))
 
 
+def test_the_default_hillstrom_model_is_within_bigquerys_limit(shared):
+    assert len(wn.to_sql(hillstrom_case(shared)[0], "customers", "bigquery")) < 1_000_000
+
+
 @pytest.mark.parametrize("dialect", ["spark", "bigquery", "snowflake"])
 def test_the_query_parses_for_engines_that_only_checks_runs(dialect):
     query = wn.to_sql(case("svm")[0], "crm.customers", dialect)

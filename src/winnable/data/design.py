@@ -8,7 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from winnable.arrays import Array, Floats
-from winnable.data.schema import MISSING_CODE, UNSEEN_CODE, Feature, Features, Schema
+from winnable.data.schema import Feature, Features, Schema
+from winnable.data.values import MISSING_CODE, UNSEEN_CODE
 from winnable.storable import require, storable
 
 MAX_INDICATORS = 100

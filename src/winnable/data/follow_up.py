@@ -14,12 +14,12 @@ from winnable.data.columns import (
     refuse_missing,
     refuse_mixed_spellings,
     sorted_labels,
-    spelling_key,
     to_complete_numbers,
     to_labels,
 )
 from winnable.data.frames import as_series, check_aligned
 from winnable.data.sampling import encode_weights
+from winnable.data.values import spelling_key
 from winnable.errors import InputError, counted, quoted
 from winnable.limits import MAX_ARMS
 from winnable.parameters import check_choice, check_number

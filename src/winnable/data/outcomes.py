@@ -11,14 +11,13 @@ from winnable.arrays import Floats, Integers, Label
 from winnable.data.columns import (
     find_label,
     kind_of,
-    plain_label,
     refuse_missing,
     refuse_mixed_spellings,
     sorted_labels,
-    spelling_key,
     to_complete_numbers,
     to_labels,
 )
+from winnable.data.values import plain_label, spelling_key
 from winnable.errors import InputError, quoted
 from winnable.limits import MAX_OUTCOME_CLASSES
 from winnable.storable import require, storable

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from winnable.arrays import Array, Floats, Integers, Label
-from winnable.data.columns import plain_label
 from winnable.data.frames import as_frame, check_aligned, has_column_names
+from winnable.data.values import plain_label
 from winnable.decisions.constraints import CappedKnapsack, Limits
 from winnable.decisions.knapsack import Knapsack, Plan
 from winnable.decisions.prices import Prices, pandas_by_row, read_by_arm, read_numbers

@@ -12,7 +12,8 @@ from functools import cached_property
 import numpy as np
 
 from winnable.arrays import Array, Booleans, Floats, Integers
-from winnable.data.schema import MISSING_CODE, Features, Schema
+from winnable.data.schema import Features, Schema
+from winnable.data.values import MISSING_CODE
 from winnable.engine.jit import in_place_kernel
 from winnable.storable import require, storable
 from winnable.threads import map_in_threads, row_blocks

@@ -8,7 +8,8 @@ import pandas as pd
 
 from winnable.arrays import Array, Floats, Label
 from winnable.data.frames import require_columns
-from winnable.data.schema import MISSING_CODE, Feature, Features
+from winnable.data.schema import Feature, Features
+from winnable.data.values import MISSING_CODE
 from winnable.explain.inputs import read_features
 from winnable.parameters import check_integer
 from winnable.plotting import BAND_OPACITY, GREY, add_legend, colour, label_categories, prepare_axes

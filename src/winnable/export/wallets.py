@@ -10,8 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from winnable.arrays import Floats
 from winnable.errors import InputError, quoted
-from winnable.export.arithmetic import TermWriter, safe_exp
-from winnable.export.expressions import Expression, write_expressions
+from winnable.export.arithmetic import Expression, TermWriter, safe_exp, write_expressions
 from winnable.export.query import Query
 from winnable.export.reading import read_number
 from winnable.wallet.latent.basis import Basis, SplineTerm

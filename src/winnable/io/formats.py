@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from winnable.data.columns import spelling_key
+from winnable.data.values import spelling_key
 from winnable.errors import InputError, counted, quoted
 from winnable.io import layout
 from winnable.io.cells import cell_text, column_of

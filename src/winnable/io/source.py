@@ -15,9 +15,10 @@ import pyarrow as pa
 from pandas.api.types import union_categoricals
 
 from winnable.arrays import Booleans
-from winnable.data.columns import PERCENT_COLUMNS, is_in_percent, spelling_key
+from winnable.data.columns import PERCENT_COLUMNS, is_in_percent
 from winnable.data.frames import require_columns
 from winnable.data.schema import Schema
+from winnable.data.values import spelling_key
 from winnable.errors import InputError, quoted
 from winnable.io.cells import whole
 from winnable.io.census import Census, ColumnFacts, Result

@@ -22,7 +22,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from winnable.data.columns import spelling_key
+from winnable.data.values import spelling_key
 from winnable.errors import InputError, quoted, without_passwords
 from winnable.io.cells import as_text, is_text, native_kind
 from winnable.io.database import DatabasePart, is_url

@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 
-from winnable.data.columns import spelling_key
+from winnable.data.values import spelling_key
 from winnable.errors import InputError, counted, quoted
 from winnable.io.atomic import atomic_path, check_replaceable
 from winnable.io.cells import any_as_text, as_text, flags, is_marker, is_text, matches, trimmed, whole

@@ -15,7 +15,8 @@ import pandas as pd
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.backend import Partitioned, Parts, count_partitions, stack_frames
 from winnable.data.experiment import Experiment
-from winnable.data.schema import MISSING_CODE, Feature, Features, Schema
+from winnable.data.schema import Feature, Features, Schema
+from winnable.data.values import MISSING_CODE
 from winnable.errors import InputError
 from winnable.partitions.experiments import Partition, with_sample
 from winnable.partitions.tables import Given, Place, find_places, fingerprint, hash_labels, resolve_roles

@@ -12,10 +12,11 @@ import pandas as pd
 
 from winnable.arrays import Integers
 from winnable.backend import Parts, Remote, stack_frames
-from winnable.data.columns import Kind, is_in_percent, kind_of, label_text, measure_numbers, refuse_missing, to_labels
+from winnable.data.columns import Kind, is_in_percent, kind_of, measure_numbers, refuse_missing, to_labels
 from winnable.data.experiment import names_columns, resolve_columns
 from winnable.data.frames import backend_of, is_dask
 from winnable.data.schema import Feature, Schema
+from winnable.data.values import label_text
 from winnable.engine.sampling import sample_rows
 from winnable.errors import ClusterError, InputError, quoted
 from winnable.limits import MAX_CATEGORIES, MAX_CLUSTER_ROWS

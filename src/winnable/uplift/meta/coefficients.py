@@ -10,7 +10,8 @@ import pandas as pd
 
 from winnable.arrays import Array, Floats, Label
 from winnable.data.design import Design, Term
-from winnable.data.schema import MISSING_CODE, Features, Schema
+from winnable.data.schema import Features, Schema
+from winnable.data.values import MISSING_CODE
 from winnable.errors import InputError
 
 NOT_LINEAR = (

@@ -13,7 +13,8 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
 from winnable.arrays import Array, Floats
 from winnable.data.design import Design
-from winnable.data.schema import MISSING_CODE, Feature, Features, Schema
+from winnable.data.schema import Feature, Features, Schema
+from winnable.data.values import MISSING_CODE
 from winnable.storable import require, storable
 
 Layout = Literal["array", "terms", "table"]

@@ -11,7 +11,8 @@ from scipy import stats
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.data.design import MAX_INDICATORS, Design, Term
 from winnable.data.frames import Table, require_columns
-from winnable.data.schema import UNSEEN_CODE, Feature, Features, Schema
+from winnable.data.schema import Feature, Features, Schema
+from winnable.data.values import UNSEEN_CODE
 from winnable.errors import InputError, counted, quoted
 from winnable.limits import MAX_WALLET_TERMS
 from winnable.storable import require, storable

@@ -22,7 +22,7 @@ from winnable.arrays import Floats
 from winnable.storable import require, storable
 from winnable.threads import stop_if_abandoned
 
-# A value for each customer: an array, or an expression of SQL that takes the same arithmetic (export/expressions.py).
+# A value for each customer: an array, or an expression of SQL that takes the same arithmetic (export/arithmetic.py).
 # Code on these never branches on a value, and keeps both sides of each np.where finite.
 Column = Any
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from winnable.data.columns import find_label, label_text, spelling_key, to_labels
+from winnable.data.columns import find_label, to_labels
 from winnable.data.frames import as_frame
+from winnable.data.values import label_text, spelling_key
 from winnable.decisions.rule import ACTION, NET_GAIN, PLANNED, RANDOMIZED
 from winnable.errors import InputError, counted, quoted, warn
 from winnable.io import TableSource

@@ -13,11 +13,12 @@ from pandas.util import hash_array
 from winnable import progress
 from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.data.arms import Factors
-from winnable.data.columns import is_blank, label_text, to_complete_numbers, to_labels
+from winnable.data.columns import is_blank, to_complete_numbers, to_labels
 from winnable.data.experiment import Experiment, check_experiment, require_fittable
 from winnable.data.follow_up import CENSORED, CensoredOutcome, FollowUp
 from winnable.data.frames import as_frame, require_columns
 from winnable.data.schema import Features
+from winnable.data.values import label_text
 from winnable.errors import InputError, counted, quoted, warn
 from winnable.evaluation.design.assignment import find_predictors_of_arm, settle_assignment, stop_on_faults
 from winnable.evaluation.design.groupings import group_codes

@@ -8,7 +8,7 @@ import pandas as pd
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.backend import LOCAL
 from winnable.data.arms import Arms
-from winnable.data.columns import label_text
+from winnable.data.values import label_text
 from winnable.decisions.rule import ACTION, NET_GAIN, PLANNED, RANDOMIZED, Actions
 from winnable.io import Destination, TableSource, Written
 from winnable.workflows.batches import Added, write_with_columns
