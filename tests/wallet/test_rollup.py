@@ -66,7 +66,8 @@ def test_spend_by_period_or_product_shows_nothing_of_the_future(log, by, expecte
 
 
 def test_agrees_with_pandas_across_batches(monkeypatch):
-    monkeypatch.setattr(rollup_module, "_BATCH_CELLS", 5_000)
+    for name, value in {"_BATCH_CELLS": 5_000, "_BUCKET_LINES": 20_000, "_RUN_LINES": 1}.items():
+        monkeypatch.setattr(rollup_module, name, value)
     rng, as_of = np.random.default_rng(0), pd.Timestamp("2024-11-01")
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(366, size=70_000), "D")
     log = pd.DataFrame({"id": rng.integers(900, size=len(days)), "day": days})

@@ -1,6 +1,7 @@
 """A purchase log as one row a customer: recency, frequency and monetary value (RFM) as of a day.
 
-The reader's typed batches go to a scratch file, which DuckDB sums within a fixed memory limit.
+The reader's typed batches go to a scratch file, in buckets that each hold all the lines of some customers. DuckDB sums
+one bucket at a time, within a fixed memory limit.
 """
 
 import datetime as dt
@@ -23,6 +24,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from winnable import progress
+from winnable.arrays import Array
 from winnable.data.frames import as_frame, require_columns
 from winnable.errors import InputError, counted, quoted, warn
 from winnable.io import Destination, ReadOptions, TableSource, Written, check_output, open_table, write_table
@@ -47,7 +49,28 @@ _FLOAT_DIGITS = 15
 # DuckDB's quick decimals have 18 digits, and the finest currencies need 4 of them after the mark.
 _DECIMAL_DIGITS, _FEWEST_DECIMALS = 18, 4
 _BATCH_CELLS = 2**20
-_LINE = pa.schema({"customer": pa.string(), "day": pa.date32(), "amount": pa.float64(), "product": pa.string()})
+# A bucket's sums fit in DuckDB's memory. Lines are sorted into buckets in runs, so that each is read in large pieces.
+_BUCKET_LINES, _RUN_LINES = 1_500_000, 1_000_000
+_LINE = pa.schema(
+    {"customer": pa.string(), "day": pa.date32(), "amount": pa.float64(), "product": pa.string(), "bucket": pa.int32()}
+)
+# One bucket's customers. `parts` lists their spend by period or product. Through text, a decimal is the nearest float.
+_BUYERS = """
+WITH own AS NOT MATERIALIZED (FROM lines WHERE bucket = {bucket}),
+days AS (
+    SELECT customer, sum(amount) AS amount, CASE WHEN max(amount) > 0 THEN day END AS bought
+    FROM own GROUP BY customer, day
+),
+cells AS (
+    SELECT customer, code::SMALLINT AS code, sum(amount)::VARCHAR::DOUBLE AS spend
+    FROM own JOIN codes USING (part) GROUP BY ALL
+)
+FROM (
+    SELECT customer, sum(amount) AS spend, count(bought) AS purchases, min(bought) AS first, max(bought) AS last
+    FROM days GROUP BY customer
+)
+LEFT JOIN (SELECT customer, list(struct_pack(code, spend)) AS parts FROM cells GROUP BY customer) USING (customer)
+"""
 
 
 @dataclass(frozen=True)
@@ -170,12 +193,15 @@ class Rollup:
             self._db = stack.enter_context(duckdb.connect(self._scratch / "sums.duckdb", config=_DATABASE))
             self._db.execute("SET enable_progress_bar = false")
             try:
-                self._stage("log", _LINE, self._lines())
+                self._n_buckets = math.ceil(log.n_rows / _BUCKET_LINES)
+                self._stage("log", _LINE, _in_buckets(self._lines()))
                 with progress.task("Adding up"):
                     self._cut_off(as_of)
                     self._parts = self._find_parts()
                     self._sum()
-            except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+            except duckdb.OutOfMemoryException as error:
+                raise InputError(f"The sums do not fit ({str(error).splitlines()[0]}). Split the log.") from error
+            except duckdb.IOException as error:
                 raise InputError(
                     f"The sums need more room in {self._scratch.parent}. Free some, or set TMPDIR to another folder."
                 ) from error
@@ -233,7 +259,9 @@ class Rollup:
                 }
                 n_missing.update({name: column.null_count for name, column in needed.items()})
                 products = _text(frame[names.by]) if names.by else pa.nulls(len(frame), pa.string())
-                yield pa.table([*needed.values(), products.fill_null(_NO_PRODUCT)], schema=_LINE).drop_null()
+                buckets = _hashes(frame[names.customer], needed[names.customer]) % self._n_buckets
+                columns = [*needed.values(), products.fill_null(_NO_PRODUCT), buckets.astype(np.int32)]
+                yield pa.table(columns, schema=_LINE).drop_null()
                 advance(len(frame))
         for name, count in (+n_missing).items():
             warn(f"Left out {counted(count, 'line')} of {log.n_rows:,} with a blank {name!r}.")
@@ -257,7 +285,7 @@ class Rollup:
         money = f"DECIMAL({_DECIMAL_DIGITS}, {max(_FEWEST_DECIMALS, _FLOAT_DIGITS - digits)})"
         part = _PERIODS[self._period] if self._period else "product"
         self._db.execute(
-            f"CREATE VIEW lines AS SELECT customer, day, amount::{money} AS amount, {part} AS part {before}"
+            f"CREATE VIEW lines AS SELECT bucket, customer, day, amount::{money} AS amount, {part} AS part {before}"
         )
 
     def _find_parts(self) -> list[str]:
@@ -274,35 +302,22 @@ class Rollup:
         return parts
 
     def _sum(self) -> None:
-        """Make the tables `totals` and `parts`, in which `position` is a customer's row in the result."""
-        self._db.execute(
-            """
-            CREATE TABLE buyers AS
-            SELECT customer, sum(amount) AS spend, count(bought) AS purchases, min(bought) AS first, max(bought) AS last
-            FROM (
-                SELECT customer, sum(amount) AS amount, CASE WHEN max(amount) > 0 THEN day END AS bought
-                FROM lines GROUP BY customer, day
-            )
-            GROUP BY customer
-            """
+        """Make the table `totals`, whose rows are the result's, in order."""
+        self._db.register(
+            "codes", pa.table({"part": pa.array(self._parts, pa.string()), "code": range(len(self._parts))})
         )
+        for bucket in range(self._n_buckets):
+            into = "INSERT INTO buyers" if bucket else "CREATE TABLE buyers AS"
+            self._db.execute(f"{into} {_BUYERS.format(bucket=bucket)}")
         if self._customers is None:
             order = "customer::BIGINT" if self._ids_are_numbers else "customer"
-            self._db.execute(f"CREATE TABLE sorted AS SELECT customer FROM buyers ORDER BY {order}")
-            self._db.execute("CREATE VIEW customers AS SELECT rowid AS position, customer FROM sorted")
+            self._db.execute(f"CREATE TABLE totals AS FROM buyers ORDER BY {order}")
         else:
             schema = pa.schema({"position": pa.int64(), "customer": pa.string()})
             self._stage("customers", schema, self._listed(self._customers))
             self._check_join(self._customers.name)
-        self._db.execute("CREATE TABLE totals AS FROM customers LEFT JOIN buyers USING (customer) ORDER BY position")
-        if self._parts:
-            self._db.execute(
-                "CREATE TABLE cells AS SELECT customer, part, sum(amount) AS spend FROM lines GROUP BY ALL"
-            )
-            self._db.execute(
-                "CREATE TABLE parts AS SELECT position, part, spend FROM cells JOIN customers USING (customer) "
-                "ORDER BY position"
-            )
+            self._db.execute("CREATE TABLE joined AS FROM customers LEFT JOIN buyers USING (customer)")
+            self._db.execute("CREATE TABLE totals AS FROM joined ORDER BY position")
         self.n_rows, self.n_buyers, self.spend, n_negative = self._row(
             "SELECT count(*), count_if(purchases > 0), sum(spend), count_if(spend < 0) FROM totals"
         )
@@ -346,24 +361,21 @@ class Rollup:
         warn(f"Left out {counted(n_unlisted, 'customer')} not in {name}, such as {example!r}, who spent {spend:,.2f}.")
 
     def _frame(self, start: int, stop: int) -> pd.DataFrame:
-        # Through text, a decimal becomes the nearest float.
-        spend, rows = "coalesce(spend, 0)::VARCHAR::DOUBLE", f"position >= {start} AND position < {stop}"
         day = f"DATE '{self.as_of}'"
-        totals = self._db.sql(
-            f"SELECT customer, {spend}, coalesce(purchases, 0), {day} - last, {day} - first FROM totals WHERE {rows} "
-            "ORDER BY position"
+        found = self._db.sql(
+            f"SELECT customer, coalesce(spend, 0)::VARCHAR::DOUBLE, coalesce(purchases, 0), {day} - last, "
+            f"{day} - first, parts FROM totals WHERE rowid >= {start} AND rowid < {stop} ORDER BY rowid"
         ).to_arrow_table()
+        totals, parts = found.drop_columns("parts"), found["parts"].combine_chunks()
         frame = totals.rename_columns([self.customer, *self.columns[:4]]).to_pandas()
         frame = frame.astype({"days_since_last": float, "tenure_days": float})
         if self._ids_are_numbers and self._customers is None:
             frame[self.customer] = totals[0].cast(pa.int64()).to_numpy()
         if not self._parts:
             return frame
-        position, part, amount = self._db.sql(
-            f"SELECT position, part, {spend} FROM parts WHERE {rows}"
-        ).to_arrow_table()
+        code, spend = parts.flatten().flatten()
         wide = np.zeros((stop - start, len(self._parts)))
-        wide[position.to_numpy() - start, pc.index_in(part, pa.array(self._parts)).to_numpy()] = amount.to_numpy()
+        wide[np.repeat(np.arange(stop - start), parts.value_lengths().fill_null(0)), code.to_numpy()] = spend.to_numpy()
         return pd.concat([frame, pd.DataFrame(wide, columns=self.columns[4:])], axis="columns")
 
     def _row(self, query: str) -> Any:
@@ -381,6 +393,26 @@ def _resolve(log: TableSource, settings: RollupSettings) -> tuple[RollupSettings
     if len({*names.values(), by}) < 4:
         raise InputError("The customer, the date, the amount and [[by=|--by]] each need a column of their own.")
     return replace(settings, **names, by=by), period
+
+
+def _in_buckets(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """The same lines in tables of one bucket each. Parquet then lets DuckDB skip the other buckets unread."""
+    tables = iter(tables)
+    for first in tables:
+        run = [first]
+        while sum(map(len, run)) < _RUN_LINES and (table := next(tables, None)) is not None:
+            run.append(table)
+        lines = pa.concat_tables(run).combine_chunks()
+        buckets = lines["bucket"].to_numpy()
+        order = np.argsort(buckets, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(buckets[order])) + 1):
+            yield lines.take(rows)
+
+
+def _hashes(column: pd.Series, ids: pa.Array) -> Array:
+    if pd.api.types.is_integer_dtype(column):
+        return pd.util.hash_array(column.to_numpy())
+    return pd.util.hash_array(ids.fill_null("").to_numpy(zero_copy_only=False), categorize=False)
 
 
 def _parse_day(day: Any) -> dt.date:
