@@ -42,7 +42,7 @@ def describe_bins(schema: Schema, binner: Binner, index: int, bins: Booleans) ->
         return f"{feature.name} is not blank"
     if feature.kind == "number" and feature.largest == 1 and edges.tolist() == [0.5]:
         text = _describe_flag(feature.name, is_set=high is None)
-        return f"{text} or blank" if bins[MISSING_BIN] and feature.has_blanks else text
+        return f"{text} or blank" if bins[MISSING_BIN] and feature.has_missing else text
     text = f"{feature.name} > {low}" if high is None else f"{feature.name} <= {high}"
     text = f"{low} < {text}" if low and high else text
     return f"{text} or blank" if bins[MISSING_BIN] and feature.has_missing else text

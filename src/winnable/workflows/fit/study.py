@@ -207,7 +207,7 @@ def _check(table: Any, roles: Roles) -> Study:
 def _read_dates(frame: pd.DataFrame) -> Features:
     dates = Features.learn(frame, list(frame))
     for feature in dates.schema.features:
-        if feature.kind == "category" or feature.has_blanks:
+        if feature.kind == "category" or feature.has_missing:
             raise InputError(
                 f"The date ({feature.name!r}) {'is text' if feature.kind == 'category' else 'has blanks'}. Give every "
                 "row a date, such as 2025-12-31, or the number of its period."
