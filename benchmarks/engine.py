@@ -2,7 +2,7 @@
 
 python -m benchmarks.engine
 
-Everything runs on one core, and is measured in CPU time.
+Everything runs on one core.
 """
 
 import cProfile
@@ -71,13 +71,13 @@ def share_of_analysis():
     analyze(1_000, 3, 2)
     rows, folder = [], str(Path(histogram.__file__).parent)
     for name, shape in SHAPES.items():
-        profile = cProfile.Profile(time.process_time)
+        profile = cProfile.Profile()
         profile.runcall(analyze, *shape)
         times = pstats.Stats(profile).stats
         total = sum(entry[2] for entry in times.values())
         engine = sum(entry[2] for (file, *_), entry in times.items() if file.startswith(folder))
         size = "{:,} x {:,}, {} arms".format(*shape)
-        rows.append({"table": f"{name}: {size}", "CPU s": total, "in the engine": engine, "share": engine / total})
+        rows.append({"table": f"{name}: {size}", "seconds": total, "in the engine": engine, "share": engine / total})
     print_table("The engine's share of analyze, under the profiler", rows)
 
 

@@ -1,0 +1,31 @@
+"""Histograms against plain sums."""
+
+import numpy as np
+import pytest
+from engine_twins import fill, moments, sums_of
+
+from winnable.engine.histogram import empty_histograms
+from winnable.engine.leaves import Responses
+
+
+@pytest.mark.parametrize("n_features", [1, 2, 3, 4, 5, 6, 20])
+def test_histograms_equal_plain_sums(n_features):
+    rng = np.random.default_rng(n_features)
+    X_binned = rng.integers(9, size=(6_000, 20), dtype=np.uint8)
+    responses = Responses.of(rng.integers(3, size=6_000), *(rng.integers(1, 9, size=(2, 6_000)) / 4))
+    rows = np.flatnonzero(rng.random(6_000) < 0.8).astype(np.uint32)
+    features = rng.permutation(20)[:n_features].astype(np.uint16)
+    histogram = empty_histograms(n_features, 9, 3)
+    fill(histogram, X_binned, responses.entries(rows), features, 3)
+    assert np.array_equal(histogram, [sums_of(responses, rows, X_binned[rows, feature], 3) for feature in features])
+
+
+def test_each_class_reads_like_an_outcome_of_its_own():
+    rng = np.random.default_rng(0)
+    X_binned = rng.integers(4, size=(500, 1), dtype=np.uint8)
+    arm, label, ones = rng.integers(2, size=500), rng.integers(3, size=500), np.ones(500)
+    entries = Responses.of(label * 2 + arm, ones, ones).entries(np.arange(500, dtype=np.uint32))
+    histogram = empty_histograms(1, 4, 6)
+    fill(histogram, X_binned, entries, np.zeros(1, dtype=np.uint16), 2)
+    expected = [moments(X_binned[:, 0], arm, ones, 1.0 * (label == class_), (4, 2)) for class_ in range(3)]
+    assert np.array_equal(histogram[0], np.concatenate(expected, axis=1))
