@@ -1,4 +1,4 @@
-"""How every kernel is compiled, and two machine instructions that Numba does not emit by itself."""
+"""How every kernel is compiled and cached."""
 
 import hashlib
 import inspect
@@ -8,10 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from llvmlite import ir
-from numba import njit, types
+from numba import njit
 from numba.core.caching import FunctionCache
-from numba.extending import intrinsic
 
 from winnable._version import __version__
 
@@ -85,26 +83,3 @@ def compiled_address(function: Any, signature: tuple[Any, ...]) -> int:
     function.compile(signature)
     compiled = function.overloads[signature]
     return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
-
-
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
-    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
-
-
-@intrinsic
-def _add_four(_typing: Any, array: Any, _index: Any, _values: Any) -> Any:
-    """array.flat[index : index + 4] += values, as one vector addition on a contiguous float64 array."""
-
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        vector_type = ir.VectorType(ir.DoubleType(), 4)
-        vector = ir.Constant(vector_type, None)
-        for lane in range(4):
-            vector = builder.insert_element(vector, builder.extract_value(arguments[2], lane), ir.IntType(32)(lane))
-        address = builder.bitcast(_address(context, builder, array, *arguments[:2]), vector_type.as_pointer())
-        builder.store(builder.fadd(builder.load(address, align=8), vector), address, align=8)
-        return context.get_dummy_value()
-
-    return types.void(array, types.intp, types.UniTuple(types.float64, 4)), generate
-
-
-add_four: Any = _add_four

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from winnable.arrays import Array, Booleans, Floats, Integers
-from winnable.engine.jit import add_four, inner_kernel, kernel
+from winnable.engine.intrinsics import keep_loops_plain, load, pack, plus, store
+from winnable.engine.jit import in_place_kernel, inner_kernel
 from winnable.threads import stop_if_abandoned
 
 EMPTY = -1
@@ -103,6 +104,13 @@ class Chain:
         self._dictionary, self._data, self._priors = dictionary, data, priors
         self._rng = np.random.default_rng(seed)
         self._terms = Terms.empty(_FEWEST_TERMS, dictionary.curves.shape[1])
+        n_features, most_codes, n_curves = dictionary.curves.shape
+        tried, block_rows = np.empty(n_features + 1, dtype=np.int64), np.empty(_BLOCK_ROWS, dtype=np.int64)
+        # Besides the features that are tried, there is room for one more: the empty factor.
+        sums = np.empty((n_features + 1, most_codes, 4))
+        choices = np.empty((n_features + 1, n_curves + 2 * most_codes, 5))
+        scratch, column = np.empty((3, _BLOCK_ROWS + n_features)), np.empty(len(data.residual))
+        self._memory = tried, block_rows, sums, choices, scratch, column
 
     def run(self, scores: Floats, pair_scores: Floats) -> list[Terms]:
         """The terms in use after each sweep that follows the burn-in. The scores say where to look first."""
@@ -149,7 +157,7 @@ class Chain:
         n_moves = n_terms * _FACTORS
         tried = rng.random((n_moves, len(inclusion))) < inclusion
         uniform, normal = rng.random(n_moves), rng.normal(size=(n_moves, n_codes))
-        _make_moves(*self._dictionary[1:], *self._data, *self._terms, tried, inclusion, uniform, normal)
+        _make_moves(*self._dictionary[1:], *self._data, *self._terms, tried, inclusion, uniform, normal, *self._memory)
         return n_moves
 
     def _redraw_sizes(self, in_use: Booleans) -> None:
@@ -191,7 +199,7 @@ def _inclusion(promise: Floats, usage: Floats) -> Floats:
     return np.asarray(np.minimum(_FEATURES_A_MOVE * wish / wish.sum(), 1.0))
 
 
-@kernel
+@in_place_kernel
 def _add_terms(
     codes: Array, feature: Integers, values: Floats, coefficient: Floats, mean: Floats, output: Integers, totals: Floats
 ) -> None:
@@ -204,7 +212,7 @@ def _add_terms(
 
 
 # The fields of the three named tuples come one by one, which halves the time to compile.
-@kernel
+@in_place_kernel
 def _make_moves(
     n_codes: Integers,
     is_category: Booleans,
@@ -225,14 +233,19 @@ def _make_moves(
     inclusion: Floats,
     uniform: Floats,
     normal: Floats,
+    tried: Integers,
+    block_rows: Integers,
+    sums: Floats,
+    choices: Floats,
+    scratch: Floats,
+    column: Floats,
 ) -> None:
-    """One move for each factor of each term. `is_tried`, `uniform` and `normal` have an entry for each move."""
+    """One move for each factor of each term. `is_tried`, `uniform` and `normal` have an entry for each move.
+
+    The arrays after those are working memory.
+    """
+    keep_loops_plain()
     n_features, most_codes, n_curves = curves.shape
-    tried, block_rows = np.empty(n_features + 1, dtype=np.int64), np.empty(_BLOCK_ROWS, dtype=np.int64)
-    # Besides the features that are tried, there is room for one more: the empty factor.
-    sums = np.empty((n_features + 1, most_codes, 4))
-    choices = np.empty((n_features + 1, n_curves + 2 * most_codes, 5))
-    scratch, column = np.empty((3, _BLOCK_ROWS + n_features)), np.empty(len(residual))
     for move in range(len(uniform)):
         term, factor = move % len(size), move // len(size)
         second, third = (factor + 1) % _FACTORS, (factor + 2) % _FACTORS
@@ -261,10 +274,13 @@ def _make_moves(
                 whole, whole_total = whole + z[row] * z[row], whole_total + z[row] * left
                 n_kept += np.uint64(rest != 0)
             for index in range(n_tried):
-                of_rows, first = codes[tried[index]], 4 * index * most_codes
+                of_rows = codes[tried[index]]
                 for kept in range(n_kept):
-                    four = (scratch[0, kept], scratch[1, kept], scratch[2, kept], 0.0)
-                    add_four(sums, first + 4 * np.int64(of_rows[np.uint64(block_rows[kept])]), four)
+                    code, moments = (
+                        of_rows[np.uint64(block_rows[kept])],
+                        pack(scratch[0, kept], scratch[1, kept], scratch[2, kept], 0.0),
+                    )
+                    store(sums, index, code, plus(load(sums, index, code), moments))
 
         own[factor] = EMPTY
         order, line, curve, step = _priors(feature, function, n_curves, term, scratch[0])
@@ -311,6 +327,7 @@ def _priors(
 
     The order, the kind and the feature each have a Dirichlet prior, with all other factors as its data.
     """
+    keep_loops_plain()
     for index in range(len(uses)):
         uses[index] = 0.0
     lines, curves, steps = _PRIOR_KINDS
@@ -344,6 +361,7 @@ def _weigh_feature(
     scratch: Floats,
 ) -> None:
     """Every function of one feature: its curves or its random effect first, and then each step and its opposite."""
+    keep_loops_plain()
     (line, curve, step), (_, _, size, least), n_curves = priors, context, curves.shape[1]
     squares, crosses, totals = scratch[1], scratch[2], scratch[2, n_curves:]
     for choice in range(len(choices)):
@@ -379,6 +397,7 @@ def _weigh_feature(
 @inner_kernel
 def _weigh_empty(sums: Floats, order: int, context: tuple[float, float, float, float], choices: Floats) -> None:
     """The rest of the term by itself, which is no term at all if it has no factor."""
+    keep_loops_plain()
     square = cross = total = 0.0
     for code in range(len(sums) if order else 0):
         square, cross, total = square + sums[code, 0], cross + sums[code, 1], total + sums[code, 2]
@@ -409,6 +428,7 @@ def _weigh(
 @inner_kernel
 def _draw(choices: Floats, last: int, uniform: float) -> tuple[int, int]:
     """One choice, in proportion to its posterior weight."""
+    keep_loops_plain()
     largest, cumulative = -math.inf, 0.0
     for index in range(last + 1):
         for choice in range(choices.shape[1]):
