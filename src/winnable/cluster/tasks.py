@@ -146,7 +146,9 @@ def _result_of(future: distributed.Future) -> Any:
     try:
         while True:
             try:
-                return future.result(timeout=1)
+                # The timeout of `result` itself would also cut short a slow download.
+                distributed.wait(future, timeout=1)
+                return future.result()
             except TimeoutError:
                 if future.done():
                     return future.result()
