@@ -94,7 +94,9 @@ def fit_blend(experiment: Experiment, seed: int, n_jobs: int | None) -> Blend:
     means, deviations = _moments(varying, rows, experiment.weights(), n_jobs)
     return Blend(
         uplifts=[model + shift for model, shift in zip(varying, averages - means, strict=True)],
-        standard_errors=error_models(rows, error_variance(candidates, weights, held_out, of_averages)),
+        standard_errors=error_models(
+            rows, error_variance(candidates, weights, held_out, of_averages, plain.balanced_rows)
+        ),
         outcomes=outcomes.means,
         averages=averages,
         average_errors=np.sqrt(of_averages),

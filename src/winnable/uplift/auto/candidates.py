@@ -29,9 +29,14 @@ _SCALE_NAMES = {"logistic": "logit scale", "poisson": "log scale"}
 _HEAVY_KURTOSIS = 6.0
 # Huber's usual choice, which costs little if the tails are light after all.
 _CAP_DEVIATIONS = 1.5
-# How much weight a candidate may expect before it is judged. The products already average over many models, and the
-# linear model is the one kind that they cannot imitate.
-_PRODUCTS_PRIOR, _LINEAR_PRIOR, _CAPPED_PRIOR = 4.0, 2.5, 2.0
+# How much weight a candidate may expect before it is judged, as found on simulations. The sampled products already
+# average over many models, and a linear model is the one kind that they cannot imitate.
+_PRODUCTS_PRIOR, _LINEAR_PRIOR, _ADDITIVE_PRIOR, _OTHER_PRIOR = 9.0, 2.0, 1.2, 0.6
+_LINEAR_OUTCOME_PRIOR = 3.0
+# With this many rows the products have half of that, since fewer rows can show only simple effects.
+_ROWS_FOR_PRODUCTS = 4_000
+# An effect is more often simple on the link's scale, and clearer with heavy tails capped.
+_LINK_FACTOR, _CAPPED_FACTOR = 2.0, 2.0
 # Neighbouring doses seldom act on different people.
 _SEPARATE_DOSES_PRIOR = 0.25
 # Many small arms can show no shapes of their own, and each would take as long as a large one.
@@ -45,7 +50,7 @@ class Candidate:
     name: str
     held_out: Floats  # (rows, treatments): each row's prediction by the fit that left it out
     models: Callable[[], list[Sum]]  # by treatment; written out only if the candidate gets weight
-    prior: float = 1.0
+    prior: float = _OTHER_PRIOR
     variance: Floats | None = None  # (probed rows, treatments): the posterior variance, where there is one
     is_pooled: bool = False
 
@@ -93,7 +98,7 @@ class _Scale:
             middle = _once(combine(self.link.full.by_arm, shares[:, None])[0])
             effects = [self._through_link(self.link, one, shares, middle) for one in (constant, *effects)]
         if self.is_capped:
-            return [replace(one, name=f"{one.name}, tails capped", prior=one.prior * _CAPPED_PRIOR) for one in effects]
+            return [replace(one, name=f"{one.name}, tails capped", prior=one.prior * _CAPPED_FACTOR) for one in effects]
         return effects
 
     def _through_link(self, outcomes: OutcomeModel, effect: Candidate, shares: Floats, middle: Sum) -> Candidate:
@@ -114,7 +119,8 @@ class _Scale:
             slopes = variance_at(scale.loss, means[probed_rows(len(means))])
             variance = effect.variance * ((1 - shares[1:]) * slopes[:, 1:] + shares[1:] * slopes[:, :1]) ** 2
         name = f"{effect.name}, {_SCALE_NAMES[scale.loss]}"
-        return replace(effect, name=name, held_out=means[:, 1:] - means[:, :1], models=cache(models), variance=variance)
+        uplift, prior = means[:, 1:] - means[:, :1], effect.prior * _LINK_FACTOR
+        return Candidate(name, uplift, cache(models), prior, variance, effect.is_pooled)
 
 
 def _once(total: Sum) -> Sum:
@@ -166,7 +172,7 @@ def _additive(comparison: Comparison) -> Candidate:
         (additive,) = fit_additive(pair.rows, objective)
         held_out[:, index] = rows.held_out(additive.scores(rows.binned.X_binned))
         models.append(partial(additive.model, rows))
-    return Candidate("additive", held_out, cache(lambda: [Sum.of(model()) for model in models]))
+    return Candidate("additive", held_out, cache(lambda: [Sum.of(model()) for model in models]), _ADDITIVE_PRIOR)
 
 
 def _pooled_additive(comparison: Comparison, loadings: Floats) -> Candidate:
@@ -174,7 +180,7 @@ def _pooled_additive(comparison: Comparison, loadings: Floats) -> Candidate:
     parts = fit_additive(rows, Objective.of("squared", comparison.target, comparison.weight, multiplier=first), others)
     held_out = np.column_stack([rows.held_out(part.scores(rows.binned.X_binned)) for part in parts]) @ loadings
     models = cache(lambda: combine([Sum.of(part.model(rows)) for part in parts], loadings))
-    return Candidate("additive, pooled", held_out, models, is_pooled=True)
+    return Candidate("additive, pooled", held_out, models, _ADDITIVE_PRIOR, is_pooled=True)
 
 
 def _linear(comparison: Comparison, design: Design) -> Candidate:
@@ -210,8 +216,9 @@ def _products(comparison: Comparison, pooling: Pooling, seed: int, n_jobs: int |
     if products is None:
         return []
     models = cache(lambda: combine(products.models(), loadings))
+    prior = _PRODUCTS_PRIOR * len(rows) / (len(rows) + _ROWS_FOR_PRODUCTS)
     variance = products.variance(probed_rows(len(rows)), loadings)
-    return [Candidate("steps and curves", products.held_out() @ loadings, models, _PRODUCTS_PRIOR, variance, True)]
+    return [Candidate("steps and curves", products.held_out() @ loadings, models, prior, variance, True)]
 
 
 def _from_outcome_model(plain: Comparison, outcomes: OutcomeModel) -> list[Candidate]:
@@ -220,7 +227,8 @@ def _from_outcome_model(plain: Comparison, outcomes: OutcomeModel) -> list[Candi
 
     def difference(name: str, links: Links) -> Candidate:
         means, (control, *treated) = scale.mean(links.held_out), map(scale.mean_of, links.by_arm)
-        return Candidate(name, means[:, 1:] - means[:, :1], lambda: [model - control for model in treated])
+        prior = _LINEAR_OUTCOME_PRIOR if links is outcomes.parts.get("linear") else _OTHER_PRIOR
+        return Candidate(name, means[:, 1:] - means[:, :1], lambda: [model - control for model in treated], prior)
 
     found = [difference(f"{name} outcome model", links) for name, links in outcomes.parts.items()]
     found.append(difference("outcome model", outcomes.full))

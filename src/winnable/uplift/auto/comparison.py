@@ -68,6 +68,11 @@ class Comparison:
     def n_treatments(self) -> int:
         return int(self.fitted.shape[1] - 1)
 
+    @property
+    def balanced_rows(self) -> float:
+        """How many rows two equal arms would need, to say as much about their difference."""
+        return float(4 * np.sum(self.arm_residuals**2))
+
     @cached_property
     def propensity(self) -> Floats:
         """Centred on this, the arm says nothing of errors in the outcome model, to first order."""

@@ -1,8 +1,13 @@
 """How far each row's predicted uplift may be from its true uplift, as a model of its own.
 
-The error is measured on a sample of rows, as a posterior variance around the blend. It has three parts: the variance
-of the average effect; the posterior variance of the sampled model, which covers both noise and what shrinkage hides;
-and how far the other candidates lie from the blend, which covers the choice among them. Trees then learn its log.
+The error is measured on a sample of rows, as a posterior variance around the blend. It has four parts:
+
+- the variance of the average effect;
+- the posterior variance of the sampled model, which covers both noise and the bias of shrinking;
+- how far the candidates lie from the blend, which covers the choice among them;
+- an allowance for variation that is too faint for so few rows to show.
+
+Trees then learn its log. The constants were chosen for their coverage on simulations.
 """
 
 from collections.abc import Sequence
@@ -19,23 +24,36 @@ from winnable.uplift.auto.candidates import Candidate, probed_rows
 
 # Every candidate is heard a little, even where the blend is a constant.
 _LEAST_SAY = 0.05
+# The candidates' distances are partly the same noise that the posterior variance already holds.
+_BETWEEN_SHARE = 0.3
+# What the chains missed may lie anywhere, so this share of their variance is spread evenly over the rows.
+_EVEN_SHARE = 0.2
+# Unseen variation, in variances of the average effect. It is half of this at that many rows.
+_UNSEEN, _ROWS_HALVING_UNSEEN = 5.0, 3_000
 # With more treatments than this, their errors share one shape, since each would need trees of its own.
 _MOST_SHAPES = 4
 _SETTINGS = Boosting(0.3, max_rounds=25, max_depth=4, min_rows_leaf=10, ridge_rows=2.0, row_share=1.0)
 
 
-def error_variance(candidates: Sequence[Candidate], weights: Floats, blend: Floats, of_averages: Floats) -> Floats:
+def error_variance(
+    candidates: Sequence[Candidate], weights: Floats, blend: Floats, of_averages: Floats, n_rows: float
+) -> Floats:
     """At the probed rows, as (rows, treatments).
 
     `weights` is (candidates, treatments), and `blend` holds each row's held-out departure from the average.
+    `n_rows` is the number that two equal arms would need to be as informative.
     """
     probed = probed_rows(len(blend))
     say = weights + _LEAST_SAY * np.array([[one.prior] for one in candidates]) / len(candidates)
     distances = np.array([(one.held_out[probed] - blend[probed]) ** 2 for one in candidates])
     between = np.einsum("ct,crt->rt", say / say.sum(axis=0), distances)
     sampled = [(one.variance, own) for one, own in zip(candidates, say, strict=True) if one.variance is not None]
-    within = sum(variance * own for variance, own in sampled) / sum(own for _, own in sampled) if sampled else 0.0
-    return np.asarray(2.5 * of_averages + 1.2 * within + between)
+    within = (
+        sum(variance * own for variance, own in sampled) / sum(own for _, own in sampled) if sampled else 0 * between
+    )
+    within = (1 - _EVEN_SHARE) * within + _EVEN_SHARE * np.mean(within, axis=0)
+    unseen = _UNSEEN * _ROWS_HALVING_UNSEEN / (_ROWS_HALVING_UNSEEN + n_rows)
+    return np.asarray((1 + unseen) * of_averages + within + _BETWEEN_SHARE * between)
 
 
 def error_models(rows: FoldedRows, variance: Floats) -> list[Sum]:

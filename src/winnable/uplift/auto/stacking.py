@@ -16,12 +16,12 @@ from winnable.uplift.auto.candidates import Candidate
 from winnable.uplift.auto.comparison import Comparison
 
 # The odds of varying are even at this many rows. Fewer could not show even a large variation, and more would.
-_ROWS_AT_EVEN_ODDS = 1_500
-_LOWEST_ODDS, _HIGHEST_ODDS = 0.2, 1.5
+_ROWS_AT_EVEN_ODDS = 2_000
+_LOWEST_ODDS, _HIGHEST_ODDS = 0.2, 3.0
 # Of the Dirichlet prior on the shares. It is small, so that two or three candidates hold most of the weight.
 _CONCENTRATION = 1.5
-# The candidates are shrunk already, so their weights should total about 1.
-_TOTAL_MEAN, _TOTAL_DEVIATION = 0.95, 0.2
+# The candidates are shrunk already, so their weights should total about 1. On few rows they are a little too timid.
+_TOTAL_DEVIATION, _TOTAL_EXCESS = 0.15, 0.2
 _N_BLENDS = 20_000
 # The prior probability that another treatment is best served by the same blend.
 _ALIKE = 0.7
@@ -46,7 +46,7 @@ class Likelihood:
 
     gram: Floats
     totals: Floats
-    odds_of_varying: float
+    n_rows: float  # that two equal arms would need to be as informative
     constant_loss: float = 0.0
     loss_unit: float = 1.0
 
@@ -59,9 +59,14 @@ class Likelihood:
         gram, totals = columns.T @ (weight[:, None] * columns), (weight * target) @ columns
         noise = sum(comparison.rows.noise(weight * target * column) for column in arms.T)
         dispersion = noise / np.sum(weight @ arms**2) or math.inf
-        odds = float(np.clip(_ROWS_AT_EVEN_ODDS / (4 * np.sum(arms**2)), _LOWEST_ODDS, _HIGHEST_ODDS))
         loss_unit = dispersion / weight.sum() if noise else 0.0
-        return cls(gram / dispersion, totals / dispersion, odds, float(weight @ target**2 / weight.sum()), loss_unit)
+        return cls(
+            gram / dispersion,
+            totals / dispersion,
+            comparison.balanced_rows,
+            float(weight @ target**2 / weight.sum()),
+            loss_unit,
+        )
 
 
 def stack(comparison: Comparison, candidates: Sequence[Candidate], together: bool) -> list[Stack]:
@@ -86,16 +91,18 @@ def weigh(likelihoods: Sequence[Likelihood], priors: Floats) -> list[Stack]:
     prior_precision = _TOTAL_DEVIATION**-2
     quadratic = np.array([np.einsum("ij,ij->i", shares @ one.gram, shares) for one in likelihoods])
     precision = np.maximum(quadratic, 0.0) + prior_precision
-    pull = np.array([shares @ one.totals for one in likelihoods]) + prior_precision * _TOTAL_MEAN
+    fewness = np.array([[_ROWS_AT_EVEN_ODDS / one.n_rows] for one in likelihoods])
+    prior_total, odds = 1 + _TOTAL_EXCESS * fewness / (1 + fewness), np.clip(fewness[:, 0], _LOWEST_ODDS, _HIGHEST_ODDS)
+    pull = np.array([shares @ one.totals for one in likelihoods]) + prior_precision * prior_total
     totals = np.maximum(pull / precision, 0.0)
-    evidence = (totals * pull - prior_precision * _TOTAL_MEAN**2 - np.log(precision / prior_precision)) / 2
+    evidence = (totals * pull - prior_precision * prior_total**2 - np.log(precision / prior_precision)) / 2
     # Treatments share the control's noise, so together they count for no more than a few independent ones.
     votes = np.log(_ALIKE * _N_BLENDS * softmax(evidence, axis=1) + 1 - _ALIKE) / len(likelihoods) ** 0.5
     stacks = []
-    for likelihood, own, vote, total in zip(likelihoods, evidence, votes, totals, strict=True):
+    for likelihood, own, vote, total, own_odds in zip(likelihoods, evidence, votes, totals, odds, strict=True):
         log_prior = votes.sum(axis=0) - vote
         log_evidence = float(logsumexp(own + log_prior) - logsumexp(log_prior))
-        varies = expit(log_evidence + math.log(likelihood.odds_of_varying))
+        varies = expit(log_evidence + math.log(own_odds))
         weights, variation = varies * (softmax(own + log_prior) * total) @ shares, np.diag(likelihood.gram)
         # A candidate that is itself all but constant keeps its prior weight, which would mean nothing.
         weights = _without_small(weights * (variation > _SMALLEST_VARIATION))
