@@ -90,6 +90,29 @@ def utboost(X, arm, y, new, **changes):
     return treated - control
 
 
+def bcf_draws(X, arm, y, new):
+    """A Bayesian causal forest's posterior, as (rows, draws), with the yardstick's settings."""
+    from stochtree import BCFModel
+
+    model, share = BCFModel(), arm.mean()
+    model.sample(
+        X_train=X,
+        Z_train=arm.astype(float),
+        y_train=y.astype(float),
+        propensity_train=np.full(len(X), share),
+        X_test=new,
+        Z_test=np.ones(len(new)),
+        propensity_test=np.full(len(new), share),
+        num_gfr=10,
+        num_burnin=100,
+        num_mcmc=300,
+        general_params={"random_seed": 0, "num_threads": 1},
+        prognostic_forest_params={"num_trees": 100},
+        treatment_effect_forest_params={"num_trees": 50},
+    )
+    return np.reshape(model.tau_hat_test, (len(new), -1))
+
+
 def econml_causal_forest(X, arm, y, new, n_jobs=1):
     from econml.dml import CausalForestDML
     from sklearn.dummy import DummyClassifier

@@ -18,6 +18,12 @@ from benchmarks.scenarios import Scenario, binary, normal, normals
 DOSES = np.array([0, 5, 10, 15, 20, 30])
 
 
+def proportional(rng, n):
+    x, frame = normals(rng, n, 10)
+    control, response = x[0] + x[1] ** 2 / 2, 0.6 + 0.4 * x[2] + 0.6 * (x[3] > 0)
+    return frame, *(control + response * dose / 30 for dose in DOSES)
+
+
 def saturating(rng, n):
     x, frame = normals(rng, n, 10)
     control, response = x[0] + np.sin(2 * x[1]), 0.5 + 0.5 * np.tanh(x[2]) + 0.4 * (x[3] > 0.3)
@@ -59,6 +65,7 @@ def unrelated_rates(rng, n):
 
 SETS = {
     "doses": {
+        "proportional": Scenario(proportional, 6_000, normal(1.0), (1 / 6,) * 6),
         "saturating": Scenario(saturating, 6_000, normal(1.0), (1 / 6,) * 6),
         "own optimum": Scenario(own_optimum, 6_000, normal(1.0), (1 / 6,) * 6),
         "discounts": Scenario(discounts, 12_000, binary, (1 / 6,) * 6),

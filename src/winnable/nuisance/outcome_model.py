@@ -12,7 +12,7 @@ from winnable.engine.boosting import Boosting
 from winnable.engine.losses import Objective, inverse_link, variance_at
 from winnable.formula import LINK_OF_LOSS, Sum
 from winnable.nuisance.regression.additive import fit_additive
-from winnable.nuisance.regression.boosted import Boosted, divide_by_arm, fit_boosted, rows_in_leaf, with_arm
+from winnable.nuisance.regression.boosted import divide_by_arm, fit_boosted, held_out_by_arm, rows_in_leaf, with_arm
 from winnable.nuisance.regression.ridge import MOST_TERMS, design_for, fit_ridge
 from winnable.nuisance.regression.rows import N_FITS, FoldedRows
 from winnable.threads import map_in_threads
@@ -72,7 +72,7 @@ class OutcomeModel:
         boosted = fit_boosted(wider, objective, outcome_boosting(len(rows)), seed, n_jobs, start=fit.own_links)
         shared, own = divide_by_arm(boosted.model(_MOST_NODES), rows.binned.binner, n_arms)
         by_arm = [link + Sum.of(shared) + Sum.of(trees) for link, trees in zip(fit.links.by_arm, own, strict=True)]
-        return cls(fit.scale, parts, Links(fit.links.held_out + _under_each_arm(boosted, rows, n_arms), by_arm))
+        return cls(fit.scale, parts, Links(fit.links.held_out + held_out_by_arm(boosted, wider, n_arms), by_arm))
 
     @cached_property
     def held_out(self) -> Floats:
@@ -182,16 +182,6 @@ def combine(models: list[Sum], loadings: Floats) -> list[Sum]:
         sum((model * factor for model, factor in zip(models, column, strict=True) if factor), Sum())
         for column in loadings.T
     ]
-
-
-def _under_each_arm(boosted: Boosted, rows: FoldedRows, n_arms: int) -> Floats:
-    scores = np.zeros((len(rows), n_arms))
-    for run in boosted.runs:
-        model, left_out = run.model(boosted.rounds), rows.take(run.held_out)
-        for arm in range(n_arms):
-            X_binned = with_arm(left_out, np.full(len(left_out), arm), n_arms).binned.X_binned
-            scores[run.held_out, arm] = model.predict_binned(X_binned)[:, 0]
-    return scores
 
 
 def treatments_as_they_appear(experiment: Experiment) -> Floats:

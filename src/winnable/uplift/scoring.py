@@ -62,6 +62,8 @@ def read_as_fitted(model: Any, X: Any, y: Any, roles: dict[str, Any]) -> Experim
             f"These rows have nobody in arm {quoted(absent)}, so uplift cannot be scored on them. In a search, "
             "shuffle the rows, or use folds that are stratified by arm."
         )
+    if (doses := model.arms_.doses) is not None:
+        values["treatment"] = doses.level_of(as_series(values["treatment"], "treatment"))
     # A stand-in outcome, because the boundary would read these rows' own outcome afresh.
     settings = {"control": model.arms_.control, "population": roles.get("population", "all")}
     design = check_experiment(None, np.zeros(len(frame)), for_fitting=False, **settings, **values)

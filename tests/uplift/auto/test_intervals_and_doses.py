@@ -113,9 +113,10 @@ def test_a_continuous_model_is_scored_on_new_amounts(continuous):
 
 
 def test_pooled_doses_beat_a_model_for_each_level():
-    rng, levels = np.random.default_rng(0), np.array([0, 5, 10, 15, 20, 30])
-    X, dose = pd.DataFrame(rng.normal(size=(2_400, 3)), columns=["a", "b", "c"]), rng.choice(levels, 2_400)
-    y, truth = response(X, dose) + rng.normal(size=2_400), np.column_stack([response(X, own) for own in levels[1:]])
+    rng, levels = np.random.default_rng(0), np.arange(6) * 5
+    X, dose = rng.normal(size=(2_400, 3)), rng.choice(levels, 2_400)
+    slope = (1 + np.tanh(X[:, 0])) / 25
+    y, truth = X[:, 1] + slope * dose + rng.normal(size=2_400), np.outer(slope, levels[1:])
     pairs = (np.isin(dose, [0, own]) for own in levels[1:])
     separate = np.column_stack([fit(X[pair], y[pair], dose[pair] > 0).predict(X) for pair in pairs])
     assert rmse(fit(X, y, dose, dose=True).predict(X), truth) < 0.75 * rmse(separate, truth)
@@ -129,7 +130,7 @@ def test_pooled_doses_beat_a_model_for_each_level():
         ([20, 5, 10] * 5, "10", (5, 10, 20), 10),
         ([0] * 20 + list(range(1, 101)), None, (0, 26, 76), 0),
         (range(1, 101), None, (26, 76), 26),
-        ([0] * 9 + list(range(-20, 0)) + list(range(1, 82)), None, (-10, 0, 41), 0),
+        ([0] * 9 + list(range(-20, 0)) + list(range(1, 82)), None, (-10.5, 0, 41), 0),
     ],
 )
 def test_levels_and_the_control_are_read_from_the_amounts(amounts, control, levels, expected_control):

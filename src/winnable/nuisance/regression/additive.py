@@ -5,6 +5,7 @@ Carbonetto and Stephens, 2012). Nothing is tuned: the prior is learned as it goe
 that one pass over the rows serves them all. Gradients here are those of the log likelihood.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -30,6 +31,8 @@ _STALE_STEP = 0.4
 _STALE_SHARES = 0.02
 # The second screening finds the features that the strongest ones had hidden.
 _SCREENING_SWEEPS = (0, 2)
+# Where terms are many, a further contrast that rests on fewer rows, as a small arm's does, gets only a constant.
+_FEWEST_ROWS_TO_SCREEN = 200
 # A split of a term's tree must be worth this many squared standard errors, and this share of the term's variance.
 _SMALLEST_GAIN = 0.004
 _SMALLEST_SHARE = 1e-5
@@ -86,8 +89,13 @@ def _screen(rows: FoldedRows, state: "_Residuals", components: Sequence["_Compon
     """Admit every term to each fit or, where there are many, those that would now improve that fit most."""
     admitted = np.ones((N_FITS, len(components), len(rows.shapes)), dtype=bool)
     if admitted[0].size > 2 * rows.most_terms:
-        scores = [rows.marginal_scores(one.multiplier, state.hessians, state.gradients) for one in components]
-        admitted = highest(np.stack(scores, axis=1), rows.most_terms)
+        scores = np.zeros(admitted.shape)
+        for index, one in enumerate(components):
+            squares = one.multiplier**2
+            if index < 2 or squares.sum() ** 2 >= _FEWEST_ROWS_TO_SCREEN * (squares @ squares):
+                scores[:, index] = rows.marginal_scores(one.multiplier, state.hessians, state.gradients)
+        # Among so many, a weaker term could not overcome its prior odds.
+        admitted = highest(scores, rows.most_terms) & (scores > 2 * math.log(admitted[0].size / rows.most_terms) + 2)
     for index, component in enumerate(components):
         component.admitted |= admitted[:, index]
 

@@ -44,7 +44,7 @@ def fit_boosted(
     start: Floats | None = None,
 ) -> Boosted:
     """`start` holds each fit's scores to improve on, as (rows, fits)."""
-    folds, features = np.unique(rows.fold).tolist(), _screened_features(rows, objective)
+    folds, features = np.unique(rows.fold).tolist(), screened_features(rows, objective)
     runs = [
         BoostingRun(
             rows.binned,
@@ -60,7 +60,7 @@ def fit_boosted(
     return Boosted(runs, boost_together(runs, settings, n_jobs))
 
 
-def _screened_features(rows: FoldedRows, objective: Objective) -> list[Integers] | None:
+def screened_features(rows: FoldedRows, objective: Objective) -> list[Integers] | None:
     """On a wide table, those that each fit may use. The arm, which has no shapes, is always among them."""
     if len(rows.shapes) <= 2 * rows.most_terms:
         return None
@@ -86,6 +86,17 @@ def with_arm(rows: FoldedRows, arm: Integers, n_arms: int) -> FoldedRows:
     )
     X_binned = np.column_stack([rows.binned.X_binned, (arm + FIRST_CATEGORY_BIN).astype(np.uint8)])
     return replace(rows, binned=Binned(wider, X_binned))
+
+
+def held_out_by_arm(boosted: Boosted, rows: FoldedRows, n_arms: int) -> Floats:
+    """Each row's held-out score as if it had been in each arm, as (rows, arms). `rows` come from `with_arm`."""
+    scores = np.zeros((len(rows), n_arms))
+    for run in boosted.runs:
+        model, X_binned = run.model(boosted.rounds), rows.binned.take(run.held_out).X_binned
+        for arm in range(n_arms):
+            X_binned[:, -1] = FIRST_CATEGORY_BIN + arm
+            scores[run.held_out, arm] = model.predict_binned(X_binned)[:, 0]
+    return scores
 
 
 def divide_by_arm(model: TreeModel, binner: Binner, n_arms: int) -> tuple[TreeModel, list[TreeModel]]:

@@ -38,7 +38,6 @@ class Blend:
     standard_errors: list[Sum]
     outcomes: list[Sum]
     averages: Floats
-    average_errors: Floats
     deviations: Floats  # of the predicted uplift, over the rows
     names: list[str]  # of the candidates
     stacks: list[Stack]
@@ -88,7 +87,8 @@ def fit_blend(experiment: Experiment, seed: int, n_jobs: int | None) -> Blend:
     stacks = stack(plain, candidates, together=pooling.doses is not None)
     weights = np.transpose([stacked.weights for stacked in stacks])
     held_out = np.asarray(sum(one.held_out * own for one, own in zip(candidates, weights, strict=True)))
-    averages, of_averages = pooling.averages(*_average_effects(replace(plain, weight=experiment.weights()), held_out))
+    averages, covariance = pooling.averages(*_average_effects(replace(plain, weight=experiment.weights()), held_out))
+    of_averages = np.diag(covariance)
 
     varying = _weighted_models(candidates, weights, n_jobs)
     means, deviations = _moments(varying, rows, experiment.weights(), n_jobs)
@@ -99,7 +99,6 @@ def fit_blend(experiment: Experiment, seed: int, n_jobs: int | None) -> Blend:
         ),
         outcomes=outcomes.means,
         averages=averages,
-        average_errors=np.sqrt(of_averages),
         deviations=deviations,
         names=[one.name for one in candidates],
         stacks=stacks,

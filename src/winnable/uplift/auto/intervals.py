@@ -15,11 +15,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from winnable.arrays import Floats
-from winnable.engine.binning import Binned
 from winnable.engine.boosting import Boosting, BoostingRun
 from winnable.engine.losses import Objective
 from winnable.formula import Sum
-from winnable.nuisance.regression.rows import FoldedRows
+from winnable.nuisance.regression.boosted import screened_features
+from winnable.nuisance.regression.rows import FULL_FIT, FoldedRows
 from winnable.uplift.auto.candidates import Candidate, probed_rows
 
 # Every candidate is heard a little, even where the blend is a constant.
@@ -58,20 +58,22 @@ def error_variance(
 
 def error_models(rows: FoldedRows, variance: Floats) -> list[Sum]:
     """Each treatment's standard error, from `error_variance`."""
-    binned, levels = rows.binned.take(probed_rows(len(rows))), variance.mean(axis=0)
+    probed, levels = rows.take(probed_rows(len(rows))), variance.mean(axis=0)
     relative = variance / np.where(levels > 0, levels, 1.0)
     if len(levels) > _MOST_SHAPES:
-        shapes = [_root_of_mean(binned, relative.mean(axis=1))] * len(levels)
+        shapes = [_root_of_mean(probed, relative.mean(axis=1))] * len(levels)
     else:
-        shapes = [_root_of_mean(binned, column) for column in relative.T]
+        shapes = [_root_of_mean(probed, column) for column in relative.T]
     return [shape * np.sqrt(level) for shape, level in zip(shapes, levels, strict=True)]
 
 
-def _root_of_mean(binned: Binned, variance: Floats) -> Sum:
+def _root_of_mean(rows: FoldedRows, variance: Floats) -> Sum:
     """The trees fit the log, so that they attend to small and large errors alike. The level is then set by the mean."""
     variance, everyone = variance + 1e-6, np.arange(len(variance), dtype=np.uint32)
     objective = Objective.of("squared", np.log(variance) / 2)
-    run = BoostingRun(binned, objective, _SETTINGS, everyone, everyone[:0], 0)
+    binned, screened = rows.binned, screened_features(rows, objective)
+    features = None if screened is None else screened[FULL_FIT]
+    run = BoostingRun(binned, objective, _SETTINGS, everyone, everyone[:0], 0, features=features)
     run.advance(_SETTINGS.max_rounds)
     trees = run.model(_SETTINGS.max_rounds)
     level = np.sqrt(np.mean(variance / np.exp(2 * trees.predict_binned(binned.X_binned)[:, 0])))

@@ -16,7 +16,9 @@ from winnable.nuisance.outcome_model import treatments_as_they_appear
 # The prior variance of the averages around what they share, over their mean sampling variance.
 _SPREADS = 4.0 ** np.arange(-1, 10)
 # How far along the range of doses the response stays alike.
-_LENGTH_SCALES = (2.0, 1.0, 0.5, 0.25, 0.1)
+_LENGTH_SCALES = (1.5, 0.7, 0.3, 0.1)
+# Diminishing returns, as 1 - exp(-rate * dose): from a gentle bend to a plateau that comes early.
+_RATES = (1.2, 2.5, 5.0)
 # Pseudo-counts of terms that follow the likeliest pattern, another pooled one, or a single treatment or dose.
 _PRIOR_LIKELIEST, _PRIOR_OTHER_POOLED, _PRIOR_OWN, _PRIOR_OWN_DOSE = 1.0, 0.6, 1.5, 0.05
 # Averages of this many standard errors count for as much as the usual pattern does.
@@ -44,7 +46,7 @@ class Pooling:
         faint to show a pattern, treatments are taken to be alike, and a dose to have diminishing returns.
         """
         averages, _ = self.averages(estimates, covariance)
-        usual = np.ones(len(averages)) if self.doses is None else _saturating(self.doses, 1.2)
+        usual = np.ones(len(averages)) if self.doses is None else _saturating(self.doses, _RATES[0])
         doubt = _PRIOR_PATTERN * np.sqrt(np.trace(covariance) / len(averages))
         first = _unit(averages * np.copysign(1.0, averages @ usual) + doubt * usual)
         second = usual if self.doses is None else self.doses**2
@@ -54,40 +56,41 @@ class Pooling:
         """Every loading that a term may have, as (patterns, treatments), and each one's pseudo-count."""
         pooled, own_prior = [np.ones(len(self.own))], _PRIOR_OWN
         if (doses := self.doses) is not None:
-            pooled += [doses, _saturating(doses, 2.5), doses**2, _unit(doses * (1.2 - np.abs(doses)))]
+            pooled += [doses, _saturating(doses, _RATES[1]), doses**2, _unit(doses * (1.2 - np.abs(doses)))]
             own_prior = _PRIOR_OWN_DOSE
         shared = [_PRIOR_LIKELIEST, *[_PRIOR_OTHER_POOLED / len(pooled)] * len(pooled)]
         return np.vstack([likeliest, pooled, self.own]), np.array(shared + [own_prior / len(self.own)] * len(self.own))
 
     def averages(self, estimates: Floats, covariance: Floats) -> tuple[Floats, Floats]:
-        """The posterior means and variances of the average effects, under a Gaussian process over the treatments.
+        """The posterior mean and covariance of the average effects, under a Gaussian process over the treatments.
 
         Its kernel is averaged over by the marginal likelihood, so treatments that clearly differ are left as they are.
         """
         unit = np.sqrt(np.trace(covariance) / len(estimates))
         if len(estimates) == 1 or not unit:
-            return estimates, np.diag(covariance)
+            return estimates, covariance
         estimates, noise = estimates / unit, covariance / unit**2 + 1e-6 * np.eye(len(estimates))
-        shared, kernels = self._kernels()
-        shared = shared * max(_VAGUE, float(estimates @ estimates))
-        totals = np.array([shared + spread * kernel + noise for kernel in kernels for spread in _SPREADS])
+        trends, kernels = self._kernels()
+        vague = max(_VAGUE, float(estimates @ estimates))
+        departures = [spread * kernel + noise for kernel in kernels for spread in _SPREADS]
+        totals = np.array([vague * np.outer(trend, trend) + other for trend in trends for other in departures])
         inverses = np.linalg.inv(totals)
         weights = softmax(-(np.linalg.slogdet(totals)[1] + estimates @ inverses @ estimates) / 2)
         means = estimates - inverses @ estimates @ noise
-        variances = np.diagonal(noise - noise @ inverses @ noise, axis1=1, axis2=2)
         mean = weights @ means
-        return mean * unit, weights @ (variances + (means - mean) ** 2) * unit**2
+        within = noise - noise @ np.tensordot(weights, inverses, 1) @ noise
+        return mean * unit, (within + (means - mean).T * weights @ (means - mean)) * unit**2
 
-    def _kernels(self) -> tuple[Floats, list[Floats]]:
-        """The pattern that is free, and the covariances that departures from it may have."""
+    def _kernels(self) -> tuple[list[Floats], list[Floats]]:
+        """The trends, any one of which is free, and the covariances that departures from it may have."""
         if self.doses is None:
-            return np.ones_like(self.own), [np.eye(len(self.own))]
+            return [np.ones(len(self.own))], [np.eye(len(self.own))]
         doses, kernels = np.append(0.0, self.doses), []
         for length in _LENGTH_SCALES:
             distance = np.sqrt(5) * np.abs(doses[:, None] - doses) / length
             matern = (1 + distance + distance**2 / 3) * np.exp(-distance)
             kernels.append(matern[1:, 1:] - matern[1:, :1] - matern[:1, 1:] + 1)
-        return np.outer(self.doses, self.doses), kernels
+        return [self.doses, *(_saturating(self.doses, rate) for rate in _RATES)], kernels
 
 
 def _saturating(doses: Floats, rate: float) -> Floats:

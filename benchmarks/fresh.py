@@ -1,0 +1,101 @@
+"""The default model on drawn scenarios that played no part in its design: its error, and its intervals beside bcf's.
+
+python -m benchmarks.fresh [peers] [ours] [--first N] [--count N] [--cache FILE]
+
+`peers` needs LightGBM and stochtree, and `ours` needs winnable. With a cache, the two may run in different environments.
+"""
+
+import argparse
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import gmean
+
+from benchmarks.drawn import drawn
+from benchmarks.harness import print_table, rmse
+
+TEST_ROWS = 3_000
+# bcf takes minutes on more.
+MOST_ROWS_FOR_BCF = 12_000
+
+
+def split(scenario):
+    train, test = scenario.draw(0)
+    X, new = (table.drop(columns=["arm", "y", "truth"]) for table in (train, test[:TEST_ROWS]))
+    return X, train["arm"].to_numpy(), train["y"].to_numpy(), new, test["truth"].to_numpy()[:TEST_ROWS]
+
+
+def figures(truth, uplift, lower, upper):
+    covered = float(np.mean((lower <= truth) & (truth <= upper)))
+    return {"error": rmse(uplift, truth), "coverage": covered, "width": float(np.mean(upper - lower))}
+
+
+def measure_peers(scenario):
+    from benchmarks import accuracy_peers as peers
+
+    X, arm, y, new, truth = split(scenario)
+    X, new = peers.as_matrices(X, new)
+    simple = (peers.constant, peers.linear_two_model, peers.lightgbm_s, peers.lightgbm_t)
+    found = {peer.__name__: {"error": rmse(peer(X, arm, y, new), truth)} for peer in simple}
+    if scenario.rows <= MOST_ROWS_FOR_BCF:
+        draws = peers.bcf_draws(X, arm, y, new)
+        found["bcf"] = figures(truth, draws.mean(axis=1), *np.quantile(draws, [0.025, 0.975], axis=1))
+    return found
+
+
+def measure_ours(scenario):
+    import winnable as wn
+
+    X, arm, y, new, truth = split(scenario)
+    model = wn.AutoUplift(assignment="random", random_state=0, n_jobs=1).fit(X, y, treatment=arm)
+    return {"ours": figures(truth, model.predict(new), *model.predict_interval(new))}
+
+
+def report(known):
+    rows = []
+    for name, found in known.items():
+        ours, bcf = found["ours"], found.get("bcf", dict.fromkeys(("error", "coverage", "width"), np.nan))
+        errors = {peer: own["error"] for peer, own in found.items() if peer != "ours"}
+        best = min(errors, key=errors.get)
+        rows.append(
+            {
+                "scenario": name,
+                "best peer": best,
+                "ratio": ours["error"] / errors[best],
+                "over linear": ours["error"] / errors["linear_two_model"],
+                "coverage": ours["coverage"],
+                "width over error": ours["width"] / ours["error"],
+                "bcf's coverage": bcf["coverage"],
+                "bcf's width over error": bcf["width"] / bcf["error"],
+            }
+        )
+    print_table(f"Fresh scenarios: geometric mean {gmean([row['ratio'] for row in rows]):.3f}", rows)
+    summaries = {"mean": np.nanmean, "median": np.nanmedian, "least": np.nanmin, "most": np.nanmax}
+    columns = {column: [row[column] for row in rows] for column in list(rows[0])[2:]}
+    totals = [{"": name} | {key: float(of(own)) for key, own in columns.items()} for name, of in summaries.items()]
+    print_table("Over the scenarios", totals)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["peers", "ours"])
+    parser.add_argument("--first", type=int, default=1_000)
+    parser.add_argument("--count", type=int, default=24)
+    parser.add_argument("--cache", type=Path, help="keeps the peers' figures from run to run")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    known = json.loads(options.cache.read_text()) if options.cache and options.cache.exists() else {}
+    scenarios = dict(map(drawn, range(options.first, options.first + options.count)))
+    for name, scenario in scenarios.items():
+        if "peers" in options.parts and name not in known:
+            known[name] = measure_peers(scenario)
+            if options.cache:
+                options.cache.write_text(json.dumps(known))
+    if "ours" in options.parts:
+        report({name: known[name] | measure_ours(scenario) for name, scenario in scenarios.items()})
+
+
+if __name__ == "__main__":
+    main()
