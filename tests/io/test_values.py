@@ -205,6 +205,11 @@ def test_the_last_row_decides_for_every_batch(saved, small_batches):
     assert frames[0].iloc[0].tolist() == [1234, "1", pd.Timestamp("2025-04-03"), "a"]
 
 
+def test_dates_that_lost_their_format_are_pointed_out(column_file):
+    assert "44741 is 2022-06-29" in read_table(column_file(["44741", "", "45000"])).attrs["notes"][0]
+    assert read_table(column_file(["44741", "", "65000"])).attrs["notes"] == []
+
+
 def test_facts(saved):
     with open_table(saved("id,n,x\n001,5,1.5\n002,NA,2\n003,5,\n")) as table:
         facts = [tuple(vars(fact).values()) for fact in table.facts().values()]

@@ -30,6 +30,7 @@ Spellings = dict[str, str | None]
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))(?:[.,]0{1,2})?")
 _DAY = np.timedelta64(1, "D")
 _SPELLINGS_SHOWN = 4
+_SPREADSHEET_DAYS = (32_874, 51_136)  # the years 1990 to 2039
 
 
 class Readers:
@@ -46,6 +47,17 @@ class Readers:
                 raise InputError(f"Column {name!r} holds {kind}, not one number, date or label a row. Leave it out.")
         self._census.survey(name for name, role in wanted if self._needs_survey(name, role))
         return [self._choose(name, role) for name, role in wanted]
+
+    def note_day_numbers(self, name: str, column: pd.Series) -> None:
+        """A spreadsheet's dates become these numbers when their format is lost."""
+        first, last = _SPREADSHEET_DAYS
+        values = np.asarray(column if column.dtype.kind == "f" else [])
+        values = values[~np.isnan(values)]
+        if len(values) and first <= values.min() < values.max() <= last and not (values % 1).any():
+            self.notes.append(
+                f"Column {name!r} was read as numbers. If they are a spreadsheet's dates ({values[0]:.0f} is "
+                f"{np.datetime64('1899-12-30') + int(values[0])}), format them as dates and save the file again."
+            )
 
     def _needs_survey(self, name: str, role: Role) -> bool:
         as_labels = role.kind == "category" if isinstance(role, Feature) else role in ("label", "id")

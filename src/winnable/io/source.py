@@ -117,6 +117,8 @@ class TableSource:
         """The typed columns of every row."""
         typed = self.map_columns(lambda column: column, columns, **roles)
         frame = _frame(typed, self.n_rows)
+        for name, column in typed.items():
+            self._readers.note_day_numbers(name, column)
         if in_percent := [name for name, column in typed.items() if is_in_percent(column)]:
             frame.attrs[PERCENT_COLUMNS] = in_percent
         return frame

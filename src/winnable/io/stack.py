@@ -193,6 +193,8 @@ def _open(path: Path, name: str, options: ReadOptions, scratch: Path, *, unpack:
         return [ParquetPart(path, name, scratch)]
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return [WorkbookPart(path, name, options, scratch)]
+    if start == b"SQLite f":
+        raise InputError(f"{name} is a SQLite database. Name one of its tables, as in sqlite:///{path}#customers.")
     if suffix in STATISTICAL:
         return [StatisticalPart(path, name, STATISTICAL[suffix], options, scratch)]
     text = Text(path, name, options.encoding)

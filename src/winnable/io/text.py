@@ -65,6 +65,14 @@ class Text:
 
     def __init__(self, path: Path, name: str, encoding: str | None) -> None:
         self.path, self.name, self._given = path, name, encoding
+        with path.open("rb") as file:
+            start = file.readline(_TAIL_CHARACTERS)
+        if b"\0" in start and not (encoding or start.startswith(_UTF16_MARKS)):
+            raise InputError(
+                f"{name} is not a table of text. Give a CSV, Parquet or Excel file or, if it is UTF-16 with no "
+                "byte-order mark, set [[encoding|--encoding]] to utf-16-le."
+            )
+        self.has_bom = start.startswith(codecs.BOM_UTF8)
         self._newlines = io.IncrementalNewlineDecoder(None, translate=True)
         self.encoding, self.head, self.tail = codecs.lookup(encoding or "utf_8").name.replace("-", "_"), "", ""
         self.n_lines, self.line_bytes, self.has_open_quotes = 1, 1, False
@@ -80,13 +88,6 @@ class Text:
             self.line_bytes = max(self.line_bytes, len(piece) // (1 + n_ends))
             self.n_lines, has_padding = self.n_lines + n_ends, has_padding or "\0" in piece
         self._is_tidy = self.encoding == "utf_8" and not (has_padding or isinstance(self._newlines.newlines, tuple))
-        with path.open("rb") as file:
-            self.has_bom = file.read(3) == codecs.BOM_UTF8
-        if "\0" in self.head.partition("\n")[0]:
-            raise InputError(
-                f"{name} is not a table of text. Give a CSV, Parquet or Excel file or, if it is UTF-16 with no "
-                "byte-order mark, set [[encoding|--encoding]] to utf-16-le."
-            )
 
     @property
     def notes(self) -> list[str]:
