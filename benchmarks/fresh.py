@@ -2,7 +2,7 @@
 
 python -m benchmarks.fresh [peers] [ours] [--first N] [--count N] [--cache FILE]
 
-`peers` needs LightGBM and stochtree, and `ours` needs winnable. With a cache, the two may run in different environments.
+`peers` needs LightGBM and stochtree, and `ours` needs winnable. With a cache, each may have its own environment.
 """
 
 import argparse
