@@ -27,7 +27,7 @@ plugins:
             docstring_section_style: list
             docstring_options: {warnings: false}
             # Private names, and the hooks by which workflows and clusters drive an estimator.
-            filters: ["!^_", "!^(encode|estimate|fit_experiment|formula|keep|plan|predict_features|predict_quietly)$"]
+            filters: ["!^_", "!^(choose|encode|estimate|fit_blocks|fit_experiment|formula|interval_of|keep|outcomes_of|plan|predict_features|predict_quietly|require_.*)$"]
             heading_level: 3
             inherited_members: [coefficients, predict_class_uplift]
             line_length: 100

@@ -10,10 +10,24 @@ _CONTROL_SHARE = 0.4
 
 
 def simulate_campaign(rows: int = 20_000, *, random_state: RandomState = 0, truth: bool = False) -> pd.DataFrame:
-    """A randomized offer to a shop's customers. The arm is `group`, the control "No offer", the outcome `bought`.
+    """Simulate a randomized offer to a shop's customers.
 
     The offer wins back those who have stayed away, above all on the app. It puts off subscribers, and does nothing
-    for big spenders, who buy anyway. With `truth`, the column `true_uplift` has each row's real effect.
+    for big spenders, who buy anyway.
+
+    Parameters
+    ----------
+    rows : int, default 20,000
+        The number of customers.
+    random_state : int, default 0
+        Fixes the table.
+    truth : bool, default False
+        Add the column `true_uplift`, with each row's real effect.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each customer. The arm is `group`, the control is "No offer", and the outcome is `bought`.
     """
     rows = check_integer("rows", rows, 1, 100_000_000)
     rng = np.random.default_rng(resolve_seed(random_state))

@@ -158,12 +158,35 @@ def plan_experiment(
     alpha: float = 0.05,
     power: float = 0.8,
 ) -> ExperimentPlan:
-    """The rows needed to detect the smallest `effect` that matters, and a difference between two segments.
+    """The rows needed to detect an effect, and a difference between two segments (a power calculation).
 
-    Give the control's `base_rate`, or a numeric outcome's `sd`. `effect` is a difference: 0.01 is from 5% to 6%.
-    One segment, with `segment_share` of the rows, has the effect, and the other has `segment_gap` less: by
-    default none at all. Several treatments share the control and `alpha`. The default `control_share` needs
-    about the fewest rows. Given `rows`, the plan also says what that many can do.
+    Parameters
+    ----------
+    effect : float
+        The smallest difference that matters. For a rate, 0.01 means from 5% to 6%.
+    base_rate : float, optional
+        The control's rate, for a yes or no outcome. Give either this or `sd`.
+    sd : float, optional
+        The standard deviation of an outcome that is an amount.
+    rows : int, optional
+        The rows that you have, in all arms. The plan then also says what that many can do.
+    control_share : float, optional
+        The control's share of the rows. The default, 1 / (1 + sqrt(n_treatments)), needs about the fewest rows.
+    n_treatments : int, default 1
+        Treatments of equal size, which share the control. `alpha` is divided among them.
+    segment_share : float, default 0.5
+        The share of the rows in the segment that has the effect.
+    segment_gap : float, optional
+        How much weaker the effect is in the other segment. By default, that segment has no effect at all.
+    alpha : float, default 0.05
+        The accepted probability of a false alarm, in a two-sided test.
+    power : float, default 0.8
+        The wanted probability of detecting a real effect.
+
+    Returns
+    -------
+    ExperimentPlan
+        `rows_for_effect`, `rows_for_segments`, and the power and smallest detectable effect at `rows`.
     """
     effect, base_rate, sd, gap = _check_outcome(effect, base_rate, sd, segment_gap)
     n_treatments = check_integer("[[n_treatments|--treatments]]", n_treatments, 1, MAX_ARMS - 1)

@@ -16,11 +16,21 @@ _TIMEOUT_SECONDS = 30
 
 
 def load_hillstrom(*, cache: str | os.PathLike[str] | None = None, url: str = HILLSTROM_URL) -> pd.DataFrame:
-    """The MineThatData e-mail experiment (Kevin Hillstrom, 2008): 64,000 customers in three randomized arms.
+    """Download the MineThatData e-mail experiment (Kevin Hillstrom, 2008): 64,000 customers in three randomized arms.
 
-    `segment` is the arm, with the control "No E-Mail". `visit`, `conversion` and `spend` are outcomes, so none of
-    them is a feature. The 4 MB file is kept in `cache`: by default the folder that WINNABLE_DATA names, or else the
-    system's cache folder. `url` may name a mirror, whose file must have the same checksum.
+    Parameters
+    ----------
+    cache : str or path-like, optional
+        The folder that keeps the 4 MB file. The default is the one that WINNABLE_DATA names, or else the system's
+        cache folder.
+    url : str, optional
+        A mirror, whose file must have the same checksum.
+
+    Returns
+    -------
+    pandas.DataFrame
+        `segment` is the arm, with the control "No E-Mail". `visit`, `conversion` and `spend` are outcomes, so none of
+        them is a feature.
     """
     try:
         import pooch

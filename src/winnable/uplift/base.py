@@ -235,9 +235,18 @@ class UpliftEstimator(BaseEstimator, ABC):
         self.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
 
     def predict(self, X: Any) -> Floats:
-        """Treated minus control, in the outcome's units: (n,), or (n, k) in the order of `treatments_`.
+        """Each row's uplift (its conditional average treatment effect): treated minus control, in the outcome's units.
 
-        For a Dask table it is a lazy series or, with several treatments, a frame.
+        Parameters
+        ----------
+        X : table, array or list of dicts
+            Rows with the features that the model was fitted on. Columns are matched by name.
+
+        Returns
+        -------
+        ndarray
+            Of the shape (rows,) or, with several treatments, (rows, treatments) in the order of `treatments_`. For a
+            Dask table it is a lazy series or frame.
         """
         if is_dask(X):
             return self._named_lazily(predict_lazily(self, X, lambda model, rows: model.predict(rows)))
@@ -302,7 +311,13 @@ class UpliftEstimator(BaseEstimator, ABC):
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a file that `winnable.load` opens."""
+        """Write the model to a file that `winnable.load` opens.
+
+        Parameters
+        ----------
+        path : str or path-like
+            Where to write it. The file is written whole or not at all.
+        """
         check_is_fitted(self, "schema_")
         model_file.save(self, path)
 

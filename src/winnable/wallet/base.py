@@ -21,7 +21,13 @@ class TableEstimator(BaseEstimator):
     """An estimator that finds everything, responses included, in the named columns of one table."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a file that `winnable.load` opens."""
+        """Write the model to a file that `winnable.load` opens.
+
+        Parameters
+        ----------
+        path : str or path-like
+            Where to write it. The file is written whole or not at all.
+        """
         check_is_fitted(self)
         model_file.save(self, path)
 

@@ -29,11 +29,31 @@ def balance(
     unit: Any = None,
     level: float = 0.95,
 ) -> pd.DataFrame:
-    """How each treatment's rows differ from the control's, after any weights and propensities.
+    """How each treatment's rows differ from the control's (standardized mean differences), after any weighting.
 
-    There is a row for each treatment and `term`: a feature's value, its being blank, or one of its twelve
-    commonest categories. `difference`, `lower` and `upper` are in standard deviations. `p_value` tests the
-    whole feature in all arms, and `predicts_arm` marks the features on which `fit` would stop.
+    Parameters
+    ----------
+    X : table or array
+        The features. The arguments that follow are values, or the name of a column of X.
+    treatment : array-like or str
+        Each row's arm.
+    control : label, optional
+        The control arm. It may be left out only for 0/1 or boolean arms.
+    sample_weight : array-like or str, optional
+        Sampling weights.
+    propensity : array-like, table, str or list of str, optional
+        The probability of treatment or, with several treatments, one column for each arm.
+    unit : array-like or str, optional
+        The group that was randomized, if rows were not.
+    level : float, default 0.95
+        The confidence level.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each treatment and `term`: a feature's value, its being blank, or one of its twelve commonest
+        categories. `difference`, `lower` and `upper` are in standard deviations. `p_value` tests the whole feature in
+        all arms, and `predicts_arm` marks the features on which `fit` would stop.
     """
     experiment = check_experiment(
         X,

@@ -32,7 +32,18 @@ class ClassUpliftTrees(UpliftEstimator):
         return np.array(self.outcome_.labels, dtype=object)
 
     def predict_class_uplift(self, X: Any) -> Floats:
-        """The change in each class's chance, in the order of `classes_`: (n, classes), or (n, treatments, classes)."""
+        """The change that treatment makes in each class's probability.
+
+        Parameters
+        ----------
+        X : table or array
+            Rows with the features that the model was fitted on.
+
+        Returns
+        -------
+        ndarray
+            Of the shape (rows, classes), or (rows, treatments, classes), in the order of `classes_`.
+        """
         features, outcome = self._encode(X), self.outcome_
         if not outcome.is_rate:
             raise InputError(f"The outcome ({outcome.name!r}) is an amount. Use predict, or pass classes as text.")

@@ -31,10 +31,9 @@ if TYPE_CHECKING:
 
 @storable("UpliftTree")
 class UpliftTree(ClassUpliftTrees):
-    """One tree, whose splits set apart rows on which the treatment has different effects.
+    """The uplift decision tree (Rzepakowski and Jaroszewicz, 2012), whose splits set apart rows with different effects.
 
-    A leaf's value is its treated rows' mean outcome minus its control rows'. `control`, `positive`, `assignment`,
-    `vouch` and `random_state` are as for every estimator.
+    A leaf's value is its treated rows' mean outcome minus its control rows'.
 
     Parameters
     ----------
@@ -42,22 +41,36 @@ class UpliftTree(ClassUpliftTrees):
         "auto" is "variance", which weighs a difference in uplift against its noise. It is "kl" where another
         setting calls for a divergence: `gain_ratio`, `classical`, or a `smoothing` other than 1.
     gain_ratio : bool
+        For "kl", "euclidean" and "chi2": choose splits by the gain ratio instead of the gain.
     smoothing : float
-        For "kl", "euclidean" and "chi2": choose by the gain over its normalizer; the rows added to each class.
+        For the same three: the rows added to each class when splits are scored. 1 is Laplace's correction.
     multiway : bool
         Give each category that can fill a leaf a branch of its own. The others share one.
     prune : {"squared_error", "sign", None}
         What a subtree must do better than its root, on rows that did not choose it: estimate the uplift, or
         get its sign right.
     max_depth : int or None
-    min_samples_leaf, min_samples_arm : int or "auto"
-        The fewest rows, in all and from each arm, that a leaf may have among those that choose the splits.
+        The most splits from the root to a leaf. None sets no limit.
+    min_samples_leaf : int or "auto"
+        The fewest rows in a leaf, among those that choose the splits. "auto" grows with their square root.
+    min_samples_arm : int or "auto"
+        The fewest such rows from each arm. "auto" is half of the smallest arm's share of a leaf.
     honest : bool
         Half of the units shape the tree, and the other half give its figures, which are then evidence.
     classical : bool
         Grow an ordinary classification tree on one group, with no control. It predicts chances, not uplift.
     n_jobs : int, optional
         Threads. The default is every core that the process may use.
+    control : label, optional
+        The control arm. It may be left out only for 0/1 or boolean arms.
+    positive : label, optional
+        The outcome that counts as a success, where that is not 1, True or "yes".
+    assignment : {"check", "random", "observational"}, default "check"
+        Stop if a feature predicts the arm, trust the randomization, or correct with estimated propensities.
+    vouch : sequence of str, default ()
+        Columns that all but restate the outcome, and that you know were measured before treatment.
+    random_state : int, optional
+        Fixes the result, on any number of threads.
     """
 
     figures_: NodeFigures
@@ -113,7 +126,37 @@ class UpliftTree(ClassUpliftTrees):
         count: Any = None,
         population: str | None = None,
     ) -> Self:
-        """As for every estimator. Only a classical tree can do without `treatment`."""
+        """Learn uplift from an experiment.
+
+        Parameters
+        ----------
+        X : table or array
+            The features: a pandas, polars, Arrow or Dask table, or an array.
+        y : array-like or str
+            The outcome. This and the arguments that follow are values, or the name of a column of X, which is then
+            no feature.
+        treatment : array-like or str
+            Each row's arm. Only a classical tree can do without it.
+        sample_weight : array-like or str, optional
+            Sampling weights.
+        propensity : array-like, table, str or list of str, optional
+            The probability of treatment or, with several treatments, one column an arm.
+        unit : array-like or str, optional
+            The group that was randomized, if rows were not.
+        strata : array-like, table, str or list of str, optional
+            The groups within which the arms were drawn. A named column with up to 50 values stays a feature.
+        adjust_for : array-like, table, str or list of str, optional
+            Columns that came before treatment. They are adjusted for, and are not needed at scoring.
+        count : array-like or str, optional
+            The number of independent people that each row stands for.
+        population : {"all", "treated", "overlap"}, optional
+            Where propensities differ, the rows that the model should fit best. The default is all.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         roles = {"treatment": treatment, "sample_weight": sample_weight, "propensity": propensity, "unit": unit}
         design = {"strata": strata, "adjust_for": adjust_for, "count": count, "population": population}
         check_flag("classical", self.classical)
@@ -125,18 +168,41 @@ class UpliftTree(ClassUpliftTrees):
         return self.fit_experiment(check_one_group(X, y, self.positive, roles), resolve_seed(self.random_state))
 
     def nodes(self) -> pd.DataFrame:
-        """A row a node, root first: its place, its condition, its split's gain and ratio, and its figures.
+        """The whole tree as a table.
 
-        `is_evidence` marks figures that have an interval, from rows that chose neither the splits nor the pruning.
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each node, root first: its place, its condition, its split's gain and ratio, and its figures.
+            `is_evidence` marks figures that have an interval, from rows that chose neither the splits nor the pruning.
         """
         return self._view().table()
 
     def rules(self) -> str:
-        """Each leaf's conditions, uplift, interval and arm sizes, as text."""
+        """The leaves as rules that people can read.
+
+        Returns
+        -------
+        str
+            Each leaf's conditions, uplift, interval and arm sizes.
+        """
         return self._view().rules()
 
     def plot(self, ax: "Axes | None" = None, *, max_depth: int | None = None) -> "Axes":
-        """Draw the tree, by default as deep as stays legible."""
+        """Draw the tree.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. The default is a new figure.
+        max_depth : int, optional
+            The deepest level to draw. The default is as deep as stays legible.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that hold the drawing.
+        """
         return draw_tree(self._view(), ax, None if max_depth is None else check_integer("max_depth", max_depth, 0))
 
     @property
@@ -147,14 +213,36 @@ class UpliftTree(ClassUpliftTrees):
 
     @available_if(lambda self: self.classical)
     def predict_proba(self, X: Any) -> Floats:
-        """A classical tree's chance of each class, in the order of `classes_`."""
+        """A classical tree's probability of each class.
+
+        Parameters
+        ----------
+        X : table or array
+            Rows with the features that the model was fitted on.
+
+        Returns
+        -------
+        ndarray
+            Of the shape (rows, classes), in the order of `classes_`.
+        """
         chances = self._predict_by_class(self._encode(X))[:, :, 0]
         if self.outcome_.kind == "classes":
             return chances
         return np.where([label == self.outcome_.positive for label in self.outcome_.labels], chances, 1 - chances)
 
     def predict_class_uplift(self, X: Any) -> Floats:
-        """The change in each class's chance, in the order of `classes_`: (n, classes), or (n, treatments, classes)."""
+        """The change that treatment makes in each class's probability.
+
+        Parameters
+        ----------
+        X : table or array
+            Rows with the features that the model was fitted on.
+
+        Returns
+        -------
+        ndarray
+            Of the shape (rows, classes), or (rows, treatments, classes), in the order of `classes_`.
+        """
         if not self._view().figures.has_control:
             raise InputError("A classical tree has no control, and so no uplift. Use predict_proba.")
         return super().predict_class_uplift(X)

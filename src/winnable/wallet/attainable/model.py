@@ -70,6 +70,7 @@ class AttainableSpend(TableEstimator):
     direct : list of str
         The columns that make customers similar.
     spend : str
+        The column of what each customer spends with us.
     indirect : list of str
         For the frontier, columns that drive how far a customer falls short.
     method : {"quantile", "frontier"}
@@ -112,6 +113,20 @@ class AttainableSpend(TableEstimator):
         self.random_state = random_state
 
     def fit(self, table: Any, y: None = None) -> Self:
+        """Learn from a table with a row for each customer.
+
+        Parameters
+        ----------
+        table : data frame
+            Holds the predictors and the spend.
+        y : None
+            Refused, since the spend is in the table.
+
+        Returns
+        -------
+        AttainableSpend
+            This model, fitted.
+        """
         roles = self._roles()
         frame = fitting_frame(table, y, {"the predictors": roles.predictors, "the spend": roles.responses})
         spend = amounts(frame, self.spend)
@@ -182,7 +197,18 @@ class AttainableSpend(TableEstimator):
         return AttainableFit(roles, sample.basis, coef, sd, self.shortfall), doubts
 
     def predict(self, table: Any) -> Floats:
-        """In money, and never below the customer's spend. A table without the spend column needs only `direct`."""
+        """What each customer could spend with us.
+
+        Parameters
+        ----------
+        table : data frame or list of dicts
+            The customers. Without the spend column, it needs only the direct predictors.
+
+        Returns
+        -------
+        ndarray
+            Amounts of money, which are never below the customer's spend.
+        """
         attainable, novelties = self.predict_quietly(table)
         warn_of_novelties(novelties)
         return attainable

@@ -39,7 +39,9 @@ class LatentTargetModel(TableEstimator):
     direct : list of str
         Columns that drive the target. Text, categories, dates and blanks work as they are.
     views : list of View
+        The observed responses that depend on the target.
     target : {"gaussian", "binary"}
+        Whether the target is a quantity, or a yes or no.
     known_target : str, optional
         A column that holds the target where it is known, and is blank elsewhere.
     variance_split : float
@@ -50,14 +52,18 @@ class LatentTargetModel(TableEstimator):
     select : {None, "stepwise", "lasso"}
         Choose predictors by BIC. For Gaussian models.
     fit_intercept : bool
+        Whether the equations have intercepts.
     ridge : float
         The penalty on standardized coefficients that keeps binary equations finite. Gaussian models have none.
     solver : {"auto", "em"}
         "auto" solves one Gaussian view by least squares, and otherwise starts EM from the views' regressions,
         from a flat target, and at random. "em" always runs EM, from random starts only.
-    n_starts, max_iter : int
-        The number of starts, and the most accelerated EM iterations.
+    n_starts : int
+        The number of starting points for EM.
+    max_iter : int
+        The most accelerated EM iterations.
     random_state : int, optional
+        Fixes the random starts, and any sample that is drawn from a large table.
     """
 
     fit_: LatentFit
@@ -94,7 +100,20 @@ class LatentTargetModel(TableEstimator):
         self.random_state = random_state
 
     def fit(self, table: Any, y: None = None) -> Self:
-        """Learn from a pandas, polars, Arrow or Dask table that holds the predictors and the responses."""
+        """Learn by maximum likelihood.
+
+        Parameters
+        ----------
+        table : data frame
+            A pandas, polars, Arrow or Dask table that holds the predictors and the responses.
+        y : None
+            Refused, since the responses are in the table.
+
+        Returns
+        -------
+        LatentTargetModel
+            This model, fitted.
+        """
         roles, options = self._roles(), self._options()
         needed = {
             "the predictors": roles.predictors,
@@ -128,15 +147,50 @@ class LatentTargetModel(TableEstimator):
         )
 
     def predict(self, table: Any) -> Floats:
-        """The posterior mean, from whichever views each row has. For a binary target it is the chance of a 1."""
+        """The target's posterior mean, from whichever views each row has.
+
+        Parameters
+        ----------
+        table : data frame or list of dicts
+            Rows with the predictors, and whichever views they have.
+
+        Returns
+        -------
+        ndarray
+            A value for each row. For a binary target it is the probability of a 1.
+        """
         return self._summarize(table, lambda posterior: [posterior.mean])[0]
 
     def predict_mode(self, table: Any) -> Floats:
-        """The most likely value of the target."""
+        """The target's most likely value.
+
+        Parameters
+        ----------
+        table : data frame or list of dicts
+            Rows with the predictors, and whichever views they have.
+
+        Returns
+        -------
+        ndarray
+            The posterior mode of each row.
+        """
         return self._summarize(table, lambda posterior: [posterior.mode])[0]
 
     def predict_interval(self, table: Any, level: float = 0.95) -> tuple[Floats, Floats]:
-        """The central posterior interval as (lower, upper). It takes `assumptions_` as true."""
+        """The central posterior interval of each row's target. It takes `assumptions_` as true.
+
+        Parameters
+        ----------
+        table : data frame or list of dicts
+            Rows with the predictors, and whichever views they have.
+        level : float, default 0.95
+            The probability that the interval holds the target.
+
+        Returns
+        -------
+        lower, upper : ndarray
+            The interval's ends.
+        """
         tail = (1 - check_level(level)) / 2
 
         def ends(posterior: Posterior) -> list[Floats]:
@@ -168,14 +222,36 @@ class LatentTargetModel(TableEstimator):
         return sample
 
     def anova(self, table: Any) -> Anova:
-        """Test each Gaussian view, on the rows of `table`, for interactions of direct with indirect predictors."""
+        """Test each Gaussian view for interactions of direct with indirect predictors.
+
+        Parameters
+        ----------
+        table : data frame
+            The rows to test on, with the predictors and the responses.
+
+        Returns
+        -------
+        Anova
+            Its `table` has a row for each view and model, and its `verdict` says what that means.
+        """
         sample, roles = self._sample(table), self.fit_.roles
         if not any(view.family == "gaussian" for view in roles.views):
             raise InputError(f"The ANOVA needs a Gaussian view, and {quoted(roles.responses)} is not. Add one.")
         return anova(sample.centered(roles), roles, self.fit_.terms, resolve_seed(self.random_state))
 
     def coefficients(self, level: float = 0.95) -> pd.DataFrame:
-        """Every equation's slopes. A Gaussian model's come with standard errors, p-values and intervals."""
+        """Every equation's slopes.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            The confidence level of the intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The slopes. A Gaussian model's come with standard errors, p-values and intervals.
+        """
         check_is_fitted(self)
         return self.fit_.coefficients(level)
 

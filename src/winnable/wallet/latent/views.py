@@ -33,6 +33,7 @@ class View:
     indirect : list of str
         Columns that move the response without moving the target.
     family : {"gaussian", "binary"}
+        Whether the response is a quantity, or a yes or no.
     loading : float, optional
         Fixes the coefficient on the target, which is otherwise fitted. Where nothing else sets the scale of a
         Gaussian target, the first view's is fixed at 1.
