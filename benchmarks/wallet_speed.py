@@ -32,7 +32,7 @@ def models():
         views = [View(f"s{view}", INDIRECT) for view in range(count)]
         spend = {f"spend{view}": INDIRECT for view in range(count)}
         yield count, LatentTargetModel(DIRECT, views)
-        yield count, WalletModel(DIRECT, spend, average_share=0.15)
+        yield count, WalletModel(DIRECT, spend, average_share=0.15, method="gaussian")
 
 
 def main():

@@ -51,6 +51,7 @@ def test_the_command_writes_the_input_plus_what_the_library_gives(data, finished
         "software": ["years_with_us"],
         "services": ["years_with_us", "complaints"],
     }
+    assert summary["non_buyers"]["rows"] == 0
     assert summary["held_out"]["rows"] == 120
     assert summary["held_out"]["in_order"] > 0.95
 
@@ -83,6 +84,7 @@ def test_without_an_anchor_no_file_holds_money(data, tmp_path):
     assert "total_wallet" not in json.loads((tmp_path / "summary.json").read_text())
     report = (tmp_path / "report.html").read_text()
     assert "an index, not money" in report
+    assert "Spend is zero or blank for 3 of the 600 customers" in report
     assert "Total wallet" not in report
     assert "Headroom" not in report
 
@@ -91,7 +93,10 @@ def test_without_an_anchor_no_file_holds_money(data, tmp_path):
     ("options", "phrase"),
     [
         (["--upper-bound", "revenue", "--attainable", "quantile"], "rest on an assumed level"),
-        (["--known-wallet", "known", "--attainable", "frontier", "--splines", "growth"], "from the known wallets"),
+        (
+            ["--known-wallet", "known", "--attainable", "frontier", "--splines", "growth"],
+            "On 60 known wallets, each held out",
+        ),
     ],
 )
 def test_other_anchors_with_attainable_spend(data, tmp_path, options, phrase):
@@ -116,6 +121,38 @@ def test_other_anchors_with_attainable_spend(data, tmp_path, options, phrase):
 def test_mistakes_are_named_and_nothing_is_written(data, tmp_path, options, message):
     assert message in refusal("wallet", data, *ONE_VIEW, *options, "--out", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_purchase_log_is_refused_and_pointed_to_rollup(data, tmp_path):
+    pd.concat([pd.read_csv(data, dtype=str)] * 2).to_csv(tmp_path / "log.csv", index=False)
+    message = refusal("wallet", tmp_path / "log.csv", *ONE_VIEW, "--id", "customer", "--out", tmp_path / "out")
+    assert "'customer' repeats in 600 rows" in message
+    assert "winnable rollup" in message
+
+
+def test_a_real_log_goes_through_rollup_wallet_and_target(shared, tmp_path):
+    log, customers = shared / "data" / "wallet_soft_drinks_log.csv.gz", tmp_path / "customers.csv"
+    rng = np.random.default_rng(0)
+    recency, offered = rng.uniform(0, 365, 2_000), rng.integers(0, 2, 2_000)
+    bought = rng.random(2_000) < 0.2 + 0.4 * offered * (recency < 100)
+    uplift = winnable.UpliftTree().fit(pd.DataFrame({"days_since_last": recency}), bought, treatment=offered)
+    uplift.save(tmp_path / "uplift.winnable")
+
+    succeed("rollup", log, "--customer", "customer", "--date", "day", "--amount", "amount", "--out", customers)
+    roles = ["--id", "customer", "--spend", "spend", "--purchases", "purchases"]
+    succeed("wallet", customers, *roles, "--average-share", 0.37, "--out", tmp_path / "run")
+    prices = ["--value-column", "headroom", "--margin", 0.2, "--cost", 1, "--budget", 200]
+    succeed(
+        "target", tmp_path / "uplift.winnable", tmp_path / "run/wallets.csv", *prices, "--out", tmp_path / "list.csv"
+    )
+
+    listed = pd.read_csv(tmp_path / "list.csv", index_col="customer")
+    assert (len(listed), listed["action"].sum()) == (1_733, 200)
+    assert listed["wallet"].sum() == pytest.approx(61_007.46 / 0.37)
+    brands = pd.read_csv(shared / "data" / "wallet_brands.csv.gz", index_col="customer")
+    truth = brands.query("market == 'soft drinks'")["w_true"][listed.index]
+    assert truth.between(0.999 * listed["wallet_lower"], listed["wallet_upper"]).mean() > 0.9
+    assert np.log(listed["wallet"] / truth).pow(2).mean() < np.log(listed["spend"] / 0.37 / truth).pow(2).mean()
 
 
 def test_a_failure_while_writing_leaves_no_file(data, tmp_path, monkeypatch):

@@ -1,12 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from wallet_tables import DIRECT, latent_table
+from wallet_tables import DIRECT, latent_table, views_of
 
 from winnable import LatentTargetModel, View
-from winnable.wallet.latent import gram
+from winnable.wallet.latent import em, gram
+from winnable.wallet.latent.anova import anova
 
 
 def table_with_categories(rows, seed=0):
@@ -54,6 +57,40 @@ def test_anova_rejects_about_one_true_model_in_twenty():
     table["s1"] += table["x1"] * table["x2"]
     p_values = np.array([model.anova(table.iloc[start::400]).p_value for start in range(400)])
     assert 0.025 <= np.mean(p_values < 0.05) <= 0.075
+
+
+@pytest.mark.parametrize("n_categories", [2, 12])
+def test_anova_keeps_its_error_rate_when_small_customers_are_noisier(n_categories):
+    rng, robust, classical = np.random.default_rng(0), [], []
+    table = pd.DataFrame({"x": rng.normal(size=500), "y": rng.integers(0, n_categories, 500).astype(str)})
+    table["s"] = table["x"] + rng.normal(size=500)
+    model = LatentTargetModel(["x"], [View("s", ["y"])]).fit(table)
+    sample, fit = model._sample(table), model.fit_
+    for _ in range(400):
+        response = table["x"].to_numpy() + rng.normal(size=500) * np.exp(-0.5 * table["x"].to_numpy())
+        found = anova(replace(sample, responses=(sample.responses[0], response)), fit.roles, fit.terms, 0)
+        robust.append(found.p_value)
+        classical.append(found.views[0].compare(2)[1])
+    assert 0.025 <= np.mean(np.less(robust, 0.05)) <= 0.075
+    assert np.mean(np.less(classical, 0.05)) > 0.1
+
+
+def test_the_sweep_gives_each_regressions_own_residual():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(50, 7))
+    sweep = gram.Sweep(table.T @ table, np.arange(6), 6)
+    for terms in map(np.array, ([1, 2], [4], [1, 2], [0])):
+        foreseen = sweep.rss_if_toggled(terms)
+        sweep.toggle(terms)
+        expected = np.linalg.lstsq(table[:, :6][:, sweep.included], table[:, 6])[1][0]
+        assert (foreseen, sweep.rss) == pytest.approx((expected, expected))
+
+
+def test_a_wide_model_reaches_the_same_maximum_without_factorizing(monkeypatch):
+    table, views = latent_table(500, ["gaussian"] * 3, missing=0.3), views_of(["gaussian"] * 3)
+    direct = LatentTargetModel(DIRECT, views).fit(table).coefficients()
+    monkeypatch.setattr(em, "_MOST_SOLVED_DIRECTLY", 0)
+    pd.testing.assert_frame_equal(LatentTargetModel(DIRECT, views).fit(table).coefficients(), direct, rtol=0, atol=1e-6)
 
 
 def test_anova_catches_a_planted_term_and_says_so():

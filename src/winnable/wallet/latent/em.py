@@ -3,8 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
 
 from winnable.arrays import Floats
 from winnable.progress import task
@@ -23,6 +25,8 @@ _SCREENING_ITERATIONS = 50
 _MEMORY = 9
 _LONGEST_LEAP = 4.0
 _HALVINGS = 12
+# With more coefficients than this, a factorization at every step would cost more than reading the rows did.
+_MOST_SOLVED_DIRECTLY = 300
 
 
 @dataclass(frozen=True)
@@ -126,6 +130,19 @@ class GaussianEM:
         self.counts = self.sums[:, 0, 0]
         self.by_equation = products.by_equation(self.n_equations)
         self.columns = [np.flatnonzero(free) for free in structure.free]
+        self._is_wide = structure.free.sum() > _MOST_SOLVED_DIRECTLY
+
+    @cached_property
+    def _inverses(self) -> list[Floats]:
+        """Of each equation's cross-products, which no step changes."""
+        own = (sums[np.ix_(columns, columns)] for sums, columns in zip(self.by_equation, self.columns, strict=True))
+        return [gram.inverse(sums) if len(sums) else sums for sums in own]
+
+    def _solve(self, equation: int, right: Floats) -> Floats:
+        if self._is_wide:
+            return self._inverses[equation] @ right
+        columns = self.columns[equation]
+        return gram.solve(self.by_equation[equation][np.ix_(columns, columns)], right)
 
     def step(self, packed: Floats) -> tuple[float, Floats]:
         """The penalized log likelihood, and the parameters after one step."""
@@ -169,21 +186,23 @@ class GaussianEM:
         target = self.n_terms
         for k, columns in enumerate(self.columns):
             rows = self.has[:, k] if k else slice(None)
-            sums = self.by_equation[k].copy()
-            sums[target] = sums[:, target] = with_target[rows].sum(axis=0)
-            sums[target, target] = target_squares[rows].sum()
+            # The columns of the target and of this equation's response, which for the target are one.
+            sums = self.by_equation[k][:, [target, target + k]]
+            sums[:, 0] = with_target[rows].sum(axis=0)
+            sums[target] = target_squares[rows].sum(), sums[target + k, 0]
             if k:
                 loading[k], coef[k, columns], squares[k] = self._view_regression(k, sums, parameters.variance[k])
             else:
-                coef[0, columns], squares[0] = gram.regress(sums, columns, target)
+                coef[0, columns] = self._solve(0, sums[columns, 0])
+                squares[0] = max(sums[target, 0] - coef[0, columns] @ sums[columns, 0], 0.0)
         variance = self.structure.variances(squares, self.by_equation[:, 0, 0])
         return Parameters(parameters.families, coef, loading, variance)
 
     def _view_regression(self, view: int, sums: Floats, variance: float) -> tuple[float, Floats, float]:
         """The loading, the coefficients and the squared noise, with the indirect predictors partialled out first."""
         structure, columns, pair = self.structure, self.columns[view], [self.n_terms, self.n_terms + view]
-        slopes = gram.solve(sums[np.ix_(columns, columns)], sums[np.ix_(columns, pair)])
-        left = sums[np.ix_(pair, pair)] - sums[np.ix_(pair, columns)] @ slopes
+        slopes = self._solve(view, sums[columns])
+        left = sums[pair] - sums[columns].T @ slopes
         loading = structure.fixed_loading[view]
         if structure.free_loading[view]:
             pull = structure.loading_precision[view] * variance
@@ -197,9 +216,31 @@ class GaussianEM:
         directions = self._directions(parameters)
         with_residual = self.sums[:, : self.n_terms] @ self._residual(parameters)
         slope = ((with_residual @ precision).sum(axis=0) @ directions).T
-        coef = parameters.coef.copy()
-        coef[self.structure.free] += gram.solve(self._information(precision, directions), slope[self.structure.free])
+        coef, free = parameters.coef.copy(), self.structure.free
+        if self._is_wide:
+            coef[free] += self._solve_iteratively(directions.T @ precision @ directions, slope[free])
+        else:
+            coef[free] += gram.solve(self._information(precision, directions), slope[free])
         return replace(parameters, coef=coef)
+
+    def _solve_iteratively(self, weight: Floats, slope: Floats) -> Floats:
+        """By conjugate gradients, preconditioned by each equation alone. Any step of them goes uphill."""
+        free, terms = self.structure.free, slice(self.n_terms)
+        size = np.einsum("p,pkk->k", self.counts, weight) / self.by_equation[:, 0, 0]
+
+        def times_information(move: Floats) -> Floats:
+            spread = np.zeros(free.shape)
+            spread[free] = move
+            return np.asarray((self.sums[:, terms, terms] @ spread.T @ weight).sum(axis=0).T[free])
+
+        def precondition(residual: Floats) -> Floats:
+            parts = np.split(residual, np.cumsum(free.sum(axis=1))[:-1])
+            return np.concatenate([self._solve(k, part) / size[k] for k, part in enumerate(parts)])
+
+        information, guess = (
+            LinearOperator((len(slope),) * 2, one, dtype=float) for one in (times_information, precondition)
+        )
+        return np.asarray(cg(information, slope, rtol=1e-3, maxiter=20, M=guess)[0])
 
     def _directions(self, parameters: Parameters) -> Floats:
         """Column k is how the responses move with equation k's predictor."""

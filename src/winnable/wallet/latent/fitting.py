@@ -131,7 +131,10 @@ def fit_cross_products(
         found = EMState(packed, [engine.step(packed)[0]], converged=True)
     else:
         found = problem.run_em(engine.step, Stopping(1e3 * problem.rounding, options.max_iter, 10 * problem.rounding))
-    fit = problem.finish(found, centers, engine.standard_errors(structure.unpack(found.packed)))
+    errors = np.full(structure.free.shape, np.nan)
+    if options.standard_errors:
+        errors = engine.standard_errors(structure.unpack(found.packed))
+    fit = problem.finish(found, centers, errors)
     if not is_regression:
         return fit
     regression = LeastSquares.of(basis, problem.sums[1], structure.free[0] | structure.free[1], float(centers[1]))

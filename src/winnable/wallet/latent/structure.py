@@ -144,6 +144,7 @@ class Options:
     assume_split: bool = False
     loading_spread: float | None = None
     own_slopes: bool = False
+    standard_errors: bool = True
     ridge: float = 1.0
     select: str | None = None
     solver: str = "auto"

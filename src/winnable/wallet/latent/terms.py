@@ -1,11 +1,14 @@
 """Which terms each equation uses: redundant ones are dropped, ties are refused, and BIC may select among the rest."""
 
+import math
 from collections.abc import Callable
+from operator import itemgetter
 
 import numpy as np
 
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.errors import InputError, counted, quoted
+from winnable.threads import stop_if_abandoned
 from winnable.wallet.latent import gram
 from winnable.wallet.latent.basis import Basis
 from winnable.wallet.latent.views import Roles
@@ -86,22 +89,40 @@ def select_terms(method: str, basis: Basis, sums: Floats, usable: Booleans) -> B
     return chosen
 
 
-def _bic(basis: Basis, sums: Floats, terms: Booleans, response: int) -> float:
-    n_rows = sums[0, 0]
-    _, rss = gram.regress(sums, with_constant(basis, terms), response)
-    return float(n_rows * np.log(max(rss, 1e-14 * sums[response, response], 1e-300)) + terms.sum() * np.log(n_rows))
+class _Selection:
+    """The regression on some of the candidates, which starts with them all."""
+
+    def __init__(self, basis: Basis, sums: Floats, candidates: Booleans, response: int) -> None:
+        self.columns = with_constant(basis, candidates)
+        self.sweep, self.owner = gram.Sweep(sums, self.columns, response), basis.owner[self.columns]
+        self._n_terms, self._n_rows = len(basis), float(sums[0, 0])
+        self._least_rss = max(1e-14 * sums[response, response], 1e-300)
+
+    def bic(self, rss: float, n_terms: int) -> float:
+        return self._n_rows * math.log(max(rss, self._least_rss)) + n_terms * math.log(self._n_rows)
+
+    @property
+    def terms(self) -> Booleans:
+        terms = np.zeros(self._n_terms, dtype=bool)
+        terms[self.columns] = self.sweep.included & (self.owner >= 0)
+        return terms
 
 
 def _stepwise(basis: Basis, sums: Floats, candidates: Booleans, response: int) -> Booleans:
     """From the full model, drop or restore the predictor that lowers BIC most, until none does."""
-    predictors = [candidates & (basis.owner == owner) for owner in np.unique(basis.owner[candidates])]
-    current = candidates
+    selection = _Selection(basis, sums, candidates, response)
+    sweep = selection.sweep
+    predictors = [np.flatnonzero(selection.owner == owner) for owner in np.unique(basis.owner[candidates])]
     while True:
-        moves = [current, *(current ^ predictor for predictor in predictors)]
-        best = int(np.argmin([_bic(basis, sums, terms, response) for terms in moves]))
-        if best == 0:
-            return current
-        current = moves[best]
+        stop_if_abandoned()
+        moves = [
+            selection.bic(sweep.rss_if_toggled(terms), -len(terms) if sweep.included[terms[0]] else len(terms))
+            for terms in predictors
+        ]
+        # By a margin, so that rounding cannot send one predictor in and out for ever.
+        if min(moves, default=np.inf) >= selection.bic(sweep.rss, 0) - 1e-6:
+            return selection.terms
+        sweep.toggle(predictors[int(np.argmin(moves))])
 
 
 def _lasso(basis: Basis, sums: Floats, candidates: Booleans, response: int) -> Booleans:
@@ -122,8 +143,14 @@ def _lasso(basis: Basis, sums: Floats, candidates: Booleans, response: int) -> B
         method="lasso",
         max_iter=4 * len(columns),
     )
-    sets = np.unique([candidates & np.isin(basis.owner, basis.owner[columns[coef != 0]]) for coef in path.T], axis=0)
-    return sets[np.argmin([_bic(basis, sums, terms, response) for terms in sets])]
+    selection = _Selection(basis, sums, candidates, response)
+    sweep, best = selection.sweep, (np.inf, candidates)
+    for coef in path.T[::-1]:
+        stop_if_abandoned()
+        wanted = np.isin(selection.owner, [-1, *basis.owner[columns[coef != 0]]])
+        sweep.toggle(np.flatnonzero(wanted != sweep.included))
+        best = min(best, (selection.bic(sweep.rss, int(wanted.sum())), selection.terms), key=itemgetter(0))
+    return best[1]
 
 
 SELECTORS: dict[str, Callable[[Basis, Floats, Booleans, int], Booleans]] = {"stepwise": _stepwise, "lasso": _lasso}

@@ -131,7 +131,7 @@ def _notes_on_tiny(customers: CustomerParts, pooling: Pooling, columns: MoneyCol
         return ()
     return (
         f"Spend ({quoted(columns.pooled)}) is above zero but under {pooling.tiny:.2g} in {counted(n_tiny)}. That is "
-        "far below anybody else's, as after a refund, so it counts as no purchase.",
+        "far below the usual, as after a refund, so it counts as no purchase.",
     )
 
 

@@ -87,7 +87,8 @@ def _simplest_adequate(fit: Fitter, roles: Roles, options: Options) -> tuple[Lat
     Unless allowed for, slopes that differ between views are taken for noise, and distort loadings and variances.
     The flag says that they do differ, which a test can show on far fewer rows than BIC needs to pay for them all.
     """
-    loose, free = replace(options, own_slopes=True), fit(roles, options)
+    # Standard errors for every view's own slopes take long in a wide model, which seldom needs them.
+    loose, free = replace(options, own_slopes=True, standard_errors=False), fit(roles, options)
     if len(roles.views) > 2:
         candidates = [(free, options), (fit(roles, loose), loose)]
     else:
@@ -98,6 +99,9 @@ def _simplest_adequate(fit: Fitter, roles: Roles, options: Options) -> tuple[Lat
         candidates += [] if free.collapsed else [(free, options)]
     latent, options = min(candidates, key=lambda candidate: _bic(candidate[0]))
     shared = max((one for one, used in candidates if not used.own_slopes), key=lambda one: one.log_likelihood)
+    if options.own_slopes:
+        options = replace(options, standard_errors=True)
+        latent = fit(latent.roles, options)
     return latent, options, options.own_slopes or _fits_better(candidates[1][0], shared)
 
 

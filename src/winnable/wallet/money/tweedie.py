@@ -31,7 +31,7 @@ _COUNT_ELASTICITIES = (0.5, 0.95)
 # A shelf price puts a sharp floor under spend. That reveals single purchases well, but makes their amounts seem more
 # alike than they are. So a fit above this q (shape 2.3) is repeated at it, with purchases no smaller than were found.
 _LARGEST_USED_ELASTICITY = 0.7
-# From the start that `mode` takes, this many steps leave under 0.001 of a standard deviation.
+# From the start that `mode` takes, this many steps leave under 0.01 of a standard deviation.
 _NEWTON_STEPS = 5
 # PostgreSQL stops with an error where a product overflows or underflows, and three of these multiply safely.
 _LARGEST_EXPONENT = 200.0
@@ -77,10 +77,12 @@ class Buying:
         q, precision = self.count_elasticity, 1 / self.variance
         weight = seen * bought * q * bounded_exp(q * log_spend)
         u = (precision * prior + weight * log_spend) / (precision + weight)
-        # Newton's method comes down an exponential slowly, so start no higher than the mode can be.
+        # Newton's method comes down an exponential slowly, so start within the bounds that each term puts on the mode.
         base = np.maximum(bought * log_spend, 0)
         pull = precision * np.maximum(prior - base, 0) / (q * np.maximum(seen, 1e-100))
-        u = np.minimum(u, base + np.log(1 + pull) / q)
+        u = np.minimum(u, np.log(bounded_exp(q * base) + pull) / q)
+        pull = precision * np.maximum(log_spend - prior, 0) / np.maximum(weight, 1e-100)
+        u = np.where(weight > 0, np.maximum(u, log_spend - np.log(1 + pull) / (1 - q)), u)
         for _ in range(_NEWTON_STEPS):
             count, amount = self.terms(u, log_spend, bought, seen)
             curvature = precision + q**2 * count + (1 - q) ** 2 * amount
@@ -183,15 +185,15 @@ def fit_buying(cells: Floats, residual_variance: float) -> tuple[Buying, float, 
             (np.log(zero_share / 10), 3, -40, 20),  # log odds of an excess zero
         ]
     )
-    search = partial(minimize, objective, method="L-BFGS-B", options={"ftol": 1e-9, "maxiter": 200})
+    search = partial(minimize, objective, method="L-BFGS-B")
     # The second start takes the smallest spends for single purchases.
     lumpy, order = center.copy(), np.argsort(buyer_spend)
     lumpy[3:5] = buyer_spend[order][np.argmax(np.cumsum(weight[buyers][order]) >= 0.1 * weight[buyers].sum())], 0.9
-    runs = (search(np.clip(start, lowest, highest), bounds=Bounds(lowest, highest)) for start in (center, lumpy))
-    best = min(runs, key=lambda run: run.fun).x
+    rough = {"bounds": Bounds(lowest, highest), "options": {"ftol": 1e-6, "maxiter": 30}}
+    best = min((search(np.clip(one, lowest, highest), **rough) for one in (center, lumpy)), key=lambda run: run.fun).x
     if best[4] > _LARGEST_USED_ELASTICITY:
         lowest[3:5], highest[4] = (best[3], _LARGEST_USED_ELASTICITY), _LARGEST_USED_ELASTICITY
         best[3] += 1  # from above, since a fit without any lumps is often a second maximum
-        best = search(np.clip(best, lowest, highest), bounds=Bounds(lowest, highest)).x
+    best = search(np.clip(best, lowest, highest), bounds=Bounds(lowest, highest), options={"ftol": 1e-9}).x
     intercept, slope, log_variance, unit, elasticity, _, log_excess = best.tolist()
     return Buying(unit, elasticity, float(np.exp(log_variance)), float(np.exp(log_excess))), intercept, slope
