@@ -57,9 +57,11 @@ def read_number(query: Query, name: str, rule: NumberRule = _ANY_NUMBERS) -> str
     if rule.limit < sys.float_info.max:
         is_sound, complaint = f"{is_sound} OR {has_percent_sign}", f"{LOST_PERCENT_SIGN} "
     failure = _failure(dialect, f"{complaint}Column {name!r} has ", f"CAST({number} AS {dialect.text})")
+    # In Spark, isnan of a NULL is false.
+    is_filled = f"{number} IS NOT NULL AND NOT ({dialect.is_nan.format(number)})"
     return query.let(
         f"CASE WHEN {is_sound} THEN {number} "
-        f"ELSE CAST(CASE WHEN NOT ({dialect.is_nan.format(number)}) THEN {failure} END AS {dialect.double}) END"
+        f"ELSE CAST(CASE WHEN {is_filled} THEN {failure} END AS {dialect.double}) END"
     )
 
 
