@@ -29,3 +29,12 @@ def test_each_class_reads_like_an_outcome_of_its_own():
     fill(histogram, X_binned, entries, np.zeros(1, dtype=np.uint16), 2)
     expected = [moments(X_binned[:, 0], arm, ones, 1.0 * (label == class_), (4, 2)) for class_ in range(3)]
     assert np.array_equal(histogram[0], np.concatenate(expected, axis=1))
+
+
+def test_bins_that_are_stored_by_column_give_the_same_histogram():
+    rng = np.random.default_rng(0)
+    X_binned, features = rng.integers(9, size=(100, 7), dtype=np.uint8), np.array([5, 0, 3], dtype=np.uint16)
+    responses, rows = Responses.of(rng.integers(2, size=100), *np.ones((2, 100))), np.arange(100, dtype=np.uint32)
+    histogram = empty_histograms(3, 9, 2)
+    fill(histogram, np.asfortranarray(X_binned), responses.entries(rows), features, 2)
+    assert np.array_equal(histogram, [sums_of(responses, rows, X_binned[:, feature], 2) for feature in features])

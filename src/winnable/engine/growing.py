@@ -30,7 +30,7 @@ _START, _END, _DEPTH, _IN_SPARE = range(4)
 
 
 class GrownTree(NamedTuple):
-    """A tree's shape, an entry a node, parents before children. The right child follows the left.
+    """A tree's shape, as arrays by node, with parents before children. The right child follows the left.
 
     A split with more than two branches is a chain of binary ones, joined by nodes marked `is_link`.
     """

@@ -23,6 +23,7 @@ from winnable.engine.intrinsics import (
     minus,
     pack,
     plus,
+    require_contiguous,
     store,
     write_prefetch,
     write_vector,
@@ -84,6 +85,7 @@ def _count_group(_typing: Any, histogram: Any, X_binned: Any, entries: Any, feat
             for position, feature in enumerate(features):
                 histogram[position, X_binned[row, feature], cell] += (1, w, w * target, w * target * target)
     """
+    require_contiguous(histogram, entries, features)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         arrays = [
@@ -100,7 +102,7 @@ def _count_group(_typing: Any, histogram: Any, X_binned: Any, entries: Any, feat
 def _write_counting_loop(builder: Any, arrays: list[Any], ahead: Any, count: int) -> None:
     histogram, X_binned, entries, features = arrays
     feature_bytes, bin_bytes = cgutils.unpack_tuple(builder, histogram.strides)[:2]
-    row_bytes = builder.extract_value(X_binned.strides, 0)
+    row_bytes, column_bytes = cgutils.unpack_tuple(builder, X_binned.strides)
 
     def read(array: Any, index: Any) -> Any:
         return builder.zext(builder.load(builder.gep(array, [index])), INT64)
@@ -112,7 +114,8 @@ def _write_counting_loop(builder: Any, arrays: list[Any], ahead: Any, count: int
     def row_at(index: Any) -> Any:
         return builder.mul(read(field(index, "row"), INT64(0)), row_bytes)
 
-    columns = [builder.gep(X_binned.data, [read(features.data, INT64(position))]) for position in range(count)]
+    offsets = [builder.mul(read(features.data, INT64(position)), column_bytes) for position in range(count)]
+    columns = [builder.gep(X_binned.data, [offset]) for offset in offsets]
     # A row can straddle two cache lines, so its first and its last byte in use are both fetched.
     ends = [
         reduce(lambda a, b, keeps=keeps: builder.select(builder.icmp_unsigned(keeps, a, b), a, b), columns)

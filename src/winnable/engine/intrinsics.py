@@ -8,6 +8,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core.errors import TypingError
 from numba.extending import intrinsic, models, register_model
 
 _VECTOR = ir.VectorType(ir.DoubleType(), 4)
@@ -30,6 +31,12 @@ _MOMENTS = _MomentsType("moments")
 def instructions(typing: Callable[..., Any]) -> Any:
     """`typing` returns a signature, and a function that writes the LLVM instructions."""
     return intrinsic(typing)
+
+
+def require_contiguous(*array_types: Any) -> None:
+    """Checked when a kernel is compiled, since these instructions would silently misread any other array."""
+    if any(array_type.layout != "C" for array_type in array_types):
+        raise TypingError("These instructions need C-contiguous arrays.")
 
 
 def write_vector(builder: Any, lanes: Any) -> Any:
@@ -70,6 +77,7 @@ def _cell(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 @instructions
 def load(_typing: Any, sums: Any, _group: Any, _cell_index: Any) -> Any:
     """sums[group, cell] of a contiguous array of the shape (groups, cells, 4)."""
+    require_contiguous(sums)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_cell(context, builder, signature, arguments), align=8)
@@ -80,6 +88,7 @@ def load(_typing: Any, sums: Any, _group: Any, _cell_index: Any) -> Any:
 @instructions
 def store(_typing: Any, sums: Any, _group: Any, _cell_index: Any, moments: Any) -> Any:
     """sums[group, cell] = moments."""
+    require_contiguous(sums)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[3], _cell(context, builder, signature, arguments), align=8)
@@ -90,6 +99,7 @@ def store(_typing: Any, sums: Any, _group: Any, _cell_index: Any, moments: Any) 
 @instructions
 def bit_of(_typing: Any, bitsets: Any, _row: Any, _bit: Any) -> Any:
     """One bit of a row of a contiguous array of the shape (rows, 32) bytes, lowest bit first."""
+    require_contiguous(bitsets)
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         _, row, bit = arguments

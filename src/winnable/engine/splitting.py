@@ -274,7 +274,7 @@ def order_categories(
 ) -> float:
     """Sort the bins in `order` by one cell's mean minus another's. `control` is -1 where there is no other.
 
-    Returns the share of a split's gain to believe. Sorted noise also gives a good-looking split, so this is the
+    Returns the share of a split's gain that is signal. Sorted noise also gives a good-looking split, so this is the
     share of the differences among the categories (Cochran's Q) that noise does not explain.
     """
     keep_loops_plain()

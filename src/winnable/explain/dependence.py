@@ -111,14 +111,14 @@ def uplift_along_of(model: UpliftEstimator, features: Features, index: int, poin
 
 
 def _grid(feature: Feature, values: Array, points: int) -> Array:
-    blank = feature.is_blank(values)
+    missing = feature.is_blank(values)
     if feature.kind == "category":
         counts = np.bincount(values[values >= 0], minlength=len(feature.categories))
         common = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts) or None][:points]
         grid = np.array(sorted(common, key=feature.categories.__getitem__), dtype=values.dtype)
-    elif len(grid := np.unique(values[~blank])) > points:
-        grid = np.unique(np.quantile(values[~blank], (np.arange(points) + 0.5) / points, method="lower"))
-    return np.concatenate([grid, values[blank][:1]])
+    elif len(grid := np.unique(values[~missing])) > points:
+        grid = np.unique(np.quantile(values[~missing], (np.arange(points) + 0.5) / points, method="lower"))
+    return np.concatenate([grid, values[missing][:1]])
 
 
 def _decoded(feature: Feature, grid: Array) -> pd.Index:

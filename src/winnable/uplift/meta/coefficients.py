@@ -25,7 +25,7 @@ _CHECK_ROWS = 64
 def linear_coefficients(
     score: Callable[[Features], Floats], design: Design, schema: Schema, labels: Sequence[Label]
 ) -> pd.DataFrame:
-    """A column for each of `labels`. A category is set against the commonest, and a blank against that or the mean."""
+    """A column for each of `labels`. The reference is the commonest category, or a number's mean if it is missing."""
     probes = np.vstack([np.zeros(len(design)), np.eye(len(design)), _mixed_steps(design)])
     scores = score(_rows_at(probes, design, schema))
     base, changes = scores[0], scores[1 : 1 + len(design)] - scores[0]
