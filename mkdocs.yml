@@ -45,6 +45,7 @@ nav:
   - Tutorials:
       - With a spreadsheet: start-command-line.md
       - In a notebook: start-python.md
+      - From a purchase log to a call list: start-wallets.md
       - A trial report: trial-report.md
       - A campaign with bounces: campaign.md
       - From ideas to calls: ideas.md
@@ -86,6 +87,7 @@ nav:
       - Meta-learners: meta-learners.md
       - The uplift SVM: svm.md
       - Latent targets: latent-targets.md
+      - How wallets are estimated: wallet-method.md
       - How a cluster fits a model: dask-method.md
       - Benchmarks: benchmarks.md
       - Architecture: architecture.md

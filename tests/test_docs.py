@@ -53,6 +53,21 @@ def test_the_command_line_quick_start_runs(tmp_path, monkeypatch):
     assert set(pd.read_csv("list.csv")["action"]) == {"Offer", "No offer"}
 
 
+def test_a_log_becomes_a_call_list_in_three_commands(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(examples("start-wallets.md", "python")[0], {})
+    assert [succeed(*arguments) and arguments[0] for arguments in commands("start-wallets.md")] == [
+        "rollup",
+        "wallet",
+        "target",
+    ]
+    listed = pd.read_csv("list.csv")
+    offered = listed[listed["action"] == "Offer"]
+    assert len(offered) == 300
+    assert (offered["km_to_shop"] < 5.5).all()
+    assert offered["headroom"].mean() > 1.5 * listed["headroom"].mean()
+
+
 @pytest.fixture(scope="module")
 def options():
     """Those of each command, as its help lists them."""

@@ -142,6 +142,7 @@ def test_a_blank_view_is_less_evidence_and_a_zero_is_more():
     steady = table.head(1).assign(size=1.0, **dict.fromkeys(QUARTERS, 15.0))
     whole, blank, zero = (model.predict_table(steady.assign(q4=value)).iloc[0] for value in (15, np.nan, 0))
     assert blank["wallet"] == pytest.approx(whole["wallet"], rel=0.1)
+    assert blank["headroom"] > whole["headroom"]
     assert zero["wallet"] < 0.9 * blank["wallet"]
 
 
@@ -164,10 +165,11 @@ def test_zeros_that_have_nothing_to_do_with_size_are_not_taken_for_small_wallets
     assert fit(table).predict(idle).sum() / idle["truth"].sum() == pytest.approx(1, abs=0.2)
 
 
-@pytest.mark.filterwarnings("ignore:.*counts as no purchase")
 def test_a_count_of_purchases_takes_the_luck_out_of_their_sizes():
     table = households(2_500, rate=2, amount_shape=1)
-    assert error_ratio(fit(table, purchases="orders"), table) < error_ratio(fit(table), table) - 0.01
+    with pytest.warns(WinnableWarning, match="counts as no purchase"):
+        with_count, without = (error_ratio(fit(table, purchases=count), table) for count in ("orders", None))
+    assert with_count < without - 0.01
 
 
 def test_known_wallets_teach_what_spend_cannot_show_and_are_checked_held_out():

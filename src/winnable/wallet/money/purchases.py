@@ -42,11 +42,13 @@ class Pooling:
     """The views as one spend. A loyal customer is loyal in them all, so their sum says all that they do.
 
     `mix` is each view's usual part of the sum, and `total_part` that of total spend, which stands in where every view
-    is blank. A sum of `tiny` or less, such as a refund leaves, is no purchase.
+    is blank. `is_total` says that total spend is the sum itself. A sum of `tiny` or less, such as a refund leaves,
+    is no purchase.
     """
 
     mix: tuple[float, ...]
     total_part: float
+    is_total: bool
     tiny: float
 
     def __post_init__(self) -> None:
@@ -172,7 +174,7 @@ class Purchases(Formula):
         prior = self.log_spend - buying.log_unit + direct + indirect
         surprise, spread, unexplained = self._surprise(prior, log_spend - buying.log_unit, bought, seen)
         # What we do not see, and what an excess zero would have spent with us, is headroom too.
-        unseen = np.where(np.isnan(spend), 1.0, np.maximum(1 - seen / self.pooling.total_part, 0))
+        unseen = 1 - seen if self.pooling.is_total else np.where(np.isnan(spend), 1.0, 0.0)
         unseen = np.maximum(unseen, unexplained)
         drivers = (direct, (1 - unseen) * indirect, surprise)
         gaps = [driver - center for driver, center in zip(drivers, self.center.tolist(), strict=True)]

@@ -105,10 +105,8 @@ def _learn_pooling(frames: Frames, columns: MoneyColumns) -> Pooling:
     if not counts.any() or not sums[-1, 0]:
         raise InputError(f"{quoted(columns.pooled)} adds up to no usable spend in any row. Check its signs and units.")
     *means, total = (sums[:, 0] / sums[:, 1]).tolist()
-    is_their_sum = set(columns.spend) == set(columns.pooled)
-    return Pooling(
-        tuple(mean / sum(means) for mean in means), 1.0 if is_their_sum else total / sum(means), _tiny(counts)
-    )
+    mix, is_total = tuple(mean / sum(means) for mean in means), set(columns.spend) == set(columns.pooled)
+    return Pooling(mix, total / sum(means), is_total, _tiny(counts))
 
 
 def _tiny(counts: Floats) -> float:

@@ -119,7 +119,7 @@ class WalletSummary:
             return (
                 "The 95% intervals allow for chance in what customers buy, and for doubt about how much of the "
                 f"variation in spend is wallet{measured}. {level}. Under the least favourable of the other assumptions "
-                f"in the summary, they would hold as few as {least:.0%} of wallets."
+                f"in the summary, they would hold {least:.0%} of wallets."
             )
         return (
             "The 95% intervals allow for noise, but not for a wrong assumption: of the level, of how much of the "
