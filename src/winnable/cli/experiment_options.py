@@ -18,6 +18,7 @@ _CENSORED = "A censored outcome, in place of --outcome"
 class ExperimentOptions:
     treatment: Annotated[list[str], option("COL", "The column with each row's arm, or two that were crossed.")]
     control: Annotated[str | None, option("LABEL", "The control arm. Not needed for 0/1 arms.")] = None
+    dose: Annotated[bool, flag("--dose", "The arms are amounts of one treatment, such as a discount.")] = False
     outcome: Annotated[str | None, option("COL", "What the treatment should change: yes/no, or an amount.")] = None
     positive: Annotated[str | None, option("LABEL", "The outcome that is counted, if not 1 or yes.")] = None
     minimize: Annotated[bool, flag("--minimize", "The outcome is a harm, such as churn or relapse.")] = False

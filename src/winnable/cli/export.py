@@ -4,7 +4,7 @@ import sys
 from typing import Annotated, Any
 
 from winnable.cli.options import ModelFile, Trust, flag, option, split_names
-from winnable.cli.price_options import LimitOptions, PriceOptions, TrustScores
+from winnable.cli.price_options import LimitOptions, OfferedDoses, PriceOptions, TrustScores
 from winnable.cli.question_options import GuardrailOptions
 from winnable.errors import InputError
 
@@ -19,6 +19,7 @@ def export(
     prices: PriceOptions,
     limits: LimitOptions,
     guardrail_terms: GuardrailOptions,
+    doses: OfferedDoses = None,
     trust_scores: TrustScores = False,
     trust: Trust = None,
 ) -> None:
@@ -28,7 +29,7 @@ def export(
     """
     from winnable import load, to_sql
 
-    if prices.conversion_cost:
+    if prices.conversion_cost or prices.conversion_cost_per_dose:
         raise InputError(
             "--conversion-cost needs each row's predicted outcome, which the query lacks. Give the expected cost with "
             "--cost or --cost-column, or use winnable target."
@@ -37,9 +38,13 @@ def export(
     terms = guardrail_terms.terms()
     plan |= {"guardrail_cost": terms.costs, "guardrail_cap": terms.caps}
     if (price_list := prices.price_list(())) is not None:
-        plan |= {name: getattr(price_list, name) for name in ("value", "margin", "cost", "value_per_unit")}
+        plan |= {
+            name: getattr(price_list, name) for name in ("value", "margin", "cost", "cost_per_dose", "value_per_unit")
+        }
     fitted = load(model, trusted=trust or ())
-    query = to_sql(fitted, table, sql, absent=split_names(absent), intervals=intervals, **plan)
+    query = to_sql(
+        fitted, table, sql, absent=split_names(absent), intervals=intervals, doses=split_names(doses), **plan
+    )
     # Labels in the query must match the table's, whatever the terminal's encoding and line ends.
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8", newline="\n")

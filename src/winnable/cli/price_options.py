@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 MONEY, _REPORT = "Values, costs and limits", "The report"
 Repeated = list[str] | None
 TrustScores = Annotated[bool, flag("--trust-scores", "Use the scores as they are, without shrinking them.", MONEY)]
+OfferedDoses = Annotated[Repeated, option("A,B", "With doses: the amounts to choose from.", MONEY)]
 _Cost = tuple[str | None, float | str]
 
 
@@ -25,6 +26,10 @@ class PriceOptions:
     cost: Annotated[Repeated, option("[ARM=]N", "The cost of treating a row. Repeat it for each arm.", MONEY)] = None
     cost_column: Annotated[Repeated, option("[ARM=]COL", "The same for each row.", MONEY)] = None
     conversion_cost: Annotated[Repeated, option("[ARM=]N", "Paid only on a success, as a coupon is.", MONEY)] = None
+    cost_per_dose: Annotated[float | None, option("N", "With doses: the cost of each unit of one.", MONEY)] = None
+    conversion_cost_per_dose: Annotated[
+        float | None, option("N", "The same, paid only on a success, as a discount is.", MONEY)
+    ] = None
     value_per_unit: Annotated[
         bool, flag("--value-per-unit", "The value really is for each unit of an outcome that is an amount.", MONEY)
     ] = False
@@ -37,7 +42,15 @@ class PriceOptions:
         named = [(None, text) if text in columns else _split(text) for text in self.cost_column or ()]
         cost = _by_arm([*_numbers(self.cost, "--cost"), *named])
         on_conversion = _by_arm(list(_numbers(self.conversion_cost, "--conversion-cost")))
-        return PriceList.check(self.value_column or self.value, cost, on_conversion, self.margin, self.value_per_unit)
+        return PriceList.check(
+            self.value_column or self.value,
+            cost,
+            on_conversion,
+            self.margin,
+            self.value_per_unit,
+            self.cost_per_dose,
+            self.conversion_cost_per_dose,
+        )
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,9 @@ from winnable.cli.options import (
     as_options,
     destination,
     option,
+    split_names,
 )
-from winnable.cli.price_options import LimitOptions, PriceOptions, TrustScores
+from winnable.cli.price_options import LimitOptions, OfferedDoses, PriceOptions, TrustScores
 from winnable.cli.question_options import GuardrailOptions
 from winnable.cli.scheduler import backend_at
 from winnable.errors import InputError, counted, quoted, warn
@@ -50,6 +51,7 @@ def target(
     prices: PriceOptions,
     limits: LimitOptions,
     guardrail_terms: GuardrailOptions,
+    doses: OfferedDoses = None,
     listing: ListOptions,
     verbatim: Verbatim = False,
     trust: Trust = None,
@@ -67,7 +69,9 @@ def target(
     with backend_at(scheduler) as backend, reading.open(data) as table:
         if (price_list := prices.price_list(table.columns)) is None:
             raise InputError("Say what a success is worth with --value or --value-column, and give --cost.")
-        campaign = Campaign(price_list, limits.limits(), guardrail_terms.terms(), **vars(listing))
+        campaign = Campaign(
+            price_list, limits.limits(), guardrail_terms.terms(), doses=split_names(doses), **vars(listing)
+        )
         chosen, written = target_table(fitted, table, campaign, place, verbatim, backend)
     for note in written.notes:
         warn(note)

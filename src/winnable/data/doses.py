@@ -18,6 +18,8 @@ _MOST_GROUPS = 10
 _ROWS_A_GROUP = 50
 # Enough for every fifth percent from 0 to 100.
 _MOST_LEVELS = 21
+# Profit is flat near the best dose, so a finer choice would gain next to nothing.
+_MOST_ROUND_DOSES = 20
 
 
 @storable("Doses")
@@ -74,6 +76,14 @@ class Doses:
             grouped = means[np.searchsorted(self.edges, self.checked(amounts, margin=0.05))]
             amounts = np.where(self.exact_control & (amounts == self.control), self.control, grouped)
         return pd.Series(amounts, column.index, name=column.name)
+
+    def round_doses(self) -> Floats:
+        """Ten to twenty round amounts that span the range, without the control's."""
+        length = self.highest - self.lowest
+        power = int(np.floor(np.log10(length / _MOST_ROUND_DOSES)))
+        step = next(own * 10.0**power for own in (1, 2, 2.5, 5, 10) if own * 10.0**power * _MOST_ROUND_DOSES >= length)
+        doses = (np.arange(np.ceil(self.lowest / step), np.floor(self.highest / step) + 1) * step).round(1 - power)
+        return np.asarray(doses[(doses != self.control) & (self.lowest <= doses) & (doses <= self.highest)])
 
     def checked(self, doses: Any, margin: float = 0.0) -> Floats:
         """`doses` as numbers. None may lie further outside the range than `margin` times its length."""

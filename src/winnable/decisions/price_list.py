@@ -43,23 +43,38 @@ class PriceList:
     conversion_cost: Mapping[Label | None, Amount]
     margin: float = 1.0
     value_per_unit: bool = False
+    cost_per_dose: float | None = None  # what each unit of a dose, beyond the control's, adds to the cost
+    conversion_cost_per_dose: float | None = None
 
     @classmethod
     def check(
-        cls, value: Any, cost: Any, conversion_cost: Any, margin: float | None = None, value_per_unit: bool = False
+        cls,
+        value: Any,
+        cost: Any,
+        conversion_cost: Any,
+        margin: float | None = None,
+        value_per_unit: bool = False,
+        cost_per_dose: float | None = None,
+        conversion_cost_per_dose: float | None = None,
     ) -> "PriceList | None":
         """None if nothing was priced. A cost is one amount, or a mapping by arm."""
         cost, conversion_cost = _by_arm(cost, "[[cost|--cost]]"), _by_arm(conversion_cost, "The conversion cost")
+        rates = {
+            "[[cost_per_dose|--cost-per-dose]]": cost_per_dose,
+            "The conversion cost per dose": conversion_cost_per_dose,
+        }
+        per_dose = [None if rate is None else check_number(name, rate, 0) for name, rate in rates.items()]
+        has_costs = bool(cost or conversion_cost) or per_dose != [None, None]
         if value is None:
-            if cost or conversion_cost or margin is not None or value_per_unit:
+            if has_costs or margin is not None or value_per_unit:
                 raise InputError(f"Say what one unit of the outcome is worth with {_VALUE}. Use 1 if it is money.")
             return None
-        if not (cost or conversion_cost):
+        if not has_costs:
             raise InputError("Say what treating a row costs with [[cost=|--cost]]. Use 0 if it is free.")
         if not isinstance(value, str):
             value = check_number("[[value|--value]]", value, 0, closed="right")
         margin = 1.0 if margin is None else check_number("[[margin|--margin]]", margin, 0, 1, closed="right")
-        return cls(value, cost, conversion_cost, margin, bool(value_per_unit))
+        return cls(value, cost, conversion_cost, margin, bool(value_per_unit), *per_dose)
 
     @property
     def columns(self) -> list[str]:
@@ -79,14 +94,17 @@ class PriceList:
 
     def for_arms(self, arms: Arms) -> "PriceList":
         """With both costs for each treatment, under its own label. Every treatment must have been given one."""
-        cost, on_conversion = _by_treatment(self.cost, arms), _by_treatment(self.conversion_cost, arms)
+        cost = _with_doses(_by_treatment(self.cost, arms), self.cost_per_dose, arms)
+        on_conversion = _with_doses(_by_treatment(self.conversion_cost, arms), self.conversion_cost_per_dose, arms)
         if missing := [label for label in arms.treatments if label not in cost and label not in on_conversion]:
             raise InputError(
                 f"There is no cost for {quoted(missing)}. Give each treatment one with [[cost=|--cost ARM=N]]: "
                 "0 if it is free."
             )
         free: dict[Label | None, Amount] = dict.fromkeys(arms.treatments, 0.0)
-        return replace(self, cost=free | cost, conversion_cost=free | on_conversion if on_conversion else {})
+        return PriceList(
+            self.value, free | cost, free | on_conversion if on_conversion else {}, self.margin, self.value_per_unit
+        )
 
     def read(self, frame: pd.DataFrame, arms: Arms, outcome: Outcome) -> Prices:
         """For each row of `frame`. The value is that of one more of the outcome or, of a harm, one fewer."""
@@ -152,6 +170,23 @@ def _paid_when_harm_is_avoided(prices: Prices, outcome: Outcome) -> Prices:
 def _by_arm(costs: Any, name: str) -> dict[Label | None, Amount]:
     given = {} if costs is None else costs if isinstance(costs, Mapping) else {None: costs}
     return {arm: cost if isinstance(cost, str) else check_number(name, cost, 0) for arm, cost in given.items()}
+
+
+def _with_doses(costs: dict[Label | None, Amount], rate: float | None, arms: Arms) -> dict[Label | None, Amount]:
+    if rate is None:
+        return costs
+    if arms.doses is None:
+        raise InputError(
+            "A cost per dose needs arms that are amounts. Fit with [[dose=True|--dose]], or price each arm."
+        )
+    if any(isinstance(cost, str) for cost in costs.values()):
+        raise InputError("A cost per dose cannot be added to a column of costs. Give one or the other.")
+    if (lowest := min(arms.treatments)) < (control := arms.doses.control):  # type: ignore[operator]
+        raise InputError(
+            f"The dose {lowest!r} is below the control's ({control:g}), so its cost would be negative. Make the lowest "
+            "dose the control, or give each dose its own cost."
+        )
+    return {label: float(costs.get(label, 0.0)) + rate * (float(label) - control) for label in arms.treatments}
 
 
 def _by_treatment(costs: Mapping[Label | None, Amount], arms: Arms) -> dict[Label | None, Amount]:

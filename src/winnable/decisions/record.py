@@ -1,15 +1,18 @@
 """What `fit` learned about a model on held-out rows, kept in the model's file for `score`, `target` and `export`."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from winnable.data.drift import FeatureProfile
 from winnable.decisions.constraints import Limits
 from winnable.decisions.guardrails import Guardrail, GuardrailTerms
 from winnable.decisions.rule import Rule
 from winnable.decisions.shrinkage import Shrinkage
-from winnable.errors import quoted, warn
+from winnable.errors import InputError, quoted, warn
 from winnable.storable import require, storable
 from winnable.uplift.base import UpliftEstimator
 
@@ -49,6 +52,39 @@ def record_of(model: UpliftEstimator) -> TrackRecord | None:
     return record if isinstance(record, TrackRecord) and len(record.effects) == len(model.arms_.treatments) else None
 
 
+def offering(model: Any, doses: Sequence[Any] | None) -> Any:
+    """The model whose treatments are the doses to choose from, with its record carried over to them.
+
+    Unless they are named, they are the experiment's own levels or, for a continuous amount, round numbers in its range.
+    """
+    known = model.arms_.doses if hasattr(model, "at_doses") else None
+    if known is None and doses:
+        raise InputError("[[doses=|--doses]] needs the default model, fitted with [[dose=True|--dose]].")
+    if known is None or not (doses or known.is_continuous):
+        return model
+    wanted = known.checked(doses) if doses else known.round_doses()
+    offered = model.at_doses(wanted[wanted != known.control])
+    if (record := record_of(model)) is not None:
+        levels, wanted = (np.array(own.arms_.treatments, dtype=np.float64) for own in (model, offered))
+        weights, nearest = known.interpolation(wanted, levels), np.abs(wanted[:, None] - levels).argmin(axis=1)
+
+        def carried(line: Shrinkage) -> Shrinkage:
+            parts = (weights @ line.effects, np.take(line.slopes, nearest), weights @ line.centres)
+            return Shrinkage(*(tuple(part.tolist()) for part in parts))
+
+        replace(
+            record,
+            beats_random=tuple(record.beats_random[index] for index in nearest),
+            effects=tuple(record.effects[index] for index in nearest),
+            shrinkage=record.shrinkage and carried(record.shrinkage),
+            guardrails=tuple(
+                replace(one, model=offering(one.model, wanted.tolist()), shrinkage=carried(one.shrinkage))
+                for one in record.guardrails
+            ),
+        ).keep_in(offered)
+    return offered
+
+
 def profiles_of(model: UpliftEstimator) -> tuple[FeatureProfile, ...]:
     return () if (record := record_of(model)) is None else record.profiles
 
@@ -79,8 +115,12 @@ def _shrinkage_of(model: UpliftEstimator) -> Shrinkage:
         tuple(map(float, record.beats_random)),
         (0.0,) * len(treatments),
     )
+    positions = [position for position, ranks in enumerate(record.beats_random) if not ranks]
+    if model.arms_.doses is not None:
+        # Doses share one model, so the highest speaks for all, and only if none of them showed that it ranks.
+        positions = positions[-1:] if len(positions) == len(treatments) else []
     for position, label in enumerate(treatments):
-        if not record.beats_random[position]:
+        if position in positions:
             nor = "of an effect, or " * (record.effects[position] is None)
             warn(
                 f"For {label!r} the experiment gave no evidence {nor}that its scores beat random targeting. "

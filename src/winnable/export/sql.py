@@ -7,7 +7,7 @@ from winnable.arrays import Label
 from winnable.decisions.constraints import Limits
 from winnable.decisions.guardrails import GuardrailTerms
 from winnable.decisions.price_list import PriceList
-from winnable.decisions.record import rule_of
+from winnable.decisions.record import offering, rule_of
 from winnable.errors import InputError
 from winnable.export.arithmetic import write_outputs
 from winnable.export.decision import write_decision
@@ -33,7 +33,9 @@ def to_sql(
     value: float | str | None = None,
     margin: float | None = None,
     cost: Any = None,
+    cost_per_dose: float | None = None,
     value_per_unit: bool = False,
+    doses: Sequence[float] = (),
     budget: float | None = None,
     max_contacts: int | Mapping[Label | None, int] | None = None,
     guardrail_cost: float | Mapping[str, float] | None = None,
@@ -54,8 +56,10 @@ def to_sql(
         For a wallet or a latent target: columns of spend, views or known values that the table lacks.
     intervals : bool, default False
         For the default model: add the ends of each row's 95% interval, as `score --intervals` does.
-    value, margin, cost, value_per_unit : optional
+    value, margin, cost, cost_per_dose, value_per_unit : optional
         Prices, as for `analyze`. The query then adds each row's `action` and `net_gain`, as `winnable target` does.
+    doses : sequence of float
+        For a model of doses: the amounts to score and to choose from. The default is as for `winnable target`.
     budget, max_contacts : optional
         A limit on those actions, as for `analyze`.
     guardrail_cost, guardrail_cap : optional
@@ -72,10 +76,15 @@ def to_sql(
     query, lacking = Query(DIALECTS[dialect], table), column_names(absent, "absent")
     if intervals and not isinstance(model, AutoUplift):
         raise InputError("[[intervals=True|--intervals]] is for the default uplift model. Leave it out for this one.")
-    prices, limits = PriceList.check(value, cost, None, margin, value_per_unit), Limits.check(budget, max_contacts)
+    prices, limits = (
+        PriceList.check(value, cost, None, margin, value_per_unit, cost_per_dose),
+        Limits.check(budget, max_contacts),
+    )
     terms = GuardrailTerms.check(guardrail_cost, guardrail_cap)
     if (prices is None and (limits or terms or trust_scores)) or (prices and not isinstance(model, UpliftEstimator)):
         raise InputError("Actions need an uplift model, with [[value= and cost=|--value and --cost]].")
+    if len(doses) or prices is not None:
+        model = offering(model, list(doses))
     if isinstance(model, WalletModel):
         return query.finish(write_wallets(query, model, lacking))
     if isinstance(model, LatentTargetModel):

@@ -37,6 +37,7 @@ def analyze(
     treatment: str | Sequence[str],
     outcome: str | None = None,
     control: Label | Sequence[Label] | None = None,
+    dose: bool = False,
     positive: Label | None = None,
     minimize: bool = False,
     features: Names = (),
@@ -71,6 +72,8 @@ def analyze(
     margin: float | None = None,
     cost: Any = None,
     conversion_cost: Any = None,
+    cost_per_dose: float | None = None,
+    conversion_cost_per_dose: float | None = None,
     value_per_unit: bool = False,
     budget: float | None = None,
     max_contacts: int | Mapping[Label | None, int] | None = None,
@@ -98,6 +101,8 @@ def analyze(
         The column that the treatment should change: a yes or no, or an amount.
     control : label, optional
         The control arm. It may be left out only for 0/1 or boolean arms.
+    dose : bool
+        The arms are amounts of one treatment, in a few levels or continuous. The control is 0, or else the lowest.
     positive : label, optional
         The outcome that counts as a success, where that is not 1, True or "yes".
     minimize : bool
@@ -165,6 +170,8 @@ def analyze(
         The share of `value` that you keep.
     cost, conversion_cost : number, str or mapping, optional
         The cost of treating a row, and the cost paid only on a success. Each may be a mapping by treatment.
+    cost_per_dose, conversion_cost_per_dose : number, optional
+        With `dose`: what each unit of the dose adds to those two costs.
     value_per_unit : bool
         The value really is for each unit of an outcome that is an amount, although both look like money.
     budget : number, optional
@@ -195,7 +202,10 @@ def analyze(
     settings |= agreed_settings(model, control=control, positive=positive, assignment=assignment, vouch=vouch)
     settings |= {
         "where": {} if where is None else where,
-        "prices": PriceList.check(value, cost, conversion_cost, margin, value_per_unit),
+        "prices": PriceList.check(
+            value, cost, conversion_cost, margin, value_per_unit, cost_per_dose, conversion_cost_per_dose
+        ),
+        "dose": dose or getattr(model, "takes_doses", False),
         "limits": Limits.check(budget, max_contacts),
         "guardrail_terms": GuardrailTerms.check(guardrail_cost, guardrail_cap),
     }

@@ -15,7 +15,8 @@ from winnable.report.numbers import amount
 from winnable.report.page import figure
 from winnable.report.scale import Scale
 from winnable.workflows.fit.contest import Contest
-from winnable.workflows.fit.evidence import Ranking
+from winnable.workflows.fit.doses import DoseResponse
+from winnable.workflows.fit.evidence import Effect, Ranking
 from winnable.workflows.fit.findings import Description
 
 if TYPE_CHECKING:
@@ -34,6 +35,24 @@ def curve_chart(ranking: Ranking, scale: Scale) -> str:
         ax.set(xlabel="Share treated", ylabel=scale.axis(f"{scale.gain} per head"))
         _in_units(ax.yaxis, scale)
         _legend_above(ax, columns=3)
+
+    return figure(draw)
+
+
+def dose_chart(curve: DoseResponse, effects: Sequence[Effect], name: str, scale: Scale) -> str:
+    def draw(ax: "Axes") -> None:
+        doses = np.union1d(np.linspace(curve.doses.lowest, curve.doses.highest, 101), curve.doses.levels)
+        middle, lower, upper = curve.at(doses)
+        ax.fill_between(doses, lower, upper, color=plotting.BLUE, alpha=0.18, linewidth=0)
+        ax.plot(doses, middle, color=plotting.BLUE, label="Smooth curve")
+        values, errors = np.array([(one.estimate.value, one.estimate.upper - one.estimate.value) for one in effects]).T
+        ax.errorbar(
+            curve.levels, values, errors, fmt="o", color=plotting.GREY, markersize=4, linewidth=1, label="Each level"
+        )
+        ax.axhline(0, color=plotting.GREY, linewidth=0.8)
+        plotting.prepare_axes(ax, xlabel=_shortened(name), ylabel=scale.axis("effect"))
+        _in_units(ax.yaxis, scale)
+        _legend_above(ax)
 
     return figure(draw)
 

@@ -106,7 +106,7 @@ class Scale:
 
 def arm_name(data: Description, label: Label) -> str:
     """A code such as 1 means nothing without its column's name."""
-    return f"{data.arms.name} = {label}" if _is_code(label) else str(label)
+    return f"{data.arms.name} = {label}" if _is_code(label) or data.arms.doses else str(label)
 
 
 def _is_code(label: Label | None) -> bool:

@@ -13,7 +13,7 @@ from winnable.data.experiment import Experiment
 from winnable.engine.binning import Binner
 from winnable.engine.boosting import Boosting
 from winnable.formula import Sum, write_formula
-from winnable.nuisance.outcome_model import OutcomeModel
+from winnable.nuisance.outcome_model import OutcomeModel, treatments_as_they_appear
 from winnable.nuisance.regression.boosted import rows_in_leaf
 from winnable.nuisance.regression.rows import FoldedRows
 from winnable.parameters import child_seeds
@@ -78,7 +78,7 @@ def fit_blend(experiment: Experiment, seed: int, n_jobs: int | None) -> Blend:
         outcomes = OutcomeModel.fit(experiment, rows, outcome_seed, n_jobs)
         precision = precision_of(relative_variance(experiment, rows, outcomes))
     plain = Comparison.in_outcome_units(experiment, rows, outcomes.held_out, precision)
-    pooling = Pooling.of(experiment)
+    pooling = Pooling.of(experiment.arms, treatments_as_they_appear(experiment))
 
     candidates = [
         _centred(one, experiment, rows)

@@ -10,8 +10,7 @@ import numpy as np
 from scipy.special import softmax
 
 from winnable.arrays import Floats
-from winnable.data.experiment import Experiment
-from winnable.nuisance.outcome_model import treatments_as_they_appear
+from winnable.data.arms import Arms
 
 # The prior variance of the averages around what they share, over their mean sampling variance.
 _SPREADS = 4.0 ** np.arange(-1, 10)
@@ -33,8 +32,7 @@ class Pooling:
     doses: Floats | None  # each treatment's dose less the control's, over the largest such distance
 
     @classmethod
-    def of(cls, experiment: Experiment) -> "Pooling":
-        own, arms = treatments_as_they_appear(experiment), experiment.arms
+    def of(cls, arms: Arms, own: Floats) -> "Pooling":
         if arms.doses is None:
             return cls(own, None)
         return cls(own, _unit(np.array(arms.treatments, dtype=np.float64) - arms.doses.control))

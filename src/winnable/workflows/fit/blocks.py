@@ -10,6 +10,7 @@ import pandas as pd
 from winnable.arrays import Array, Booleans
 from winnable.backend import LOCAL, Backend, Parts, whole
 from winnable.data.columns import find_label, to_labels
+from winnable.errors import InputError
 from winnable.evaluation.design.partitioned import check_balance_of_counts
 from winnable.evaluation.pooling import pool
 from winnable.io import TableSource
@@ -30,6 +31,11 @@ def read_blocks(table: Any, roles: Roles, backend: Backend) -> Parts[Study]:
     roles = roles.resolved(table.resolve)
     (readings, divides_strata), source = _read_on_workers(table, roles, backend), table.name
     studies = readings.map_aloud(lambda reading: read_study(reading, roles))
+    if len(set(studies.map(lambda study: study.experiment.arms.doses).get())) > 1:
+        raise InputError(
+            "On a cluster, --dose needs a few doses that are each common. Round the amounts to at most ten levels, "
+            "or leave out --scheduler."
+        )
     experiments = with_one_schema(studies.map(lambda study: study.experiment))
     n_rows = experiments.map(lambda own: own.n_rows).sum().get()
     return studies.map(

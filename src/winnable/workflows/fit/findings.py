@@ -19,6 +19,7 @@ from winnable.evaluation.survival import SurvivalCurves
 from winnable.nuisance.fitting import Nuisances
 from winnable.nuisance.scores import weigh_population
 from winnable.workflows.fit.contest import Contest, Rivalry
+from winnable.workflows.fit.doses import DoseResponse
 from winnable.workflows.fit.drivers import Driver
 from winnable.workflows.fit.evidence import Effect, Ranking, best_of
 from winnable.workflows.fit.money import Decision, Money
@@ -140,6 +141,11 @@ class Findings:
     profiles: tuple[FeatureProfile, ...] = ()
     portraits: Portraits = field(default_factory=Portraits)
     answers: Answers = field(default_factory=Answers)
+
+    @property
+    def dose_response(self) -> DoseResponse | None:
+        rows_by_arm = self.data.by_arm["rows"].to_numpy(dtype=np.float64)
+        return DoseResponse.of(self.data.arms, [effect.estimate for effect in self.effects], rows_by_arm)
 
     def rankings_of(self, treatment: Label) -> list[Ranking]:
         return [ranking for ranking in self.rankings if ranking.treatment == treatment]

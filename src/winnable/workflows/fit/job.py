@@ -175,7 +175,12 @@ def _fit_on_all_rows(
 def with_settings(estimator: UpliftEstimator, roles: Roles) -> UpliftEstimator:
     control = None if roles.factor else roles.control
     return make_model(
-        estimator, control=control, positive=roles.positive, assignment=roles.assignment, vouch=roles.vouch
+        estimator,
+        dose=roles.dose,
+        control=control,
+        positive=roles.positive,
+        assignment=roles.assignment,
+        vouch=roles.vouch,
     )
 
 

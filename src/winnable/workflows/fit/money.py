@@ -21,6 +21,7 @@ from winnable.evaluation.repeats import combine_estimates
 from winnable.nuisance.fitting import Nuisances
 from winnable.row_samples import sampled_rows
 from winnable.uplift.base import UpliftEstimator
+from winnable.workflows.fit.doses import DoseResponse
 from winnable.workflows.fit.evidence import Effect
 from winnable.workflows.fit.holdout import HeldOut
 from winnable.workflows.fit.repeats import Scored, credit_repeats
@@ -120,7 +121,12 @@ def _slopes(splits: Sequence[HeldOut], scores: Floats, weight: Floats) -> list[f
 
 def rule_for(study: Study, effects: Sequence[Effect], slopes: Sequence[float], centres: Floats) -> Rule:
     experiment = study.experiment
-    shrinkage = Shrinkage(tuple(shrunk(effect.estimate) for effect in effects), tuple(slopes), tuple(centres.tolist()))
+    expected, estimates = [shrunk(one.estimate) for one in effects], [one.estimate for one in effects]
+    if curve := DoseResponse.of(experiment.arms, estimates, np.bincount(experiment.arm).astype(np.float64)):
+        # Taken level by level, noise would pick the best dose. A level's slope is known as well as its effect is.
+        expected = curve.expected_effects().tolist()
+        slopes = [float(np.average(slopes, weights=curve.effects**2 + np.diag(curve.covariance)))] * len(expected)
+    shrinkage = Shrinkage(tuple(expected), tuple(slopes), tuple(centres.tolist()))
     treatments = experiment.arms.treatments
     return Rule(treatments, experiment.outcome, shrinkage, study.roles.limits.for_treatments(treatments))
 

@@ -11,7 +11,7 @@ from winnable.decisions.guardrails import GuardrailTerms
 from winnable.decisions.price_list import PriceList
 from winnable.errors import InputError, quoted
 from winnable.limits import MAX_GUARDRAILS
-from winnable.parameters import check_choice, check_integer
+from winnable.parameters import check_choice, check_flag, check_integer
 
 _ONE_COLUMN = ("treatment", "outcome", "time", "event", "weight", "unit", "count", "factor", "received", "date")
 _MANY_COLUMNS = ("features", "ignore", "vouch", "propensity", "scores", "actions", "strata", "adjust_for")
@@ -28,6 +28,7 @@ class Roles:
     control: Label | None = None
     positive: Label | None = None
     minimize: bool = False
+    dose: bool = False
     features: Sequence[str] = ()
     ignore: Sequence[str] = ()
     vouch: Sequence[str] = ()
@@ -80,6 +81,9 @@ class Roles:
             names = getattr(self, role)
             names = () if names is None else [names] if isinstance(names, str) else names
             object.__setattr__(self, role, tuple(dict.fromkeys(map(str, names))))
+        check_flag("dose", self.dose)
+        if self.dose and self.factor is not None:
+            raise InputError("With [[dose=True|--dose]], name one column of amounts in [[treatment=|--treatment]].")
         self._check_outcome()
         self._check_plan()
         if not isinstance(self.where, Mapping):

@@ -160,6 +160,7 @@ def _check(table: Any, roles: Roles) -> Study:
         strata=frame[list(roles.strata)] if roles.strata else None,
         adjust_for=frame[list(roles.adjust_for)] if roles.adjust_for else None,
         population=roles.population,
+        dose=roles.dose,
         takes_missing=True,
         for_fitting=False,
         **{role: frame[name] for role, name in columns.items() if name},

@@ -38,6 +38,7 @@ def summarize(findings: Findings) -> dict[str, Any]:
         "control_rows": data.by_arm["rows"].iloc[0],
         "control_mean": data.by_arm["mean"].iloc[0],
         "arms": {effect.treatment: _arm(findings, code, effect) for code, effect in enumerate(findings.effects, 1)},
+        "dose_response": _dose_response(findings),
         "rows_without_overlap": data.rows_without_overlap,
         "left_out": {"ids": data.id_columns, "blank_outcome": data.blank_outcomes, "blank_arm": data.blank_arms},
     }
@@ -56,6 +57,13 @@ def summarize(findings: Findings) -> dict[str, Any]:
         summary["settings"] = provenance.settings
         summary["input"] = {"name": data.source or None, "sha256": provenance.sha256, "reading": provenance.reading}
     return dict(plain_values(summary | {"notes": findings.notes, "seed": findings.seed, "version": __version__}))
+
+
+def _dose_response(findings: Findings) -> list[dict[str, float]] | None:
+    if (curve := findings.dose_response) is None:
+        return None
+    points = zip(curve.levels, *curve.at(curve.levels), strict=True)
+    return [dict(zip(("dose", "effect", "lower", "upper"), point, strict=True)) for point in points]
 
 
 def _arm(findings: Findings, code: int, effect: Effect) -> dict[str, Any]:

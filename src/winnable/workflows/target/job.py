@@ -2,6 +2,7 @@
 
 import zlib
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +18,7 @@ from winnable.decisions.constraints import Limits
 from winnable.decisions.guardrails import GuardrailTerms
 from winnable.decisions.price_list import PriceList
 from winnable.decisions.prices import Prices
-from winnable.decisions.record import profiles_of, rule_of
+from winnable.decisions.record import offering, profiles_of, rule_of
 from winnable.decisions.rule import ACTION, NET_GAIN, PLANNED, RANDOMIZED, Offers, Rule
 from winnable.errors import InputError, without_warnings
 from winnable.io import Destination, TableSource, Written, check_output
@@ -35,6 +36,7 @@ class Campaign:
     guardrail_terms: GuardrailTerms = field(default_factory=GuardrailTerms)
     holdout: float | None = None
     trust_scores: bool = False
+    doses: Sequence[Any] | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -55,6 +57,7 @@ def target_table(
     names = [ACTION, NET_GAIN] + [RANDOMIZED, PLANNED] * (campaign.holdout is not None)
     _check_model(model, campaign.prices)
     check_output(out, table, names)
+    model = offering(model, campaign.doses)
     prices = _read_prices(model, table, campaign.prices)
     rule = rule_of(model, campaign.limits, campaign.trust_scores, campaign.guardrail_terms)
     offers = _make_offers(model, table, rule, prices, backend)
@@ -72,7 +75,7 @@ def _check_model(model: Any, prices: PriceList) -> None:
             f"A {type(model).__name__} gives no uplift. Target with a model from winnable fit; a wallet's headroom "
             "can be its --value-column."
         )
-    if prices.conversion_cost and not hasattr(model, "predict_outcomes"):
+    if (prices.conversion_cost or prices.conversion_cost_per_dose) and not hasattr(model, "predict_outcomes"):
         raise InputError(
             f"--conversion-cost needs each row's chance of converting, which a {type(model).__name__} does not "
             "predict. Fit with --model auto, two-model or s-learner, or give the expected cost with --cost."
