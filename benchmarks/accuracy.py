@@ -38,9 +38,19 @@ def error(uplift, test):
     return rmse(uplift.reshape(len(test), -1), test.filter(like="truth").to_numpy())
 
 
-def our_error(train, test, estimator=wn.AutoUplift, assignment="random"):
-    model = estimator(control=0, assignment=assignment, random_state=0, n_jobs=1)
+def forest_error(train, test):
+    model = wn.UpliftForest(control=0, assignment="random", random_state=0, n_jobs=1)
     return error(model.fit(features_of(train), train["y"], treatment=train["arm"]).predict(features_of(test)), test)
+
+
+def our_figures(train, test, assignment):
+    """The error, and the coverage and mean width of the 95% intervals."""
+    model = wn.AutoUplift(control=0, assignment=assignment, random_state=0, n_jobs=1)
+    model.fit(features_of(train), train["y"], treatment=train["arm"])
+    lower, upper = (end.reshape(len(test), -1) for end in model.predict_interval(features_of(test)))
+    truth = test.filter(like="truth").to_numpy()
+    covered = np.mean((lower <= truth) & (truth <= upper))
+    return error(model.predict(features_of(test)), test), covered, np.mean(upper - lower)
 
 
 def peer_error(peer, train, test):
@@ -72,10 +82,11 @@ def compare(title, draws, rivals, known, assignment="random"):
         for rival, measure in rivals.items():
             if rival not in errors:
                 errors[rival] = np.mean([measure(*split) for split in splits])
-        ours = np.mean([our_error(*split, assignment=assignment) for split in splits])
+        ours, coverage, width = np.mean([our_figures(*split, assignment) for split in splits], axis=0)
         best = min(errors, key=errors.get)
         rows.append(
             {"scenario": name, "ours": ours, "best peer": best, "its error": errors[best], "ratio": ours / errors[best]}
+            | {"coverage": coverage, "width over error": width / ours}
         )
     print_table(f"{title}: geometric mean {gmean([row['ratio'] for row in rows]):.3f}", rows)
 
@@ -93,7 +104,7 @@ def main():
     warnings.simplefilter("ignore")
     known = json.loads(options.cache.read_text()) if options.cache and options.cache.exists() else {}
     rivals = measures(RANDOMIZED_PEERS + (peers.econml_causal_forest,) * options.econml)
-    rivals["UpliftForest"] = partial(our_error, estimator=wn.UpliftForest)
+    rivals["UpliftForest"] = forest_error
     if options.cache:
         atexit.register(lambda: options.cache.write_text(json.dumps(known)))
     for name in options.sets:

@@ -1,6 +1,6 @@
 """The default model on drawn scenarios that played no part in its design: its error, and its intervals beside bcf's.
 
-python -m benchmarks.fresh [peers] [ours] [--first N] [--count N] [--cache FILE]
+python -m benchmarks.fresh [peers] [ours] [--first N] [--count N] [--bcf-rows N] [--cache FILE]
 
 `peers` needs LightGBM and stochtree, and `ours` needs winnable. With a cache, each may have its own environment.
 """
@@ -17,8 +17,6 @@ from benchmarks.drawn import drawn
 from benchmarks.harness import print_table, rmse
 
 TEST_ROWS = 3_000
-# bcf takes minutes on more.
-MOST_ROWS_FOR_BCF = 12_000
 
 
 def split(scenario):
@@ -32,17 +30,18 @@ def figures(truth, uplift, lower, upper):
     return {"error": rmse(uplift, truth), "coverage": covered, "width": float(np.mean(upper - lower))}
 
 
-def measure_peers(scenario):
+def measure_peers(scenario, found, most_rows_for_bcf):
+    """Adds those that `found` lacks."""
     from benchmarks import accuracy_peers as peers
 
     X, arm, y, new, truth = split(scenario)
     X, new = peers.as_matrices(X, new)
     simple = (peers.constant, peers.linear_two_model, peers.lightgbm_s, peers.lightgbm_t)
-    found = {peer.__name__: {"error": rmse(peer(X, arm, y, new), truth)} for peer in simple}
-    if scenario.rows <= MOST_ROWS_FOR_BCF:
+    missing = [peer for peer in simple if peer.__name__ not in found]
+    found |= {peer.__name__: {"error": rmse(peer(X, arm, y, new), truth)} for peer in missing}
+    if scenario.rows <= most_rows_for_bcf and "bcf" not in found:
         draws = peers.bcf_draws(X, arm, y, new)
         found["bcf"] = figures(truth, draws.mean(axis=1), *np.quantile(draws, [0.025, 0.975], axis=1))
-    return found
 
 
 def measure_ours(scenario):
@@ -83,14 +82,15 @@ def main():
     parser.add_argument("parts", nargs="*", default=["peers", "ours"])
     parser.add_argument("--first", type=int, default=1_000)
     parser.add_argument("--count", type=int, default=24)
+    parser.add_argument("--bcf-rows", type=int, default=3_000, help="bcf takes minutes on more rows")
     parser.add_argument("--cache", type=Path, help="keeps the peers' figures from run to run")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     known = json.loads(options.cache.read_text()) if options.cache and options.cache.exists() else {}
     scenarios = dict(map(drawn, range(options.first, options.first + options.count)))
     for name, scenario in scenarios.items():
-        if "peers" in options.parts and name not in known:
-            known[name] = measure_peers(scenario)
+        if "peers" in options.parts:
+            measure_peers(scenario, known.setdefault(name, {}), options.bcf_rows)
             if options.cache:
                 options.cache.write_text(json.dumps(known))
     if "ours" in options.parts:

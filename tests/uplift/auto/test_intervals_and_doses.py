@@ -112,14 +112,19 @@ def test_a_continuous_model_is_scored_on_new_amounts(continuous):
     assert continuous[1].score(X, y, treatment=dose) > 0.05
 
 
-def test_pooled_doses_beat_a_model_for_each_level():
-    rng, levels = np.random.default_rng(0), np.arange(6) * 5
-    X, dose = rng.normal(size=(2_400, 3)), rng.choice(levels, 2_400)
-    slope = (1 + np.tanh(X[:, 0])) / 25
-    y, truth = X[:, 1] + slope * dose + rng.normal(size=2_400), np.outer(slope, levels[1:])
-    pairs = (np.isin(dose, [0, own]) for own in levels[1:])
-    separate = np.column_stack([fit(X[pair], y[pair], dose[pair] > 0).predict(X) for pair in pairs])
-    assert rmse(fit(X, y, dose, dose=True).predict(X), truth) < 0.75 * rmse(separate, truth)
+def test_pooled_doses_beat_a_regression_for_each_level():
+    errors, levels = [], np.arange(6) * 5
+    for seed in range(2):
+        rng = np.random.default_rng(seed)
+        X, dose = rng.normal(size=(2_400, 3)), rng.choice(levels, 2_400)
+        slope, design = (1 + np.tanh(X[:, 0])) / 25, np.column_stack([np.ones(2_400), X])
+        y, truth = X[:, 1] + slope * dose + rng.normal(size=2_400), np.outer(slope, levels[1:])
+        by_level = design @ np.transpose([np.linalg.lstsq(design[dose == own], y[dose == own])[0] for own in levels])
+        errors.append(
+            [rmse(fit(X, y, dose, dose=True).predict(X), truth), rmse(by_level[:, 1:] - by_level[:, :1], truth)]
+        )
+    pooled, separate = np.mean(errors, axis=0)
+    assert pooled < 0.75 * separate
 
 
 @pytest.mark.parametrize(
