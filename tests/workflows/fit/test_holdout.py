@@ -53,6 +53,18 @@ def test_with_no_signal_one_trial_in_twenty_is_significant(rows, trials):
     assert 0.025 <= rate <= 0.075
 
 
+def test_a_doubtful_verdict_does_not_hang_on_the_seed():
+    nuisances = nuisances_of(step_table(1_150, effect=0.13, columns=3))
+
+    def p_values(repeats):
+        splits = (hold_out(nuisances, LinearUplift(), seed, 1, repeats=repeats) for seed in range(6))
+        return np.array([judge_model(nuisances.experiment, own)[0].p_value for own in splits])
+
+    once, repeated = p_values(1), p_values(None)
+    assert 0.001 < np.median(repeated) < 0.2
+    assert repeated.max() / repeated.min() < 3 < once.max() / once.min()
+
+
 def test_a_small_trial_with_a_real_subgroup_shows_it():
     assert reported_p_value(step_table(900, effect=0.5)) < 0.001
 

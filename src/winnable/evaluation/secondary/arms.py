@@ -171,19 +171,19 @@ def factorial_effects(
 def factorial_effects_of(
     experiment: Experiment, outcomes: Floats, factors: Factors, level: float = 0.95
 ) -> Comparisons:
-    (first, second), tables = factors.arms, {}
+    first, second = factors.arms
     cells = list(product(range(len(first)), range(len(second))))
     codes = [experiment.arms.labels.index(factors.label(*cell)) for cell in cells]
     steps = [
         {f"{arms.name} = {arms.labels[code]}": step for code, step in enumerate(_steps(len(arms)), 1)}
         for arms in factors.arms
     ]
-    tables |= {name: np.outer(step, np.full(len(second), 1 / len(second))) for name, step in steps[0].items()}
+    tables = {name: np.outer(step, np.full(len(second), 1 / len(second))) for name, step in steps[0].items()}
     tables |= {name: np.outer(np.full(len(first), 1 / len(first)), step) for name, step in steps[1].items()}
     tables |= {f"{a} × {b}": np.outer(steps[0][a], steps[1][b]) for a, b in product(*steps)}
     estimates = []
     for table in tables.values():
-        contrast = Contrast.of_arms(experiment, np.bincount(codes, table.ravel()), outcomes)
+        contrast = Contrast.of_arms(experiment, table.ravel()[np.argsort(codes)], outcomes)
         # An interaction of probabilities can reach 2.
         estimates.append(replace(effect_of(contrast, level=level), limit=np.inf))
     p_values = holm([estimate.p_value for estimate in estimates])

@@ -137,7 +137,10 @@ def effect_if_received_of(
     # Every b is kept for which the effect on (outcome - b receipt) is not significant: a b^2 - 2 h b + c <= 0.
     square = critical_value(level, contrast.dof) ** 2
     a, h = share**2 - square * covariance[1, 1], effect * share - square * covariance[0, 1]
-    c, limit = effect**2 - square * assigned.variance, min(experiment.outcome.largest_uplift, np.ptp(experiment.y))
+    c, limit = (
+        effect**2 - square * assigned.variance,
+        min(experiment.outcome.largest_uplift, float(np.ptp(experiment.y))),
+    )
     if a <= 0:
         note = f"{found}, too little to tell from chance, so the effect of receiving it could be anything"
         warn(f"{note}.")

@@ -46,7 +46,8 @@ class RiskGroup:
         """The rows to treat for one outcome to change. It has no upper end where there may be no effect."""
         effect = self.difference
         near, far = sorted(np.sign(effect.value) * np.array([effect.lower, effect.upper]))
-        return Interval(*(1 / size if size > 0 else np.inf for size in (abs(effect.value), far, near)))
+        value, lower, upper = (1 / size if size > 0 else np.inf for size in (abs(effect.value), far, near))
+        return Interval(value, lower, upper)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,7 +71,7 @@ class RiskEffects:
         """A row a group, and one for all rows."""
         rows = []
         for group in (*self.groups, self.overall):
-            measures = {"difference": group.difference, "ratio": group.ratio}
+            measures: dict[str, Estimate | Interval] = {"difference": group.difference, "ratio": group.ratio}
             measures |= {"number_needed": group.number_needed} if self.is_rate else {}
             row = {"rows": group.rows, "control": group.control, "treated": group.treated}
             for name, measure in measures.items():

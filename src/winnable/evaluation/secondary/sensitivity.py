@@ -65,7 +65,7 @@ class Sensitivity:
     @property
     def robustness_value(self) -> float:
         """The equal strength on both sides that would bring the effect to 0."""
-        ratio = self.effect.value**2 / max(np.prod(self.variances), 1e-300)
+        ratio = self.effect.value**2 / max(self.variances[0] * self.variances[1], 1e-300)
         return float(2 / (1 + np.sqrt(1 + 4 / ratio))) if ratio else 0.0
 
     @property

@@ -11,6 +11,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import ndtri
 from sklearn.base import clone
 
 from winnable import progress
@@ -25,11 +26,18 @@ from winnable.nuisance.fitting import Nuisances
 from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.base import UpliftEstimator
+from winnable.workflows.fit.evidence import held_out_curve
 from winnable.workflows.fit.repeats import Scored
 
 FEWEST_TO_HOLD_OUT = 10  # rows or units, in each arm
 _MOST_FOLDS = 5
-_SMALL_TRIAL_ROWS, _REPEATS = 1_000, 5
+# Splits are repeated up to this many times, and while rows times treatments times splits stay within the budget.
+_MOST_REPEATS, _REPEAT_BUDGET = 30, 40_000
+_SMALL_TRIAL_ROWS, _FEWEST_SMALL_REPEATS = 1_000, 3
+# One split moves the test's z by about this much. With a deviation of 0.25 in log p, 20 seeds span a factor under 3.
+_SPLIT_DEVIATION, _LOG_P_DEVIATION = 0.5, 0.25
+# Below this p-value no other split would change the verdict, nor the figure that the report prints.
+_SETTLED = 1e-5
 _LARGE_ROWS = 1_000_000
 _BLOCK_ROWS = 262_144
 
@@ -63,18 +71,24 @@ class HeldOut:
 
 
 def hold_out(
-    nuisances: Nuisances, model: UpliftEstimator, seed: int, n_jobs: int | None, by_date: Integers | None = None
+    nuisances: Nuisances,
+    model: UpliftEstimator,
+    seed: int,
+    n_jobs: int | None,
+    by_date: Integers | None = None,
+    repeats: int | None = None,
 ) -> list[HeldOut]:
     """One split, several for a small trial, or none where an arm is too small to divide.
 
-    `by_date` gives folds in the order of time, in place of random ones.
+    `by_date` gives folds in the order of time, in place of random ones. By default there are as many `repeats` as it
+    takes for the verdict not to hang on the seed.
     """
     experiment = nuisances.experiment
     smallest = int(units_by_arm(experiment).min())
     if smallest < FEWEST_TO_HOLD_OUT:
         return []
     n_folds = int(np.clip(smallest // FEWEST_TO_HOLD_OUT, 2, _MOST_FOLDS))
-    seeds = child_seeds(seed, _REPEATS if experiment.n_rows < _SMALL_TRIAL_ROWS else 1)
+    seeds = child_seeds(seed, _MOST_REPEATS)
     if by_date is not None:
         with progress.task("Testing on held-out rows", int(by_date.max()) + 1) as advance:
             split = _score_folds(nuisances, by_date, _Fitter(model, seeds[0], n_jobs, advance))
@@ -84,12 +98,31 @@ def hold_out(
     if experiment.n_rows > _LARGE_ROWS and n_folds == _MOST_FOLDS:
         with progress.task("Testing on held-out rows", 1) as advance:
             return [_hold_out_once(nuisances, smallest, _Fitter(model, seeds[0], n_jobs, advance))]
-    folds = [assign_folds(experiment, n_folds, split_seed) - 1 for split_seed in seeds]
-    with progress.task("Testing on held-out rows", sum(int(fold.max()) + 1 for fold in folds)) as advance:
-        return [
-            _score_folds(nuisances, fold, _Fitter(model, split_seed, n_jobs, advance))
-            for fold, split_seed in zip(folds, seeds, strict=True)
-        ]
+    splits: list[HeldOut] = []
+    wanted = repeats or (_FEWEST_SMALL_REPEATS if experiment.n_rows < _SMALL_TRIAL_ROWS else 1)
+    while more := seeds[len(splits) : wanted]:
+        with progress.task("Testing on held-out rows", len(more) * (n_folds - 1)) as advance:
+            for own in more:
+                fold = assign_folds(experiment, n_folds, own) - 1
+                splits.append(_score_folds(nuisances, fold, _Fitter(model, own, n_jobs, advance)))
+        wanted = repeats or _repeats_needed(splits)
+    return splits
+
+
+def _repeats_needed(splits: list[HeldOut]) -> int:
+    """A small p-value moves more with z, so it needs more splits. They at most treble before it is looked at again.
+
+    Stopping early only ever leaves a large p-value standing, or one far beyond doubt, so the test keeps its level.
+    """
+    experiment = splits[0].experiment
+    most = min(_MOST_REPEATS, _REPEAT_BUDGET // (experiment.n_rows * (experiment.n_arms - 1)), 3 * len(splits))
+    if most <= len(splits):
+        return 0
+    curves = (held_out_curve([split.scored(code) for split in splits]) for code in range(1, experiment.n_arms))
+    if (p_value := min((p for curve in curves if (p := curve.p_value) > _SETTLED), default=1.0)) == 1:
+        return 0
+    steepness = math.exp(-(ndtri(p_value) ** 2) / 2) / math.sqrt(2 * math.pi) / p_value
+    return min(most, math.ceil((steepness * _SPLIT_DEVIATION / _LOG_P_DEVIATION) ** 2))
 
 
 def benefit_contrast(experiment: Experiment, code: int, outcomes: Floats | None) -> Contrast:

@@ -83,17 +83,19 @@ def _ask_further(
     study = studies.first()
     guardrails = study.then(lambda own: fit_guardrail_nuisances(own.questions, own.experiment, seed, n_jobs))
     answers = study.ask(
-        lambda own, *fitted: answer_questions(own.questions, own.roles, *fitted, seed, n_jobs),
+        lambda own, fitted, beside: answer_questions(own.questions, own.roles, fitted, beside, seed, n_jobs),
         nuisances.first(),
         guardrails,
     )
     return answers, guardrails
 
 
-def _test_guardrail(nuisances: Nuisances, seed: int, n_jobs: int | None, by_date: Integers | None) -> FittedGuardrail:
+def _test_guardrail(
+    nuisances: Nuisances, seed: int, n_jobs: int | None, by_date: Integers | None, repeats: int
+) -> FittedGuardrail:
     """The booster takes any outcome, and is quick."""
     booster = make_model("boosting", random_state=seed, n_jobs=n_jobs)
-    splits = hold_out(nuisances, booster, seed, n_jobs, by_date)
+    splits = hold_out(nuisances, booster, seed, n_jobs, by_date, repeats)
     return FittedGuardrail(
         nuisances, booster.fit_experiment(nuisances.training_rows(), seed).set_params(n_jobs=None), splits
     )
@@ -119,7 +121,9 @@ def weigh_evidence(
             f"An arm has fewer than {FEWEST_TO_HOLD_OUT} {'units' if study.roles.unit else 'rows'}, too few to hold "
             "any out. The model was saved, but it is untested."
         )
-    tested = {name: _test_guardrail(own, holdout_seed, n_jobs, by_date) for name, own in guardrails.items()}
+    tested = {
+        name: _test_guardrail(own, holdout_seed, n_jobs, by_date, len(splits)) for name, own in guardrails.items()
+    }
     with progress.task("Weighing the evidence"):
         rankings = judge_model(experiment, splits)
         proven = [code for code, ranking in enumerate(rankings, start=1) if ranking.beats_random]

@@ -13,8 +13,10 @@ import numpy as np
 
 from winnable.arrays import Floats, Integers
 from winnable.evaluation.contrast import Contrast, split_folds
+from winnable.evaluation.curve import Curve
 from winnable.evaluation.estimate import Estimate
 from winnable.evaluation.ranking import RankedSide
+from winnable.evaluation.uplift_curves import curve_of
 
 _BOTH_ORDERS = 1.5
 
@@ -26,6 +28,10 @@ class Scored:
     contrast: Contrast
     score: Floats
     fold: Integers | None = None
+
+    @property
+    def curve(self) -> Curve:
+        return curve_of(self.contrast, self.score, fold=self.fold)
 
 
 def credit_repeats(mean: Estimate, splits: Sequence[Scored]) -> Estimate:

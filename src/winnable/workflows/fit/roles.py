@@ -14,8 +14,8 @@ from winnable.limits import MAX_GUARDRAILS
 from winnable.parameters import check_choice, check_flag, check_integer
 
 _ONE_COLUMN = ("treatment", "outcome", "time", "event", "weight", "unit", "count", "factor", "received", "date")
-_MANY_COLUMNS = ("features", "ignore", "vouch", "propensity", "scores", "actions", "strata", "adjust_for")
-_MANY_COLUMNS += ("guardrails", "subgroups", "projection")
+_ASKED = ("guardrails", "subgroups", "projection")
+_MANY_COLUMNS = ("features", "ignore", "vouch", "propensity", "scores", "actions", "strata", "adjust_for", *_ASKED)
 _LONGEST_TEXT = {"title": 200, "currency": 12, "people": 40}
 
 
