@@ -39,25 +39,21 @@ def studies(draws, names):
         for call, roles in calls.items() if not names or name in names else ():
             tables = (study.draw(np.random.default_rng(FIRST_SEED + draw)) for draw in range(draws))
             given = [effect for table in tables if (effect := effect_in(table, **roles)) is not None]
+            errors = [(one.value - study.effect) / one.standard_error for one in given]
             rows.append(
                 {
                     "study": name,
                     "call": call,
                     "stopped": draws - len(given),
                     "covered": f"{sum(one.lower <= study.effect <= one.upper for one in given)} of {len(given)}",
-                    "bias, in standard errors": _mean(
-                        [(one.value - study.effect) / one.standard_error for one in given]
-                    ),
+                    "bias, in standard errors": float(np.mean(errors)) if given else "",
+                    "spread, in standard errors": float(np.std(errors)) if given else "",
                     "median width": float(np.median([one.upper - one.lower for one in given])) if given else "",
                     "widest allowed": study.widest,
                 }
             )
             print(rows[-1], file=sys.stderr, flush=True)
     print_table(f"Studies, {draws} draws each", rows)
-
-
-def _mean(values):
-    return float(np.mean(values)) if values else ""
 
 
 def clean_experiment(rng, rows, columns, share, outcome):

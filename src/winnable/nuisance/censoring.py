@@ -65,7 +65,10 @@ class _Hazard:
             exposure = np.cumsum(events / at_risk(risk))[last]
             rate = np.divide(happened, exposure, out=np.zeros(len(risk)), where=exposure > 0)
             scale = Scale("poisson", _LARGEST_LOG_RISK)
-            fitted = cross_fit_mean(replace(rows, y=rate, weight=weight * exposure), scale, seed, n_jobs)
+            # The propensity is left out. It would lend one column's risk to another, such as the date of entry, and
+            # rows that never reach the horizon have no follow-up to correct that.
+            poisson = replace(rows, y=rate, weight=weight * exposure, propensity=None)
+            fitted = cross_fit_mean(poisson, scale, seed, n_jobs)
             log_risk = np.log(np.maximum(fitted, math.exp(-_LARGEST_LOG_RISK)))
             own = float(weight @ (happened * log_risk))
             # That baseline pooled unlike rows, which flattens the risks. The partial likelihood restores their spread.
