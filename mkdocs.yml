@@ -57,6 +57,7 @@ nav:
       - Checks before fitting: checks.md
       - Studies as they are really run: studies.md
       - After "did it work?": questions.md
+      - Doses: doses.md
       - Observational data: observational.md
       - Censored outcomes: survival.md
       - Evaluating scores: evaluation.md

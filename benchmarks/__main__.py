@@ -18,7 +18,7 @@ from joblib import cpu_count
 
 from benchmarks.harness import print_table
 
-PACKAGES = "winnable numpy numba scikit-learn dask causalml econml lightgbm statsmodels utboost ydf".split()  # noqa: SIM905
+PACKAGES = "winnable numpy numba scikit-learn dask causalml econml lightgbm statsmodels stochtree utboost ydf".split()  # noqa: SIM905
 NAMES = sorted(path.stem for path in Path(__file__).parent.glob("[a-z]*.py") if "__main__" in path.read_text("utf-8"))
 
 
