@@ -5,6 +5,7 @@ any task again, anywhere, after a worker is lost, and the answer is the same to 
 """
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -121,8 +122,9 @@ def _submit(
     client: distributed.Client, work: Callable[..., Any], calls: Sequence[Sequence[Any]], priority: int = 0
 ) -> list[distributed.Future]:
     """A task for each call's arguments. Its name is what the dashboard shows."""
-    name = getattr(work, "__name__", "work").strip("_<>")
-    keys = [f"{name}-{uuid4().hex}" for _ in calls]
+    # Each call has a group of its own. Dask places the tasks of a large group without regard to where their rows are.
+    group = f"{getattr(work, '__name__', 'work').strip('_<>')}-{uuid4().hex}"
+    keys = [(group, index) for index in range(len(calls))]
     return client.map(_run, [_Box(work)] * len(calls), [list(call) for call in calls], key=keys, priority=priority)
 
 
@@ -142,20 +144,16 @@ def _count_bytes(value: Any) -> int:
 
 def _result_of(future: distributed.Future) -> Any:
     """Wait, though not for ever: with no worker left, Dask would."""
-    last_seen = time.monotonic()
+    last_seen, done = time.monotonic(), threading.Event()
     try:
-        while True:
-            try:
-                # The timeout of `result` itself would also cut short a slow download.
-                distributed.wait(future, timeout=1)
-                return future.result()
-            except TimeoutError:
-                if future.done():
-                    return future.result()
+        # Dask's own timeouts raise errors whose tracebacks keep every caller's rows alive until garbage is collected.
+        future.add_done_callback(lambda _: done.set())
+        while not done.wait(1):
             if future.client.nthreads():
                 last_seen = time.monotonic()
             elif time.monotonic() - last_seen > _SECONDS_WITHOUT_WORKERS:
                 raise ClusterError(f"The cluster has had no worker for {_SECONDS_WITHOUT_WORKERS} s. Start some.")
+        return future.result()
     except LOSSES as error:
         raise ClusterError(
             f"The cluster lost a worker or its scheduler, and the work could not be done again ({error!r}). "
