@@ -217,7 +217,7 @@ class WalletModel(TableEstimator):
 
         Parameters
         ----------
-        table : data frame
+        table : data frame or list of dicts
             Needs the direct predictors. Any spend that it has is used, and needs its indirect predictors.
 
         Returns
@@ -243,7 +243,7 @@ class WalletModel(TableEstimator):
 
         Parameters
         ----------
-        table : data frame
+        table : data frame or list of dicts
             As for `predict`.
         level : float
             The share of wallets that the intervals should hold.
@@ -264,7 +264,7 @@ class WalletModel(TableEstimator):
 
         Parameters
         ----------
-        table : data frame
+        table : data frame or list of dicts
             As for `predict`.
         level : float
             The share of wallets that the intervals should hold.
