@@ -54,7 +54,7 @@ def edited(contents, old, new):
 
 def test_the_file_is_json_and_arrays_alone(members):
     assert {name.rsplit(".")[-1] for contents in members.values() for name in contents} == {"json", "npy"}
-    assert json.loads(members["UpliftForest"]["model.json"])["format_version"] == 1
+    assert json.loads(members["UpliftForest"]["model.json"])["format_version"] == 2
 
 
 @pytest.mark.parametrize("share", [0, 0.1, 0.5, 0.99])
@@ -68,7 +68,7 @@ def test_a_cut_off_file_is_refused(members, write, share):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format_version": 1', '"format_version": 2', "Upgrade winnable"),
+        ('"format_version": 2', '"format_version": 3', "Upgrade winnable"),
         ('"record": "Binner"', '"record": "os.system"', "unknown type"),
         ('"model_"', '"predict"', "attribute that no fit sets"),
         ("arrays/1.npy", "arrays/0.npy", "named twice"),

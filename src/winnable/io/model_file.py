@@ -22,7 +22,7 @@ from winnable.limits import MAX_MODEL_BYTES
 from winnable.storable import BY_CLASS, require, stored_type
 
 FORMAT = "winnable-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "model.json"
 
 _ARRAY_KINDS = "biuf"
