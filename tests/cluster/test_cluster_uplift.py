@@ -9,6 +9,7 @@ import winnable as wn
 from winnable.engine import levelwise
 from winnable.partitions import experiments
 from winnable.uplift.auto import estimator as auto_estimator
+from winnable.uplift.forest import growing
 
 
 def step_table(rows, **settings):
@@ -25,6 +26,20 @@ def error(model, table, truth):
 def small_samples(monkeypatch):
     monkeypatch.setattr(experiments, "SAMPLE_ROWS", 5_000)
     monkeypatch.setattr(auto_estimator, "MOST_ROWS_TO_CHOOSE", 3_000)
+
+
+@pytest.fixture(autouse=True)
+def _from_sums(monkeypatch):
+    """As for rows that are too many to copy to every worker."""
+    monkeypatch.setattr(growing, "MOST_COPIED_BYTES", 0)
+
+
+@pytest.mark.parametrize("settings", [{}, {"criterion": "kl", "honest": False}])
+def test_a_forest_on_copied_rows_is_one_machines_to_the_last_bit(settings, monkeypatch):
+    monkeypatch.setattr(growing, "MOST_COPIED_BYTES", 2**20)
+    table, model = step_table(2_000)[0], wn.UpliftForest(23, random_state=0, **settings)
+    expected = model.fit(table, "y", treatment="arm").predict(table)
+    np.testing.assert_array_equal(model.fit(in_partitions(table, 9), "y", treatment="arm").predict(table), expected)
 
 
 def whole_forest(**settings):

@@ -13,12 +13,19 @@ from tables import step_experiment
 
 import winnable as wn
 from winnable import progress
+from winnable.uplift.forest import growing
 
 
 @pytest.fixture(scope="module")
 def table():
     X, y, arm, _ = step_experiment(4_000)
     return sorted_by(X.assign(y=y, arm=arm), "arm")
+
+
+@pytest.fixture(autouse=True)
+def _from_sums(monkeypatch):
+    """Workers then hold rows of their own, and what they have worked out from them."""
+    monkeypatch.setattr(growing, "MOST_COPIED_BYTES", 0)
 
 
 def killing_a_worker(client, stage):
@@ -41,7 +48,10 @@ def killing_a_worker(client, stage):
 
 @pytest.mark.parametrize(
     ("model", "stage"),
-    [(wn.UpliftForest(20, random_state=0), "Growing trees"), (wn.UpliftBoosting(5, random_state=0), "Boosting")],
+    [
+        (wn.UpliftForest(12, max_depth=3, random_state=0), "Growing trees"),
+        (wn.UpliftBoosting(5, early_stopping=False, random_state=0), "Boosting"),
+    ],
     ids=["forest", "boosting"],
 )
 def test_losing_a_worker_changes_no_bit_of_the_model(client, table, model, stage):

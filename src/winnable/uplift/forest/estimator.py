@@ -158,13 +158,12 @@ class UpliftForest(ClassUpliftTrees, IntervalUplift):
         calibration_rows = CALIBRATION_EVENTS * plan.rarity
         if rows.parts.is_whole:
             sampled = planned.then(itemgetter(1))
-            jobs = whole(sampled.get())
+            grown = grow_forest(whole(sampled.get()), trees_seed, n_jobs)
         else:
-            jobs = rows.parts.map(plan.job)
+            del planned
+            grown = grow_forest(rows.parts.map(plan.job), trees_seed, n_jobs)
             # The very rows on which one machine would calibrate.
             sampled = draw_rows(rows.parts, calibration_rows / rows.n_rows, trees_seed).then(plan.job)
-        del planned
-        grown = grow_forest(jobs, trees_seed, n_jobs)
         self.model_, self.calibration_slope_, self.errors_ = sampled.ask(
             self._calibrated, grown, trees_seed, calibration_rows, n_jobs
         )

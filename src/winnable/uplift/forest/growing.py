@@ -1,7 +1,7 @@
 """Growing a forest's trees: which rows each one sees, and what its leaves then say."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from threading import local
 
@@ -9,21 +9,25 @@ import numpy as np
 
 from winnable import progress
 from winnable.arrays import Array, Floats, Integers
-from winnable.backend import Parts
+from winnable.backend import Item, Parts, Remote
 from winnable.engine.binning import Binned
 from winnable.engine.criteria import SplitParameters
 from winnable.engine.growing import Grower, GrownTree
 from winnable.engine.histogram import COUNT, SQUARES, SUM, WEIGHT
-from winnable.engine.leaves import node_uplift, sum_by_node
+from winnable.engine.leaves import Responses, node_uplift, sum_by_node
 from winnable.engine.levelwise import TreeRequest, forget_entries, grow_levelwise
 from winnable.engine.sampling import sample_rows, sample_two_sets
 from winnable.engine.trees import ValuedTree
 from winnable.parameters import child_seeds
-from winnable.threads import map_in_threads
+from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.tree.base import TreeInputs
 
 # On a cluster, more trees at once need fewer round trips, but each holds 16 bytes for every row that it drew.
 _ENTRIES_A_ROW, _TREES_AT_ONCE = 2, 20
+# Binned rows up to this size are copied to every worker. Their histograms would be several times as many bytes.
+MOST_COPIED_BYTES = 128 * 1024**2
+# Few enough to keep many workers busy to the end, and enough to repay the cost of a task.
+_TREES_A_TASK = 2
 
 
 @dataclass(frozen=True)
@@ -79,23 +83,52 @@ class ForestJob:
     def root_sums(self) -> Floats:
         return self.sums(GrownTree.allocate(1, 1), self.everyone)
 
-    def grow_depth_first(self, seed: int, n_jobs: int | None, advance: progress.Advance) -> GrownForest:
-        """For rows in memory: a thread grows a tree from start to finish."""
-        everyone, root_sums, per_thread = self.everyone, self.root_sums(), local()
+    @classmethod
+    def joined(cls, jobs: list["ForestJob"]) -> "ForestJob":
+        """The rows of neighbouring partitions as one."""
 
-        def grow_tree(seeds: tuple[int, int]) -> FilledTree:
+        def join(responses: Iterable[Responses]) -> Responses:
+            return Responses(*map(np.concatenate, zip(*responses, strict=True)))
+
+        first, inputs = jobs[0], jobs[0].inputs
+        splitting = estimating = join(job.inputs.splitting for job in jobs)
+        if inputs.estimating is not inputs.splitting:
+            estimating = join(job.inputs.estimating for job in jobs)
+        return replace(
+            first,
+            binned=Binned(first.binned.binner, np.concatenate([job.binned.X_binned for job in jobs])),
+            inputs=replace(inputs, splitting=splitting, estimating=estimating),
+            unit=np.concatenate([job.unit for job in jobs]),
+        )
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(array.nbytes for array in (self.binned.X_binned, self.unit, *self.inputs.estimating))
+
+    def grow_depth_first(
+        self,
+        seeds: Sequence[tuple[int, int]],
+        root_sums: Floats,
+        n_jobs: int | None = 1,
+        advance: progress.Advance | None = None,
+    ) -> list[FilledTree]:
+        """For all the rows in one place: a thread grows a tree from start to finish."""
+        everyone, per_thread = self.everyone, local()
+
+        def grow_tree(own: tuple[int, int]) -> FilledTree:
             if not hasattr(per_thread, "grower"):
                 per_thread.grower = Grower(self.binned, self.parameters)
-            splitting, estimating = self.draw(everyone, *seeds)
-            grown = per_thread.grower.grow(self.inputs.splitting.entries(splitting), seeds[1] + 1)
+            splitting, estimating = self.draw(everyone, *own)
+            grown = per_thread.grower.grow(self.inputs.splitting.entries(splitting), own[1] + 1)
             if estimating is splitting and self.inputs.estimating is self.inputs.splitting:
                 sums = grown.sums.reshape(len(grown.sums), -1, self.parameters.n_arms, 4)
             else:
                 sums = self.sums(grown, estimating)
-            advance(1)
+            if advance:
+                advance(1)
             return self.fill(grown, sums, root_sums)
 
-        return self.gather(map_in_threads(grow_tree, self.sampling.seeds(seed), n_jobs))
+        return map_in_threads(grow_tree, seeds, n_jobs)
 
     def entries(self, seeds: tuple[int, int]) -> Array:
         return self.inputs.splitting.entries(*self.draw(self.everyone, *seeds, halves=[0]))
@@ -148,23 +181,53 @@ class ForestJob:
 
 
 def grow_forest(jobs: Parts[ForestJob], seed: int, n_jobs: int | None) -> GrownForest:
-    """All rows choose the splits and fill the leaves, wherever they are."""
+    """All rows choose the splits and fill the leaves. The route never depends on the workers."""
+    job, sampling = jobs.first(), jobs.first().ask(lambda own: own.sampling)
+    seeds = sampling.seeds(seed)
+    with progress.task("Growing trees", len(seeds)) as advance:
+        if jobs.is_whole:
+            filled = job.ask(ForestJob.grow_depth_first, seeds, job.ask(ForestJob.root_sums), n_jobs, advance)
+        elif jobs.map(lambda own: own.n_bytes).sum().get() > MOST_COPIED_BYTES:
+            filled = _grow_from_sums(jobs, seeds, advance)
+        else:
+            tasks = [jobs.beside(_batches(own, _TREES_A_TASK)) for own in _batches(seeds, _TREES_AT_ONCE)]
+            job = jobs.combine(ForestJob.joined)
+            del jobs
+            filled = _grow_on_copies(job, tasks, advance)
+    return job.ask(ForestJob.gather, filled)
+
+
+def _batches(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
+    return [items[rows] for rows in row_blocks(len(items), size)]
+
+
+def _grow_on_copies(
+    job: Remote[ForestJob], tasks: list[Parts[Sequence[tuple[int, int]]]], advance: progress.Advance
+) -> list[FilledTree]:
+    """Each worker fetches the rows once, and grows whole trees as one machine does."""
+    root_sums, filled = job.ask(ForestJob.root_sums), []
+    for started in [own.map(lambda seeds, rows: rows.grow_depth_first(seeds, root_sums), job) for own in tasks]:
+        filled += (trees := list(chain(*started.get())))
+        advance(len(trees))
+    return filled
+
+
+def _grow_from_sums(
+    jobs: Parts[ForestJob], seeds: list[tuple[int, int]], advance: progress.Advance
+) -> list[FilledTree]:
+    """The rows stay where they are, and only histograms move."""
     first = jobs.first()
     sampling, parameters, binner = first.ask(lambda job: (job.sampling, job.parameters, job.binned.binner))
-    with progress.task("Growing trees", sampling.n_trees) as advance:
-        if jobs.is_whole:
-            return first.get().grow_depth_first(seed, n_jobs, advance)
-        seeds, features = sampling.seeds(seed), np.arange(len(binner))
-        requests = [TreeRequest(own, own[1] + 1, features) for own in seeds]
-        at_once = int(min(_ENTRIES_A_ROW / sampling.splitting_share, _TREES_AT_ONCE))
-        grown = grow_levelwise(jobs, requests, binner, parameters, at_once, advance)
+    requests = [TreeRequest(own, own[1] + 1, np.arange(len(binner))) for own in seeds]
+    at_once = int(min(_ENTRIES_A_ROW / sampling.splitting_share, _TREES_AT_ONCE))
+    grown = grow_levelwise(jobs, requests, binner, parameters, at_once, advance)
     root_sums, batches = jobs.map(ForestJob.root_sums).sum(), []
-    for start in range(0, len(grown), _TREES_AT_ONCE):
-        trees = grown[start : start + _TREES_AT_ONCE]
+    for trees, own_seeds in zip(_batches(grown, _TREES_AT_ONCE), _batches(seeds, _TREES_AT_ONCE), strict=True):
         shapes = [tree._replace(sums=tree.sums[:0]) for tree in trees]
-        sums = jobs.map(ForestJob.leaf_sums, shapes, seeds[start : start + _TREES_AT_ONCE]).sum()
-        batches.append(first.then(_fill_trees, trees, sums, root_sums))
-    return first.ask(lambda job, *filled: job.gather(chain(*filled)), *batches)
+        batches.append(
+            first.then(_fill_trees, trees, jobs.map(ForestJob.leaf_sums, shapes, own_seeds).sum(), root_sums)
+        )
+    return [tree for batch in batches for tree in batch.get()]
 
 
 def _fill_trees(job: ForestJob, trees: list[GrownTree], sums: list[Floats], root_sums: Floats) -> list[FilledTree]:
