@@ -45,7 +45,7 @@ def policy_forest(nuisances, new, cost):
     experiment = nuisances.experiment
     X, X_new = (np.nan_to_num(np.column_stack(rows.columns)) for rows in (experiment.features, new))
     gain = doubly_robust_uplift(experiment, nuisances.by_arm, 1) - cost
-    forest = PolicyForest(max_depth=6, min_samples_leaf=20, n_jobs=1, random_state=0)
+    forest = PolicyForest(n_estimators=30, max_depth=6, min_samples_leaf=20, n_jobs=1, random_state=0)
     return forest.fit(X, np.column_stack([np.zeros(len(gain)), gain])).predict(X_new) == 1
 
 
@@ -61,7 +61,7 @@ def trials(stages, test, with_econml):
     def run_plan(cost, share_affordable=None):
         limits = Limits(share_affordable and share_affordable * cost * len(test))
         roles = replace(study.roles, prices=PriceList.check(1, cost, None), limits=limits, list_rows=len(test))
-        decision = decide(replace(study, roles=roles), nuisances, model, splits, effects)
+        decision = decide(replace(study, roles=roles), nuisances, model, splits, effects, {})
         offers = decision.rule.offers(scores, roles.prices.read(test, model.arms_, model.outcome_))
         listed = decision.rule.actions(offers, np.random.default_rng(0)).arm > 0
         quoted = decision.money.best.profit

@@ -10,6 +10,9 @@ from winnable.decisions.prices import Prices
 from winnable.decisions.profit import ProfitMeter, ScoredRows
 from winnable.decisions.rule import Rule
 from winnable.decisions.shrinkage import Shrinkage, shrunk, slope_of_model
+from winnable.evaluation.calibration import heterogeneity_of
+from winnable.evaluation.contrast import Contrast
+from winnable.evaluation.effects import effect_of
 from winnable.evaluation.estimate import Estimate
 
 
@@ -69,3 +72,29 @@ def test_evidence_counts_by_degrees():
     assert slopes[1] < 0.02 > slopes[3] - slopes[2]
     assert slopes[-2:] == pytest.approx([0.5, 1], abs=0.07)
     assert slope_of_model(Estimate(2, 0.01), tested_spread=1, saved_spread=4) == 1
+
+
+@pytest.mark.parametrize("rise", [0, 0.3])
+def test_the_interval_covers_the_true_profit_of_the_saved_models_plan(rise):
+    """The copies are least-squares fits of earlier folds, so they are worse than the saved model."""
+    rng, rows, cost, covered, claimed = np.random.default_rng(0), 1_000, 0.05, [], []
+    fold, arm, everyone = np.arange(rows) // 200 - 1, np.arange(rows) % 2, np.arange(rows)
+    for _ in range(120):
+        X = rng.normal(size=(rows, 10))
+        y = rise * X[:, 0] * arm + rng.normal(size=rows)
+        fits = [np.linalg.lstsq(X[fold < code], (y * (4 * arm - 2))[fold < code])[0] for code in range(5)]
+        copies = np.concatenate([X[fold == code] @ fits[code] for code in range(4)])
+        experiment, saved = check_experiment(None, y, treatment=arm, for_fitting=False), X @ fits[4]
+        contrast = Contrast.of(experiment)
+        signal = heterogeneity_of(contrast, np.r_[np.zeros(200), copies], fold=fold).slope
+        line = shrunk(effect_of(contrast)), slope_of_model(signal, copies.std(), saved.std()), saved.mean()
+        rule = Rule((1,), experiment.outcome, Shrinkage(*((part,) for part in line)))
+        meter = ProfitMeter(experiment, None, Prices.check(1, cost, n_rows=rows, treatments=[1]), rows)
+        tested = ScoredRows(everyone[200:], copies[:, None], fold[200:], np.arange(1, 5) / 5)
+        quoted = meter.of_model(rule, ScoredRows(everyone, saved[:, None]), [tested]).profit
+        new = rng.normal(size=(5_000, 10))
+        truth = np.mean((rise * new[:, 0] - cost) * (rule.expected_uplift(new @ fits[4][:, None])[:, 0] > cost))
+        covered.append(quoted.lower <= truth <= quoted.upper)
+        claimed.append(quoted.lower > 0)
+    assert np.mean(covered) >= 0.92
+    assert rise or np.mean(claimed) <= 0.03

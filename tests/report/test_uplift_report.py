@@ -123,7 +123,7 @@ def test_numbers_read_as_people_write_them():
     assert rate.stated(Estimate(0.04523, 0.00323)) == "+4.5 points (95% interval +3.9 to +5.2)"
     assert money.stated(Estimate(1794.3, 671)) == "+1,794 (95% interval +479 to +3,109)"
     assert money.stated(Estimate(-0.002, 0.1)) == "−0.002 (95% interval −0.20 to +0.19)"
-    assert replace(money, currency="£").number(Estimate(-2, 1)) == "−£2.0"
+    assert replace(money, currency="£").number(Estimate(-2, 1)) == "−£2.00"
     assert (cents(-0.002), cents(1234.5)) == ("−0.0020", "1,234.50")
 
 

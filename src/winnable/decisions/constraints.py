@@ -54,7 +54,7 @@ class Limits:
     def check(cls, budget: Any, max_contacts: Any) -> "Limits":
         """`max_contacts` is a number, or a mapping by treatment where the key None, or "", stands for all together."""
         given = max_contacts if isinstance(max_contacts, Mapping) else {None: max_contacts}
-        caps = {
+        caps: dict[Any, int] = {
             None if arm == "" else arm: check_integer(_CONTACTS, cap, 0)
             for arm, cap in given.items()
             if cap is not None

@@ -29,7 +29,7 @@ def plan_statement(findings: Findings) -> PlanStatement | None:
     data, plan, scale, n_rows = findings.data, money.best, Scale.of_money(findings.data), money.list_rows
     by = f", chosen by {findings.contest.best_score}" if findings.contest and plan.share < _NEARLY_ALL else ""
     if not plan.share:
-        return PlanStatement("The plan: treat nobody.", [_why_nobody(data), _against_everybody(plan, data)])
+        return PlanStatement("The plan: treat nobody.", [_why_nobody(data), _against_everybody(plan, data, n_rows)])
     headline = f"The plan: treat {'everybody' if plan.share == 1 else share_text(plan.share)}{by}."
     given = [(label, share) for label, share in zip(data.arms.treatments, plan.shares, strict=True) if share]
     mix = ", ".join(f"{whole(share * n_rows)} with “{arm_name(data, label)}”" for label, share in given)
@@ -40,7 +40,7 @@ def plan_statement(findings: Findings) -> PlanStatement | None:
     ]
     if plan.profit.lower <= 0:
         sentences.append("That is the best bet on this evidence, but no profit has been shown: it may lose money.")
-    return PlanStatement(headline, [*sentences, _against_everybody(plan, data)])
+    return PlanStatement(headline, [*sentences, _against_everybody(plan, data, n_rows)])
 
 
 def share_that_pays(question: str, plan: Payoff, data: Description, is_ranked: bool) -> Answer:
@@ -48,7 +48,7 @@ def share_that_pays(question: str, plan: Payoff, data: Description, is_ranked: b
     if len(data.arms.treatments) > 1:
         everybody += " This is with no other treatment on offer."
     if not plan.share:
-        if plan.everybody.upper < 0 or plan.everybody.value > 0 < plan.everybody.lower:
+        if plan.everybody.upper < 0 or plan.everybody.lower > 0:
             return Answer(question, "Nobody", f"{_why_nobody(data)} {everybody}", "no")
         return Answer(question, "Perhaps nobody", f"{_why_nobody(data)} {everybody}")
     verdict = share_verdict(plan.share, is_ranked)
@@ -154,17 +154,17 @@ def _why_nobody(data: Description) -> str:
     return f"{'Within the limits, nobody' if data.roles.limits else 'Nobody'} is expected to repay the cost."
 
 
-def _against_everybody(plan: Payoff, data: Description) -> str:
-    """Everybody is offered as a fair alternative only where it is expected to pay, and may be within the limits."""
+def _against_everybody(plan: Payoff, data: Description, n_rows: int | None = None) -> str:
+    """Per head, or for a list of `n_rows`. It is called a fair alternative only where it is expected to pay."""
     scale, everybody = Scale.of_money(data), plan.everybody
     if plan.shares.max() >= _NEARLY_ALL:
         return ""
     subject = "Treating everybody"
     if len(plan.shares) > 1:
         subject = "Giving everybody the best single treatment"
+    earns = scale.stated(everybody.scaled(n_rows)) if n_rows else f"{scale.stated(everybody)} per head"
     if everybody.value < 0:
-        return f"{subject} is expected to lose money: {scale.stated(everybody)} per head."
-    earns = f"{scale.stated(everybody)} per head"
+        return f"{subject} is expected to lose money: {earns}."
     if data.roles.limits:
         return f"{subject}, whatever the limits, would earn {earns}."
     if plan.over_everybody.lower > 0:

@@ -76,7 +76,9 @@ class Scale:
         return self.number(estimate) + self.unit
 
     def interval(self, estimate: Estimate) -> str:
-        ends = (self._in_currency(self._rounded(end, estimate)) for end in (estimate.lower, estimate.upper))
+        # A code such as EUR is said once, with the estimate.
+        priced = str if self.currency.isalpha() else self._in_currency
+        ends = (priced(self._rounded(end, estimate)) for end in (estimate.lower, estimate.upper))
         return " to ".join(ends) if estimate.dof > 0 else MISSING
 
     def stated(self, estimate: Estimate) -> str:
@@ -96,6 +98,7 @@ class Scale:
         if not 1e-6 < width < 1e12:
             return amount(value * self.factor, signed=True)
         decimals = max(1 - math.floor(math.log10(width)), int(self.is_rate))
+        decimals += decimals == 1 and bool(self.currency)
         if (size := abs(value * self.factor)) < 1e-9 * width:
             return f"{0:.{decimals}f}"
         if not round(size, decimals):

@@ -19,7 +19,7 @@ _MOST_BALANCE_ROWS = 8
 
 def uplift_report(findings: Findings) -> str:
     data, rivals = findings.data, _rivals_of_rules(findings)
-    return render(
+    page = render(
         "uplift.html",
         findings=findings,
         data=data,
@@ -49,6 +49,9 @@ def uplift_report(findings: Findings) -> str:
         secondary=secondary,
         lay_out=lay_out,
     )
+    # A browser may break the line between a minus and a currency sign, and a loss would then read as a gain.
+    sign = data.roles.currency
+    return page.replace(f"−{sign}", f"−\u2060{sign}") if sign and not sign.isalpha() else page
 
 
 def _rivals_of_rules(findings: Findings) -> list[tuple[str, Estimate]]:
