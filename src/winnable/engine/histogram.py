@@ -5,7 +5,6 @@ class * n_arms + arm. Its four moments are the count of rows and the sums of w, 
 Histograms of separate rows add up.
 """
 
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -101,6 +100,7 @@ def _count_group(_typing: Any, histogram: Any, X_binned: Any, entries: Any, feat
 
 def _write_counting_loop(builder: Any, arrays: list[Any], ahead: Any, count: int) -> None:
     histogram, X_binned, entries, features = arrays
+    entry_fields: Any = ENTRY.fields
     feature_bytes, bin_bytes = cgutils.unpack_tuple(builder, histogram.strides)[:2]
     row_bytes, column_bytes = cgutils.unpack_tuple(builder, X_binned.strides)
 
@@ -108,7 +108,7 @@ def _write_counting_loop(builder: Any, arrays: list[Any], ahead: Any, count: int
         return builder.zext(builder.load(builder.gep(array, [index])), INT64)
 
     def field(index: Any, name: str, kind: Any = INT32) -> Any:
-        position = builder.add(builder.mul(index, INT64(ENTRY.itemsize // 4)), INT64(ENTRY.fields[name][1] // 4))
+        position = builder.add(builder.mul(index, INT64(ENTRY.itemsize // 4)), INT64(entry_fields[name][1] // 4))
         return builder.gep(builder.bitcast(entries.data, kind.as_pointer()), [position])
 
     def row_at(index: Any) -> Any:
@@ -117,10 +117,12 @@ def _write_counting_loop(builder: Any, arrays: list[Any], ahead: Any, count: int
     offsets = [builder.mul(read(features.data, INT64(position)), column_bytes) for position in range(count)]
     columns = [builder.gep(X_binned.data, [offset]) for offset in offsets]
     # A row can straddle two cache lines, so its first and its last byte in use are both fetched.
-    ends = [
-        reduce(lambda a, b, keeps=keeps: builder.select(builder.icmp_unsigned(keeps, a, b), a, b), columns)
-        for keeps in "<>"
-    ]
+    ends = [columns[0], columns[0]]
+    for column in columns[1:]:
+        ends = [
+            builder.select(builder.icmp_unsigned(keeps, end, column), end, column)
+            for keeps, end in zip("<>", ends, strict=True)
+        ]
     with cgutils.for_range(builder, entries.nitems) as loop:
         for end in ends[:count]:
             write_prefetch(builder, builder.gep(end, [row_at(builder.add(loop.index, ahead))]))

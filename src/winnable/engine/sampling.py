@@ -30,9 +30,8 @@ def sample_two_sets(
 ) -> tuple[Integers, Integers]:
     """The rows whose draw is in [low, middle), and those in [middle, high), for the cost of one pass."""
     first, second = np.empty_like(rows), np.empty(len(rows) if high > middle else 1, dtype=rows.dtype)
-    n_first, n_second = _draw_rows(
-        rows, unit, seed, *(math.ceil(min(end, 1.0) * N_DRAWS) for end in (low, middle, high)), first, second
-    )
+    start, between, stop = (math.ceil(min(end, 1.0) * N_DRAWS) for end in (low, middle, high))
+    n_first, n_second = _draw_rows(rows, unit, seed, start, between, stop, first, second)
     return first[:n_first], second[:n_second]
 
 

@@ -196,7 +196,9 @@ def _allowed_cuts(cumulative: Floats, last: int, parameters: SplitParameters) ->
 
 
 @inner_kernel
-def _first_cut(cumulative: Floats, last: int, is_right: bool, fewest_rows: float, parameters: SplitParameters) -> int:
+def _first_cut(
+    cumulative: Floats, last: int, is_right: np.bool_, fewest_rows: float, parameters: SplitParameters
+) -> int:
     """The first cut whose left side is large enough or, with `is_right`, whose right side no longer is."""
     keep_loops_plain()
     low, high = 0, last
@@ -321,7 +323,7 @@ def _insert(order: Integers, keys: Floats, position: int, key: float) -> None:
 
 
 @inner_kernel
-def is_large_enough(sums: Floats, group: int, n_leaves: float, parameters: SplitParameters) -> bool:
+def is_large_enough(sums: Floats, group: int | np.intp, n_leaves: float, parameters: SplitParameters) -> bool:
     """Whether a group has the rows for `n_leaves` leaves, in all and in each arm."""
     keep_loops_plain()
     rows, enough = 0.0, True

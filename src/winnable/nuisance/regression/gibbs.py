@@ -6,7 +6,7 @@ the noise has variance 1, and so has the estimate of a constant effect.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -157,7 +157,9 @@ class Chain:
         n_moves = n_terms * _FACTORS
         tried = rng.random((n_moves, len(inclusion))) < inclusion
         uniform, normal = rng.random(n_moves), rng.normal(size=(n_moves, n_codes))
-        _make_moves(*self._dictionary[1:], *self._data, *self._terms, tried, inclusion, uniform, normal, *self._memory)
+        fields: list[Any] = [*self._dictionary[1:], *self._data, *self._terms]
+        fields += [tried, inclusion, uniform, normal, *self._memory]
+        _make_moves(*fields)
         return n_moves
 
     def _redraw_sizes(self, in_use: Booleans) -> None:
