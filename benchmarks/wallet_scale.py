@@ -47,7 +47,7 @@ def measure(method, rows, n_categorical=0):
 def main():
     methods = ("purchases", "gaussian")
     print_table("Rows", [measure(method, rows) for method in methods for rows in (100_000, 1_000_000)])
-    print_table("Terms", [measure(method, 20_000, columns) for method in methods for columns in (5, 10, 20)])
+    print_table("Terms", [measure("purchases", 20_000, columns) for columns in (5, 10, 20)])
 
 
 if __name__ == "__main__":

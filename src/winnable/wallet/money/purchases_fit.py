@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.optimize import nnls
 from scipy.special import logit
 
-from winnable.arrays import Floats
+from winnable.arrays import Floats, Integers
 from winnable.backend import Remote, whole
 from winnable.errors import InputError, counted, quoted
 from winnable.partitions.tables import Frames
@@ -71,8 +71,8 @@ def learn_purchases(frames: Frames, plan: Plan) -> tuple["PurchasesDraft", Custo
     samples, fitter = read_samples(frames, roles, responses, plan.splines, plan.log)
     customers = CustomerParts.of(frames, samples, columns, len(roles.predictors))
     latent = fitter.ask(lambda fit: fit(roles, plan.options))
-    regression = samples.map(lambda own: (CrossProducts.of(own), own.centers[1] * own.n_rows)).sum()
-    index = regression.ask(lambda sums: _Index.of(latent, sums[0], sums[1] / frames.n_rows))
+    center = samples.first().ask(lambda own: float(own.centers[1]))
+    index = samples.map(CrossProducts.of).sum().ask(lambda products: _Index.of(latent, products, center))
     baskets = _learn_baskets(customers, plan)
     cells = customers.parts.map(index.cells, pooling).sum().get()
     buying, intercept, slope = fit_buying(cells, index.residual_variance)
@@ -148,7 +148,7 @@ class _Index:
         sums, response = products.by_equation(2)[1], len(latent.basis) + 1
         n_rows, means = sums[0, 0], sums[0] / sums[0, 0]
         covariance = sums / n_rows - np.outer(means, means)
-        used = 1 + np.flatnonzero(latent.terms.any(axis=0)[1:])
+        used = 1 + np.flatnonzero(latent.terms[:, 1:].any(axis=0))
         noise = latent.parameters.variance.sum() * n_rows / max(n_rows - len(used) - 1, 1)
         among, slopes = covariance[np.ix_(used, used)], np.zeros(len(latent.basis))
         slopes[used] = _shrunk(
@@ -166,7 +166,7 @@ class _Index:
         return sum_cells(index, residual, seen, (max(self.variance, 0) ** 0.5, self.residual_variance**0.5))
 
 
-def _shrunk(information: Floats, score: Floats, predictor: Floats) -> Floats:
+def _shrunk(information: Floats, score: Floats, predictor: Integers) -> Floats:
     """Least-squares slopes, each predictor's shrunk by how little it stands out from noise.
 
     This is automatic relevance determination with MacKay's updates. It spares strong predictors, and silences the
@@ -421,7 +421,7 @@ class _Sensitivity:
         return self._compare(setting, self._elsewhere, level)
 
     def under_elasticity(self, setting: str, power: float) -> Alternative:
-        return self.under_weights(setting, self._formula.weights / [power, 1, power])
+        return self.under_weights(setting, self._formula.weights / np.array([power, 1, power]))
 
     def under_weights(self, setting: str, weights: Floats) -> Alternative:
         """Other weights, at the level that keeps the total."""
