@@ -6,11 +6,14 @@ additive regression trees (Chipman, George and McCulloch, 2010) it averages over
 MARS (Denison, Mallick and Smith, 1998) its terms may be smooth.
 Features that are in use become likelier (Linero, 2018).
 
-Each fold has one chain, which leaves it out. The model is the mean of all their draws, written as trees.
+Each fold has one chain, which leaves it out, and two more run on all rows. The model is the mean of their draws,
+written as trees.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.special import expit, ndtri
@@ -22,7 +25,7 @@ from winnable.engine.losses import Objective
 from winnable.formula import Sum
 from winnable.nuisance.regression.additive import tables_as_trees
 from winnable.nuisance.regression.gibbs import EMPTY, Chain, ChainData, Dictionary, Terms
-from winnable.nuisance.regression.rows import N_FOLDS, FoldedRows, highest
+from winnable.nuisance.regression.rows import FULL_FIT, N_FITS, N_FOLDS, FoldedRows, highest
 from winnable.nuisance.regression.shapes import LINE, Shapes
 from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads, row_blocks
@@ -32,6 +35,10 @@ _ROWS_A_KURTOSIS, _LARGEST_SUPPORT_ASKED = 4.0, 0.1
 # A chain could not visit more features often enough.
 _MOST_FEATURES = 150
 _N_CURVES = 22
+# Near the limit of detection the last fifth of the rows matters much, so the chains on all rows count for most.
+_FULL_CHAINS, _FULL_SHARE = 2, 0.7
+# They are run only if the others found this much variation, in squared standard errors.
+_WORTH_ALL_ROWS = 2.0
 # From each chain. Together they give a variance to about 15%, and trees then smooth it.
 _DRAWS_FOR_VARIANCE = 24
 
@@ -49,6 +56,7 @@ class Products:
     features: Integers  # those in the dictionary
     dictionary: Dictionary
     draws: dict[int, list[Terms]]  # by fold
+    sample_all_rows: Callable[[], list[list[Terms]]]
     standard_errors: Floats  # of each function's mean, with a sign. They are the units of its coefficients
 
     def held_out(self) -> Floats:
@@ -74,9 +82,13 @@ class Products:
 
     def models(self) -> list[Sum]:
         """Each function's posterior mean over all the chains, as trees."""
+        groups = [(list(self.draws.values()), 1.0)]
+        if np.sum(np.var(self.held_out() / self.standard_errors, axis=0)) > _WORTH_ALL_ROWS:
+            groups = [(groups[0][0], 1 - _FULL_SHARE), (self.sample_all_rows(), _FULL_SHARE)]
         share = [
-            draw._replace(coefficient=draw.coefficient / (len(draws) * len(self.draws)))
-            for draws in self.draws.values()
+            draw._replace(coefficient=draw.coefficient * weight / (len(draws) * len(chains)))
+            for chains, weight in groups
+            for draws in chains
             for draw in draws
         ]
         terms = Terms.joined(share)
@@ -144,31 +156,33 @@ def fit_products(
     # In these units the noise has variance 1, and so has the estimate of a constant.
     residual = target * root * outcome_sign
     scaled = np.ascontiguousarray((multipliers * root[:, None] * standard_errors).T)
-    scores = rows.marginal_scores(scaled[0], rows.kept_in(np.ones(len(rows))), rows.kept_in(residual))[:N_FOLDS]
+    scores = rows.marginal_scores(scaled[0], rows.kept_in(np.ones(len(rows))), rows.kept_in(residual))
     varies = np.array([shapes.varies for shapes in rows.shapes])
     admitted = highest(np.where(varies, scores, -np.inf), min(2 * rows.most_terms, _MOST_FEATURES)) & varies
     if not admitted.any():
         return None
     features = np.flatnonzero(admitted.any(axis=0))
     dictionary = _dictionary([rows.shapes[feature] for feature in features], len(rows))
-    codes, seeds = _codes_of(dictionary, rows.binned.X_binned, features), child_seeds(seed, N_FOLDS)
+    codes, seeds = _codes_of(dictionary, rows.binned.X_binned, features), child_seeds(seed, N_FOLDS + _FULL_CHAINS)
     pair_scores = _pair_scores(dictionary, codes, scaled[0] * residual, rows.fold)
     squares = (scaled[0] * residual) ** 2
     smallest = min(_ROWS_A_KURTOSIS * float(squares @ squares / (squares.sum() ** 2 + 1e-300)), _LARGEST_SUPPORT_ASKED)
 
-    def sample(fold: int) -> list[Terms]:
+    def sample(index: int) -> list[Terms]:
+        fold = min(index, FULL_FIT)
         train, _ = rows.split(fold)
         own = admitted[fold, features]
         feature_prior = own / np.float64(varies.sum())
         data = ChainData(
             codes.take(train, axis=1), scaled.take(train, axis=1), residual[train], feature_prior, smallest
         )
-        chain = Chain(dictionary, data, priors, seeds[fold])
+        chain = Chain(dictionary, data, priors, seeds[index])
         return chain.run(scores[fold, features], pair_scores[fold] * np.outer(own, own))
 
     folds = np.unique(rows.fold).tolist()
     draws = dict(zip(folds, map_in_threads(sample, folds, n_jobs), strict=True))
-    return Products(rows, features, dictionary, draws, standard_errors * outcome_sign)
+    sample_all_rows = partial(map_in_threads, sample, range(N_FOLDS, len(seeds)), n_jobs)
+    return Products(rows, features, dictionary, draws, sample_all_rows, standard_errors * outcome_sign)
 
 
 def _dictionary(features: list[Shapes], n_rows: int) -> Dictionary:
@@ -221,8 +235,8 @@ def _codes_of(dictionary: Dictionary, X_binned: Array, features: Integers) -> Ar
 
 
 def _pair_scores(dictionary: Dictionary, codes: Array, gradients: Floats, fold: Integers) -> Floats:
-    """Two numbers may matter only together, which shows in the score test of their product. As (folds, pairs...)."""
-    totals, variances = np.zeros((2, N_FOLDS, len(codes), len(codes)))
+    """Two numbers may matter only together, which shows in the score test of their product. As (fits, pairs...)."""
+    totals, variances = np.zeros((2, N_FITS, len(codes), len(codes)))
     for index in range(N_FOLDS):
         members = np.flatnonzero(fold == index)
         for block in row_blocks(len(members), 4_096):
