@@ -39,7 +39,7 @@ STUDIES: dict[str, tuple[str, dict[str, str]]] = {
     "binary": ("bought", {"treatment": "arm"}),
     "amount": ("spend", {"treatment": "arm", "sample_weight": "weight", "unit": "shop"}),
     "three arms": ("change", {"treatment": "offer"}),
-    "propensity": ("bought", {"treatment": "arm", "propensity": "propensity"}),
+    "propensity": ("bought", {"treatment": "chosen", "propensity": "propensity"}),
     "classes": ("choice", {"treatment": "offer"}),
 }
 USUAL_STUDIES = ("binary", "amount", "three arms", "propensity")
@@ -75,6 +75,7 @@ def customers(n_rows: int = 1_500) -> pd.DataFrame:
         "size": size,
         "hardware": np.exp(log_wallet - 2 + 0.01 * age + 0.3 * rng.normal(size=n_rows)),
         "software": np.exp(log_wallet - 3 + 0.2 * score + 0.3 * rng.normal(size=n_rows)),
+        "chosen": (rng.random(n_rows) < 0.5 + 0.1 * np.tanh(score)).astype(int),
     }
     return pd.DataFrame(columns)
 
