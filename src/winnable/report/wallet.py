@@ -68,7 +68,9 @@ def _leaders(leaders: pd.DataFrame, *, bought: bool = True) -> Table:
         [
             row.Index,
             *map(amount, (row.headroom, row.spend, row.wallet)),
-            f"{amount(row.wallet_lower)} to {amount(row.wallet_upper)}",
+            "known"
+            if row.wallet_lower == row.wallet_upper
+            else " to ".join(map(amount, (row.wallet_lower, row.wallet_upper))),
             percent(row.share, 1),
         ]
         for row in leaders.itertuples()

@@ -224,6 +224,10 @@ def test_the_drivers_show_the_values_effect_and_being_blank_apart():
     drivers = wallet_drivers(table, fit(table, variance_split=0.5))
     assert np.log(drivers["size"]) == pytest.approx(0.8 * 2 * 1.2816, rel=0.1)
     assert drivers["size is blank"] == pytest.approx(2, rel=0.1)
+    table["region"] = pd.Series(np.resize(["north", "south"], 3_000)).where(table["size"].notna())
+    with pytest.warns(WinnableWarning, match="redundant"):
+        drivers = wallet_drivers(table, WalletModel(["size", "region"], "spend", average_share=0.2).fit(table))
+    assert drivers["size and 1 more are blank"] == pytest.approx(2, rel=0.15)
 
 
 def test_a_saved_model_gives_the_same_wallets_and_summary(tmp_path):

@@ -1,5 +1,6 @@
 """The job of `winnable wallet`: read the customers, fit their wallets, rank them, and check on rows held out."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any
@@ -217,10 +218,12 @@ def wallet_drivers(frame: pd.DataFrame, fitted: WalletModel) -> pd.Series:
     """For each direct predictor, the factor between the wallets at the 10th and the 90th percentile of its effect.
 
     That is among the rows that have a value. Being blank is an item of its own, against those rows' mean.
+    Predictors that are blank on the same rows share one such item, since the data cannot tell their blanks apart.
     """
     customers, _ = fitted.encode(frame.iloc[sampled_rows(len(frame), _DRIVER_ROWS, resolve_seed(fitted.random_state))])
     basis, features, spread = customers.sample.basis, customers.sample.features, {}
     coef = [fitted.fit_.formula.direct_coef * basis.columns_of([name]) for name in fitted.fit_.roles.direct]
+    blanks: dict[bytes, dict[str, float]] = defaultdict(dict)
     # The direct predictors come first in the schema.
     for feature, values, effect in zip(
         basis.schema.features,
@@ -232,7 +235,11 @@ def wallet_drivers(frame: pd.DataFrame, fitted: WalletModel) -> pd.Series:
         if not blank.all():
             spread[feature.name] = np.ptp(np.quantile(effect[~blank], [0.1, 0.9]))
         if blank.any() and not blank.all():
-            spread[f"{feature.name} is blank"] = abs(effect[blank].mean() - effect[~blank].mean())
+            blanks[blank.tobytes()][feature.name] = effect[blank].mean() - effect[~blank].mean()
+    for effects in blanks.values():
+        first, *others = effects
+        name = f"{first} and {len(others)} more are blank" if others else f"{first} is blank"
+        spread[name] = abs(sum(effects.values()))
     return np.exp(pd.Series(spread, dtype=float)).sort_values(ascending=False, kind="stable")
 
 
