@@ -53,6 +53,24 @@ def test_each_command_gives_what_it_gives_on_one_machine(campaign, on_cluster, t
     assert summary(spread) == summary(alone)
 
 
+def test_a_study_in_two_blocks_reports_all_its_rows_and_units(on_cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr("winnable.backend._FEWEST_ROWS_A_PARTITION", 1_500)
+    monkeypatch.setattr("winnable.uplift.forest.growing._TREES_A_TASK", 20)
+    rng = np.random.default_rng(0)
+    shop, x = np.arange(3_000) // 2, rng.normal(size=3_000)
+    arm = rng.integers(2, size=1_500)[shop]
+    table = pd.DataFrame({"shop": shop, "x": x, "arm": arm, "y": arm * 2.0 * (x > 0) + rng.normal(size=3_000)})
+    table.to_csv(tmp_path / "shops.csv", index=False)
+    design = ["--treatment", "arm", "--outcome", "y", "--unit", "shop", "--value", 1, "--cost", 1, "--budget", 600]
+    succeed("fit", tmp_path / "shops.csv", *design, "--model", "forest", "--out", tmp_path / "out", *on_cluster)
+    found = summary(tmp_path / "out")
+    assert (found["rows"], found["units"]) == (3_000, 1_500)
+    assert found["arms"]["1"]["unadjusted_effect"] == pytest.approx(table.groupby("arm")["y"].mean().diff()[1])
+    assert found["arms"]["1"]["effect_lower"] < 1 < found["arms"]["1"]["effect_upper"]
+    assert found["profit"]["share_to_treat"] == pytest.approx(0.2, abs=0.01)
+    assert "dealt at random into 2 blocks" in (tmp_path / "out" / "report.html").read_text()
+
+
 def test_wallet_gives_one_machines_wallets_and_leaders(on_cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(wallets, "SAMPLE_ROWS", 1_000)
     table = customers(3_000).rename_axis("id").reset_index()
