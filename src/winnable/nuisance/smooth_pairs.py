@@ -103,7 +103,7 @@ class _Regression:
 
 
 def _cosines(values: Floats, levels: Floats) -> Floats:
-    """Of each value's mid-rank. A blank sorts last."""
+    """Of each value's mid-rank. A missing value sorts last."""
     rank = (np.searchsorted(levels, values, "left") + np.searchsorted(levels, values, "right")) / 2
     return np.cos(np.pi * np.outer(rank / max(len(levels), 1), _FREQUENCIES))
 

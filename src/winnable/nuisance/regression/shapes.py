@@ -153,7 +153,7 @@ def weigh_levels(precision: Floats, total: Floats) -> Evidence:
 
 
 def _weigh_groups(in_group: Floats, total: Floats, precision: Floats) -> Evidence:
-    """Exactly one of some groups differs from the rest. The mean is each group's chance times its difference."""
+    """Exactly one of some groups differs from the rest. The mean is each group's probability times its difference."""
     share = in_group / (precision.sum(axis=1, keepdims=True) + _TINY)
     allowed = np.minimum(share, 1 - share) >= _SMALLEST_GROUP_SHARE
     log_factors, heights = weigh_directions(

@@ -1,4 +1,4 @@
-"""With an empty control group, the divergences compare with uniform chances and the tree is an ordinary one."""
+"""With an empty control group, the divergences compare with a uniform distribution, as an ordinary tree does."""
 
 import math
 from typing import Any
@@ -60,13 +60,13 @@ def _refuse_arms(values: dict[str, Any]) -> None:
         )
 
 
-def chance_interval(experiment: Experiment, rows: Integers, level: float) -> tuple[float, float]:
-    """Wilson's interval for the chance of success among `rows`, counting each unit as one observation."""
+def wilson_interval(experiment: Experiment, rows: Integers, level: float) -> tuple[float, float]:
+    """Wilson's interval for the rate of success among `rows`, counting each unit as one observation."""
     if not len(rows):
         return math.nan, math.nan
     weight = np.ones(len(rows)) if experiment.weight is None else experiment.weight[rows]
-    chance = float(np.average(experiment.y[rows], weights=weight))
+    rate = float(np.average(experiment.y[rows], weights=weight))
     by_unit = weight if experiment.unit is None else np.bincount(experiment.unit[rows], weight)
     pull = critical_value(level, math.inf) ** 2 * float(np.sum((by_unit / weight.sum()) ** 2))
-    reach = math.sqrt(pull * chance * (1 - chance) + pull**2 / 4)
-    return (chance + pull / 2 - reach) / (1 + pull), (chance + pull / 2 + reach) / (1 + pull)
+    reach = math.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
+    return (rate + pull / 2 - reach) / (1 + pull), (rate + pull / 2 + reach) / (1 + pull)

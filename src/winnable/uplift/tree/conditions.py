@@ -28,7 +28,7 @@ def narrowed(bins_by_feature: Mapping[int, Booleans], feature: int, bins: Boolea
 
 
 def describe_bins(schema: Schema, binner: Binner, index: int, bins: Booleans) -> str:
-    """Blanks and new categories are mentioned only if fitting saw some."""
+    """Missing values and new categories are mentioned only if fitting saw some."""
     feature, bins = schema.features[index], bins[: binner.n_bins[index]]
     if feature.kind == "category":
         return _describe_categories(feature, bins)

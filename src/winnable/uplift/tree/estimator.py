@@ -19,11 +19,10 @@ from winnable.parameters import RandomState, check_choice, check_flag, check_int
 from winnable.storable import require, storable
 from winnable.uplift.tree.base import ClassUpliftTrees, split_parameters
 from winnable.uplift.tree.classical import check_one_group
-from winnable.uplift.tree.estimates import NodeFigures, importance_by_feature
 from winnable.uplift.tree.growing import TreeJob
-from winnable.uplift.tree.plotting import draw_tree
+from winnable.uplift.tree.nodes import NodeFigures, importance_by_feature
 from winnable.uplift.tree.pruning import PRUNING_RULES
-from winnable.uplift.tree.view import TreeView
+from winnable.uplift.tree.view import TreeView, draw_tree
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -58,7 +57,7 @@ class UpliftTree(ClassUpliftTrees):
     honest : bool
         Half of the units shape the tree, and the other half give its figures, which are then evidence.
     classical : bool
-        Grow an ordinary classification tree on one group, with no control. It predicts chances, not uplift.
+        Grow an ordinary classification tree on one group, with no control. It predicts probabilities, not uplift.
     n_jobs : int, optional
         Threads. The default is every core that the process may use.
     control : label, optional
@@ -225,10 +224,12 @@ class UpliftTree(ClassUpliftTrees):
         ndarray
             Of the shape (rows, classes), in the order of `classes_`.
         """
-        chances = self._predict_by_class(self._encode(X))[:, :, 0]
+        probabilities = self._predict_by_class(self._encode(X))[:, :, 0]
         if self.outcome_.kind == "classes":
-            return chances
-        return np.where([label == self.outcome_.positive for label in self.outcome_.labels], chances, 1 - chances)
+            return probabilities
+        return np.where(
+            [label == self.outcome_.positive for label in self.outcome_.labels], probabilities, 1 - probabilities
+        )
 
     def predict_class_uplift(self, X: Any) -> Floats:
         """The change that treatment makes in each class's probability.

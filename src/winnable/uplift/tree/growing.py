@@ -17,9 +17,8 @@ from winnable.engine.trees import TreeModel, Trees, ValuedTree
 from winnable.nuisance.centering import QuickBaseline
 from winnable.parameters import child_seeds
 from winnable.uplift.tree.base import TreeInputs
-from winnable.uplift.tree.estimates import NodeFigures, intervals_by_node, uplift_by_node
+from winnable.uplift.tree.nodes import NodeFigures, Shape, cut, intervals_by_node, uplift_by_node
 from winnable.uplift.tree.pruning import HONEST_SHRINKAGE, Pruner, Rule, squared_error_rule
-from winnable.uplift.tree.structure import Shape, cut
 
 
 @dataclass(frozen=True, eq=False)

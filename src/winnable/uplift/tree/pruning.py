@@ -17,8 +17,7 @@ from winnable.engine.histogram import COUNT, SUM, WEIGHT
 from winnable.engine.leaves import Responses, sum_by_node
 from winnable.engine.trees import find_leaves
 from winnable.threads import map_in_threads, row_blocks
-from winnable.uplift.tree.estimates import uplift_by_node
-from winnable.uplift.tree.structure import Shape
+from winnable.uplift.tree.nodes import Shape, uplift_by_node
 
 # Subtrees are looked for at this many penalties, which lie evenly on the log scale.
 _N_PENALTIES = 48
