@@ -33,6 +33,7 @@ def plan_statement(findings: Findings) -> PlanStatement | None:
     headline = f"The plan: treat {'everybody' if plan.share == 1 else share_text(plan.share)}{by}."
     given = [(label, share) for label, share in zip(data.arms.treatments, plan.shares, strict=True) if share]
     mix = ", ".join(f"{whole(share * n_rows)} with “{arm_name(data, label)}”" for label, share in given)
+    mix = mix if len(given) > 1 else f"all with “{arm_name(data, given[0][0])}”"
     sentences = [
         f"On a list of {whole(n_rows)} {data.people} like these, that is {whole(plan.share * n_rows)}"
         f"{f' ({mix})' * (len(plan.shares) > 1)}, at a cost of {scale.total(plan.cost * n_rows)}.",
@@ -46,7 +47,7 @@ def plan_statement(findings: Findings) -> PlanStatement | None:
 def share_that_pays(question: str, plan: Payoff, data: Description, is_ranked: bool) -> Answer:
     scale, everybody = Scale.of_money(data), _against_everybody(plan, data)
     if len(data.arms.treatments) > 1:
-        everybody += " This is with no other treatment on offer."
+        everybody = f"{everybody} This is with no other treatment on offer.".strip()
     if not plan.share:
         if plan.everybody.upper < 0 or plan.everybody.lower > 0:
             return Answer(question, "Nobody", f"{_why_nobody(data)} {everybody}", "no")
