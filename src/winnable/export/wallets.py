@@ -134,25 +134,27 @@ def _write_posterior(query: Query, basis: Basis, split: Split, responses: Sequen
 
 
 def _write_equation(query: Query, basis: Basis, coef: Floats) -> str:
-    number, first_bend = query.dialect.number, 1 + len(basis.design)
+    number, first_spline = query.dialect.number, 1 + len(basis.design)
     writer = TermWriter(query, basis.schema, basis.design, basis.logs)
-    terms = [number(coef[0]), *writer.weighted(coef[1:first_bend])]
-    bends = zip(basis.bends, coef[first_bend:], strict=True)
+    terms = [number(coef[0]), *writer.weighted(coef[1:first_spline])]
+    spline_terms = zip(basis.spline_terms, coef[first_spline:], strict=True)
     terms += [
-        f"{number(coefficient)} * {_write_spline_term(writer, bend)}" for bend, coefficient in bends if coefficient
+        f"{number(coefficient)} * {_write_spline_term(writer, spline)}"
+        for spline, coefficient in spline_terms
+        if coefficient
     ]
     return query.let(query.dialect.add(terms))
 
 
-def _write_spline_term(writer: TermWriter, bend: SplineTerm) -> str:
+def _write_spline_term(writer: TermWriter, spline: SplineTerm) -> str:
     query = writer.query
-    number, x = query.dialect.number, query.let(writer.value(writer.design.terms[bend.term]))
+    number, x = query.dialect.number, query.let(writer.value(writer.design.terms[spline.term]))
 
     def cubic(knot: float) -> str:
-        cubes = " - ".join(f"power(GREATEST({x} - {number(start)}, 0), 3)" for start in (knot, bend.last))
-        return f"({cubes}) / {number(bend.last - knot)}"
+        cubes = " - ".join(f"power(GREATEST({x} - {number(start)}, 0), 3)" for start in (knot, spline.last))
+        return f"({cubes}) / {number(spline.last - knot)}"
 
-    return query.let(f"({cubic(bend.knot)} - {cubic(bend.next_to_last)}) / {number(bend.last - bend.knot)}")
+    return query.let(f"({cubic(spline.knot)} - {cubic(spline.next_to_last)}) / {number(spline.last - spline.knot)}")
 
 
 def _total(query: Query, parts: Sequence[str]) -> str:

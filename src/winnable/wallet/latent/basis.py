@@ -39,7 +39,7 @@ class SplineTerm:
         return (cubic(self.knot) - cubic(self.next_to_last)) / (self.last - self.knot)
 
 
-@storable("Basis")
+@storable("Basis", stored_as={"spline_terms": "bends"})
 @dataclass(frozen=True)
 class Basis:
     """Column 0 is the constant, whether or not an equation uses it.
@@ -49,13 +49,13 @@ class Basis:
 
     schema: Schema
     design: Design
-    bends: tuple[SplineTerm, ...] = ()
+    spline_terms: tuple[SplineTerm, ...] = ()
     has_intercept: bool = True
     logs: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.design.check(self.schema)
-        require(all(0 <= bend.term < len(self.design) for bend in self.bends), "a spline names no term")
+        require(all(0 <= spline.term < len(self.design) for spline in self.spline_terms), "a spline names no term")
         require(all(floor > 0 for floor in self.logs.values()), "a log has no floor")
 
     @classmethod
@@ -68,8 +68,8 @@ class Basis:
             terms = tuple(term for term in terms if not _is_baseline(term, schema.features[term.feature]))
         else:
             terms = tuple(replace(term, center=0.0) for term in terms)
-        bends = tuple(bend for name in splines for bend in _spline_terms(name, features, terms))
-        basis = cls(schema, Design(terms), bends, intercept, logs)
+        spline_terms = tuple(spline for name in splines for spline in _spline_terms(name, features, terms))
+        basis = cls(schema, Design(terms), spline_terms, intercept, logs)
         if len(basis) > MAX_WALLET_TERMS:
             raise InputError(
                 f"The predictors make {len(basis):,} terms, over the limit of {MAX_WALLET_TERMS:,}. The widest are "
@@ -78,33 +78,35 @@ class Basis:
         return basis
 
     def __len__(self) -> int:
-        return 1 + len(self.design) + len(self.bends)
+        return 1 + len(self.design) + len(self.spline_terms)
 
     @cached_property
     def names(self) -> list[str]:
         logged = [term.kind == "value" and term.name in self.logs for term in self.design.terms]
         names = [f"log({name})" if is_log else name for name, is_log in zip(self.design.names, logged, strict=True)]
-        sources = [bend.term for bend in self.bends]
-        bends = [f"{names[term]} (bend {sources[: at + 1].count(term)})" for at, term in enumerate(sources)]
-        return ["intercept", *names, *bends]
+        sources = [spline.term for spline in self.spline_terms]
+        spline_terms = [f"{names[term]} (bend {sources[: at + 1].count(term)})" for at, term in enumerate(sources)]
+        return ["intercept", *names, *spline_terms]
 
     @cached_property
     def owner(self) -> Integers:
         """The position in the schema of each column's feature, and -1 for the constant."""
         terms = self.design.terms
-        return np.array([-1, *(term.feature for term in terms), *(terms[bend.term].feature for bend in self.bends)])
+        return np.array(
+            [-1, *(term.feature for term in terms), *(terms[spline.term].feature for spline in self.spline_terms)]
+        )
 
     @cached_property
     def scale(self) -> Floats:
         """A coefficient divided by this is in its column's own units."""
-        return np.array([1.0, *(term.scale for term in self.design.terms), *[1.0] * len(self.bends)])
+        return np.array([1.0, *(term.scale for term in self.design.terms), *[1.0] * len(self.spline_terms)])
 
     @cached_property
     def origin(self) -> Floats:
         """The row at which numbers are 0, categories are the commonest, and dates are their mean."""
         is_date = [feature.kind == "date" for feature in self.schema.features]
         zeros = [0.0 if is_date[term.feature] else -term.center / term.scale for term in self.design.terms]
-        return np.array([1.0, *zeros, *[0.0] * len(self.bends)])
+        return np.array([1.0, *zeros, *[0.0] * len(self.spline_terms)])
 
     @cached_property
     def blank_row(self) -> Floats:
@@ -134,9 +136,9 @@ class Basis:
         matrix = np.empty((features.n_rows, len(self) + spare), order="F")
         matrix[:, 0] = 1
         matrix[:, 1 : 1 + len(self.design)] = self.design.matrix(_with_logs(features, self.logs))
-        for column, bend in enumerate(self.bends, start=1 + len(self.design)):
+        for column, spline in enumerate(self.spline_terms, start=1 + len(self.design)):
             # NumPy is several times quicker on one number than on an array of one.
-            matrix[:, column] = bend.values(matrix[0 if features.n_rows == 1 else slice(None), 1 + bend.term])
+            matrix[:, column] = spline.values(matrix[0 if features.n_rows == 1 else slice(None), 1 + spline.term])
         return matrix
 
     def encode(self, frame: Table, needed: Collection[str]) -> tuple[Features, dict[str, int]]:
