@@ -5,8 +5,8 @@ import numpy as np
 from winnable.arrays import Integers
 from winnable.data.experiment import Experiment
 
-# Fewer strata could not fill the folds evenly, and in a larger one a row hardly moves the mean.
-_FEWEST_SMALL_STRATA, _SMALL_STRATUM_ROWS = 20, 50
+# So many strata, of fewer rows or units than this, are small. In a larger one a row hardly moves the mean.
+_SMALL_STRATA = ((20, 50), (10, 12))
 
 
 def assign_folds(experiment: Experiment, n_folds: int, seed: int) -> Integers:
@@ -27,7 +27,7 @@ def assign_folds(experiment: Experiment, n_folds: int, seed: int) -> Integers:
 
 
 def kept_together(experiment: Experiment) -> Integers | None:
-    """Units, or else small strata: a row is set against its stratum's mean, so its neighbours are no news to it."""
+    """Units, or else small strata, within which one row's arm tells of the others'."""
     stratum, unit = experiment.stratum, experiment.unit
     if stratum is None or not has_small_strata(experiment):
         return unit
@@ -39,8 +39,11 @@ def kept_together(experiment: Experiment) -> Integers | None:
 
 
 def has_small_strata(experiment: Experiment) -> bool:
-    n_strata = 0 if experiment.stratum is None else np.count_nonzero(np.bincount(experiment.stratum))
-    return bool(n_strata >= _FEWEST_SMALL_STRATA and experiment.n_rows < _SMALL_STRATUM_ROWS * n_strata)
+    if experiment.stratum is None:
+        return False
+    n_strata, unit = np.count_nonzero(np.bincount(experiment.stratum)), experiment.unit
+    size = (experiment.n_rows if unit is None else np.count_nonzero(np.bincount(unit))) / n_strata
+    return any(n_strata >= fewest and size < largest for fewest, largest in _SMALL_STRATA)
 
 
 def _deal(stratum: Integers, n_folds: int, rng: np.random.Generator) -> Integers:

@@ -18,7 +18,7 @@ from winnable.arrays import Booleans, Floats, Integers
 from winnable.data.experiment import Experiment
 from winnable.data.follow_up import CENSORED, COMPETING, EVENT, CensoredOutcome
 from winnable.nuisance.aalen_johansen import from_here_on
-from winnable.nuisance.cross_fitting import cross_fit_mean
+from winnable.nuisance.cross_fitting import calibration_cells, cross_fit_mean
 from winnable.nuisance.outcome_model import Scale
 from winnable.parameters import child_seeds
 
@@ -29,6 +29,8 @@ _FEWEST_EVENTS = 10
 # No row stands for more than this many times what the arm's typical row does.
 _LARGEST_WEIGHT = 10.0
 _LARGEST_LOG_RISK = 5.0
+# A stratum's risk is shrunk towards the arm's as if it had this many more events, just as expected.
+_PRIOR_EVENTS = 1.0
 
 
 def complete_censored(experiment: Experiment, outcome: CensoredOutcome, seed: int, n_jobs: int | None) -> Floats:
@@ -76,6 +78,11 @@ class _Hazard:
                 lambda power: events @ np.log(at_risk(np.exp(power * log_risk))) - power * own, bounds=(0, 2)
             ).x
             risk = np.exp(power * log_risk)
+            if (cell := calibration_cells(rows)).any():
+                # A stratum's own events, against those expected of it (a gamma frailty).
+                expected = np.bincount(cell, weight * risk * np.cumsum(events / at_risk(risk))[last])
+                prior = _PRIOR_EVENTS * weight.mean()
+                risk *= ((np.bincount(cell, weight * happened) + prior) / (expected + prior))[cell]
         return cls(risk, events / at_risk(risk))
 
     def at(self, step: int) -> Floats:
@@ -97,7 +104,7 @@ def _completed_loss(
 
     # `weight` is what a row that is still followed stands for, and `imputed` what is left to its hazards.
     weight, imputed, loss = np.ones(rows.n_rows), np.zeros(rows.n_rows), np.zeros(rows.n_rows)
-    uncensored, typical = np.ones(rows.n_rows), 1.0
+    uncensored, typical, cell = np.ones(rows.n_rows), 1.0, calibration_cells(rows)
     for index in range(n_steps):
         hazard, ends = event.at(index), (step == index) & (status != CENSORED)
         loss += weight * ends * own_loss + imputed * hazard * step_loss[index]
@@ -108,8 +115,9 @@ def _completed_loss(
             before, uncensored = uncensored, uncensored * (1 - censoring.at(index))
             uncensored = np.maximum(uncensored, typical / _LARGEST_WEIGHT)
             followed = stays * before / uncensored
-            # Rescaled to keep the arm's total, which without columns gives the Aalen-Johansen estimate.
-            followed *= (balance @ weight) / (balance @ followed)
+            # Rescaled to keep each stratum's total, which without columns gives its Aalen-Johansen estimate.
+            wanted, found = np.bincount(cell, balance * weight), np.bincount(cell, balance * followed)
+            followed *= np.divide(wanted, found, out=np.zeros(len(found)), where=found > 0)[cell]
             imputed += weight - followed
             weight = followed
     return loss

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from winnable.arrays import Booleans, Floats
+from winnable.arrays import Booleans, Floats, Integers
 from winnable.data.experiment import Experiment
 from winnable.data.folds import assign_folds, has_small_strata
 from winnable.data.schema import Feature, Features, Schema
@@ -27,6 +27,7 @@ MOST_ROWS = 200_000
 # A model of fewer rows is no better than their mean.
 FEWEST_ROWS = 20
 _N_FOLDS = 5
+_FEWEST_IN_CELL = 4
 _MOST_NODES = 3_000
 
 Predict = Callable[[Features], Floats]
@@ -102,6 +103,14 @@ def cross_fit_mean(experiment: Experiment, scale: Scale, seed: int, n_jobs: int 
         return held_out[:, None], [model]
 
     return cross_fit_folded(experiment, fit, predictors, seed, n_jobs, among=weight > 0)[:, 0].astype(np.float64)
+
+
+def calibration_cells(rows: Experiment) -> Integers:
+    """Within one arm: the strata, if they hold rows enough to say who was lost in each, and else a single cell."""
+    stratum = rows.stratum
+    if stratum is None or rows.n_rows < _FEWEST_IN_CELL * np.count_nonzero(np.bincount(stratum)):
+        return np.zeros(rows.n_rows, dtype=np.intp)
+    return stratum
 
 
 def predictors_of(experiment: Experiment) -> Callable[[Experiment], Features]:

@@ -8,9 +8,10 @@ from scipy.special import logsumexp
 
 from winnable.arrays import Array, Floats
 from winnable.data.experiment import Experiment
+from winnable.data.folds import kept_together
 from winnable.data.outcomes import Outcome
 from winnable.nuisance.censoring import complete_censored
-from winnable.nuisance.cross_fitting import cross_fit_mean
+from winnable.nuisance.cross_fitting import calibration_cells, cross_fit_mean
 from winnable.nuisance.outcome_model import Scale
 from winnable.nuisance.outcomes import adjust_outcomes, can_predict_outcomes, cross_fit_outcomes, own_arm
 from winnable.nuisance.scores import arm_means, weigh_population
@@ -44,6 +45,8 @@ class Nuisances:
 
 def fit_nuisances(experiment: Experiment, seed: int, n_jobs: int | None, baseline: Floats | None = None) -> Nuisances:
     """The experiment's propensities have been settled. `baseline` is a user's own held-out (rows, arms) prediction."""
+    # Small strata get no level of their own. It cancels within each, and errors that are clustered by them show that.
+    experiment = replace(experiment, unit=kept_together(experiment))
     censoring_seed, outcome_seed, stacking_seed, response_seed = child_seeds(seed, 4)
     if experiment.censored is not None:
         experiment = replace(experiment, y=complete_censored(experiment, experiment.censored, censoring_seed, n_jobs))
@@ -110,12 +113,15 @@ def _balanced(weight: Floats, gap: Floats) -> Floats:
 
 
 def _response(experiment: Experiment, seed: int, n_jobs: int | None) -> Floats:
-    """Modelled in each arm, and scaled so that the rows that were seen stand for exactly that arm."""
+    """Modelled in each arm, and scaled so that the rows that were seen stand for their stratum and that arm."""
     response, balance = np.ones(experiment.n_rows), experiment.balancing_weights()
     is_seen = replace(experiment, y=(~np.isnan(experiment.y)).astype(np.float64))
     for arm in np.unique(experiment.arm[is_seen.y == 0]):
         rows = np.flatnonzero(experiment.arm == arm)
         fitted = cross_fit_mean(own := is_seen.take(rows), Scale("logistic"), seed, n_jobs)
         fitted = np.maximum(fitted, _LEAST_RESPONSE * own.y.mean())
+        cell = calibration_cells(own)
+        stand_for, wanted = (np.bincount(cell, balance[rows] * part) for part in (own.y / fitted, np.ones(len(rows))))
+        fitted *= np.divide(stand_for, wanted, out=np.ones(len(wanted)), where=stand_for > 0)[cell]
         response[rows] = fitted * np.average(own.y / fitted, weights=balance[rows])
     return response

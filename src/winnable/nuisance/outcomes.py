@@ -1,8 +1,8 @@
 """The outcome that each row is expected to have under each arm, cross-fitted.
 
 `cross_fit_outcomes` is the flexible model. `adjust_outcomes` makes it the best adjustment for an effect: in a small
-trial a linear model is hard to beat (Lin 2013), so the two are stacked by their held-out errors, and each stratum
-then gets a level of its own.
+trial a linear model is hard to beat (Lin 2013), so the two are stacked by their held-out errors, and each large
+stratum then gets a level of its own.
 """
 
 from dataclasses import replace
@@ -14,7 +14,7 @@ from winnable import progress
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.data.design import Design
 from winnable.data.experiment import Experiment
-from winnable.data.folds import assign_folds
+from winnable.data.folds import assign_folds, has_small_strata
 from winnable.formula import Sum
 from winnable.nuisance.cross_fitting import FEWEST_ROWS, MOST_ROWS, cross_fit_folded, predictors_of
 from winnable.nuisance.outcome_model import OutcomeModel
@@ -76,7 +76,11 @@ def adjust_outcomes(experiment: Experiment, predictions: list[Floats], seed: int
         outcomes += share * candidate
     by_arm, by_stratum = levels.solve(y - own_arm(outcomes, experiment.arm))
     outcomes += by_arm
-    outcomes += by_stratum[levels.stratum, None]
+    # A small stratum's level would absorb part of each row's own uplift, and so flatten the differences between rows.
+    is_small = has_small_strata(experiment)
+    outcomes += (
+        np.average(by_stratum[levels.stratum], weights=levels.weight) if is_small else by_stratum[levels.stratum, None]
+    )
     return outcomes
 
 

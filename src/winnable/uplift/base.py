@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,7 +20,7 @@ from winnable.data.outcomes import Outcome
 from winnable.data.schema import Features, Schema, warn_of_novelties
 from winnable.errors import InputError
 from winnable.evaluation.design.assignment import settle_assignment
-from winnable.evaluation.design.overlap import count_without_overlap, warn_of_missing_overlap
+from winnable.evaluation.design.overlap import count_without_overlap, require_overlap, warn_of_missing_overlap
 from winnable.evaluation.design.partitioned import check_partitioned_design
 from winnable.evaluation.pooling import measure_on_dask
 from winnable.formula import Formula
@@ -146,6 +147,8 @@ class UpliftEstimator(BaseEstimator, ABC):
         given: dict[str, Any] = {"treatment": None, "control": self.control, "positive": self.positive, **roles}
         experiment = check_experiment(X, y, takes_classes=self._takes_classes, dose=self.takes_doses, **given)
         experiment = settle_assignment(experiment, self.assignment, self.vouch, seed, getattr(self, "n_jobs", None))
+        # Scores are of use wherever the arms overlap, so only a table in which they never do is refused.
+        require_overlap(replace(experiment, population="overlap"), is_estimated=roles.get("propensity") is None)
         warn_of_missing_overlap(count_without_overlap(experiment))
         return experiment
 

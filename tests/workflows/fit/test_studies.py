@@ -81,10 +81,11 @@ def test_the_shared_studies_hold(shared, name):
         assert arm["auuc_p_value"] > 0.005
 
 
-def pairs(rng):
-    pair = np.repeat(np.arange(40), 2)
-    t = (np.arange(80) + rng.integers(2, size=40)[pair]) % 2
-    return pd.DataFrame({"pair": pair, "t": t, "y": 3 * rng.normal(size=40)[pair] + t + rng.normal(size=80)})
+def pairs(rng, count=40, missing=0.0):
+    pair = np.repeat(np.arange(count), 2)
+    t = (np.arange(2 * count) + rng.integers(2, size=count)[pair]) % 2
+    y = 3 * rng.normal(size=count)[pair] + t + rng.normal(size=2 * count)
+    return pd.DataFrame({"pair": pair, "t": t, "y": np.where(rng.random(2 * count) < missing, np.nan, y)})
 
 
 def dropout(rng):
@@ -97,10 +98,11 @@ def dropout(rng):
     ("draw", "roles", "truth"),
     [
         (pairs, {"strata": "pair", "features": "pair", "vouch": "pair"}, 1),
+        (lambda rng: pairs(rng, missing=0.25), {"strata": "pair", "features": "pair", "vouch": "pair"}, 1),
         (dropout, {}, 1),
         (lambda rng: follow_up(rng, 300), TIMES, 0),
     ],
-    ids=["matched pairs", "missing outcomes", "censoring"],
+    ids=["matched pairs", "broken pairs", "missing outcomes", "censoring"],
 )
 def test_intervals_cover(draw, roles, truth):
     effects = [effect_in(draw(np.random.default_rng(seed)), **roles).estimate for seed in range(100)]
@@ -301,3 +303,67 @@ def test_settings_are_never_lost_in_silence(tmp_path):
         "fit", saved(table, tmp_path), "--treatment", "t", "--outcome", "y", "--outcome=need", "--out", tmp_path
     )
     assert (twice.status, "--outcome is given more than once" in twice.err) == (2, True)
+
+
+def test_evaluate_allows_for_who_was_lost_and_for_a_score_that_steered():
+    rng = np.random.default_rng(10)
+    assert is_near(
+        effect_in(follow_up(rng, 4_000).assign(score=rng.random(4_000)), **TIMES, scores="score").estimate, 0
+    )
+    table = confounded_table().rename(columns={"arm": "t"}).assign(age=rng.random(3_000)).drop(columns="chance")
+    assert is_near(effect_in(table, scores="need", features="age", assignment="observational").estimate, 1)
+
+
+def test_mildly_unequal_groups_do_not_confound_observational_data():
+    rng = np.random.default_rng(11)
+    store = rng.integers(400, size=3_000)
+    table = pd.DataFrame({"store_id": store, "age": rng.random(3_000), "t": coin(rng, np.where(store % 2, 0.42, 0.58))})
+    assert is_near(
+        effect_in(table.assign(y=2 * (store % 2) + rng.normal(size=3_000)), assignment="observational").estimate, 0
+    )
+
+
+def test_losses_that_depend_on_a_small_stratum_are_allowed_for():
+    rng = np.random.default_rng(12)
+    site, t = np.arange(6_000) // 30, np.arange(6_000) % 2
+    table, frail = pd.DataFrame({"site": site, "age": rng.random(6_000), "t": t}), site % 2
+    death, left = rng.exponential(np.where(frail, 3.3, 25)), rng.exponential(np.where(frail * t, 4, 33))
+    timed = table.assign(time=np.minimum(death, left), event=(death <= left) * 1)
+    assert is_near(effect_in(timed, **TIMES, strata="site").estimate, 0)
+    y = np.where(coin(rng, 0.05 + 0.5 * frail), np.nan, 2 * frail * t + rng.normal(size=6_000))
+    assert is_near(effect_in(table.assign(y=y), strata="site").estimate, 1)
+
+
+def test_pairs_do_not_flatten_the_differences_between_rows():
+    rng = np.random.default_rng(13)
+    table, x = pairs(rng, 2_000), rng.integers(2, size=4_000)
+    found = wn.subgroup_effects(table["y"] + 2 * x * table["t"], x, treatment=table["t"], strata=table["pair"])
+    assert all(map(is_near, found.effects["subgroup"].effects, (1, 3)))
+
+
+def test_what_the_data_cannot_tell_is_refused():
+    rng = np.random.default_rng(14)
+    frail, t = rng.integers(2, size=(2, 1_000))
+    death, left = 1 + rng.exponential(np.where(frail, 4, 25)), np.where(frail * t, rng.random(1_000), 9)
+    with pytest.raises(wn.InputError, match="alike in 'frail', were nearly all censored"):
+        effect_in(
+            pd.DataFrame({"frail": frail, "t": t, "time": np.minimum(death, left), "event": death < left}), **TIMES
+        )
+    table = stores(rng, 2_400, 300)
+    with pytest.raises(wn.AssignmentError, match='population="overlap"'):
+        effect_in(table.assign(t=np.maximum(table["t"], table["store"] % 5 < 2)), strata="store")
+    with pytest.raises(wn.AssignmentError, match="a rule fixed the arms"):
+        wn.UpliftForest(assignment="observational").fit(table[["age"]], table["y"], treatment=table["age"] > 0)
+    for blank_where in (t == 0, frail == 0):
+        with pytest.raises(wn.InputError, match="fill in 0"):
+            wn.guardrail_effects(np.where(blank_where, np.nan, frail), treatment=t)
+    with pytest.raises(wn.InputError, match="fewer got it when assigned"):
+        wn.effect_if_received(death, 1 - t * frail, treatment=t)
+    summed = pd.DataFrame(
+        {"town": rng.integers(10, size=5_000), "t": np.arange(5_000) % 2, "y": np.arange(5_000) // 2 % 2}
+    )
+    summed = (
+        summed.assign(region=summed["town"] // 3, score=summed["town"] / 7).value_counts().rename("n").reset_index()
+    )
+    with pytest.raises(wn.InputError, match="count="):
+        effect_in(summed, weight="n", scores="score")

@@ -7,6 +7,7 @@ import numpy as np
 
 from winnable.arrays import Integers
 from winnable.data.experiment import Experiment
+from winnable.data.folds import has_small_strata
 from winnable.data.sampling import cross_groups
 from winnable.data.schema import Features
 from winnable.data.subsampling import units_by_arm
@@ -18,6 +19,7 @@ from winnable.evaluation.design.groupings import (
     Groupings,
     group_codes,
     named_columns,
+    outcome_patterns,
     unequal_share_p_values,
 )
 from winnable.evaluation.design.leaks import find_leaks
@@ -33,6 +35,7 @@ ASSIGNMENTS = ("check", "random", "observational")
 _COVARIATE_LEVEL, _GROUPS_LEVEL = 0.01, 0.001
 # Whole numbers are taken for the codes of groups only if they repeat this much, and none is most of the rows.
 _FEWEST_ROWS_A_CODE, _LARGEST_GROUP = 3, 0.2
+_FEW_ROWS_LOST = 0.1
 
 
 class _BothFaults(LeakError, AssignmentError):
@@ -93,7 +96,7 @@ def attach_propensity(
         return replace(experiment, propensity=propensity)
 
     # A model shrinks each small group towards the rest, and so leaves its confounding in. It is first fitted
-    # without them, and groups that still got the arms in unequal shares become strata.
+    # without them, and groups that may still confound become strata.
     few = [index for index, feature in enumerate(steering.schema.features) if len(feature.categories) < FEWEST_GROUPS]
     first = modelled(experiment, steering.select(few))
     own_ids = {name: codes[experiment.given_rows] for name, codes in (ids or {}).items()}
@@ -101,7 +104,7 @@ def attach_propensity(
     if not groups:
         return first
     names = tuple(named_columns(groups, unit_name))
-    warn(f"The groups of {quoted(names)} got the arms in unequal shares, so arms were compared within those groups.")
+    warn(f"The groups of {quoted(names)} may have steered the arm and the outcome, so arms were compared within them.")
     stratum = cross_groups([codes + 1 for codes in (*groups.values(), experiment.stratum) if codes is not None])
     experiment = _within_strata(replace(experiment, stratum=stratum, strata_names=experiment.strata_names + names))
     columns = experiment.columns_before_treatment()
@@ -121,7 +124,9 @@ def _within_strata(experiment: Experiment) -> Experiment:
 
 def _with_leverage(experiment: Experiment) -> Experiment:
     stratum = experiment.stratum
-    return experiment if stratum is None else replace(experiment, leverage=stratum_leverage(experiment, stratum))
+    if stratum is None:
+        return experiment
+    return replace(experiment, leverage=None if has_small_strata(experiment) else stratum_leverage(experiment, stratum))
 
 
 def _steering_covariates(experiment: Experiment) -> Features | None:
@@ -140,8 +145,12 @@ def _unequal_groups(experiment: Experiment, columns: Features, ids: Groupings | 
     With `ids` None, only `columns` may have steered the arm, and the unit may not.
     """
     groups: dict[str, Integers] = {}
-    for name, p_value in unequal_share_p_values(experiment, columns, ids or {}).items():
-        if p_value >= _GROUPS_LEVEL or (name == UNIT and ids is None):
+    unequal = unequal_share_p_values(experiment, columns, ids or {})
+    for name, (alike, aligned, one_arm) in outcome_patterns(experiment, columns, ids or {}).items():
+        is_number = name in columns.schema.names and columns.named([name]).schema.features[0].kind != "category"
+        # Groups that predict the outcome are worth comparing within anyway, unless that loses many rows.
+        is_free = alike < _GROUPS_LEVEL and one_arm < _FEW_ROWS_LOST and not is_number
+        if not (is_free or min(unequal[name], aligned) < _GROUPS_LEVEL) or (name == UNIT and ids is None):
             continue
         if name not in columns.schema.names:
             groups[name] = ids[name] if ids and name in ids else np.asarray(experiment.unit)

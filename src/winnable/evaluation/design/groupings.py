@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
+from scipy.special import chdtrc, ndtr
 
 from winnable.arrays import Array, Floats, Integers
 from winnable.data.experiment import Experiment
@@ -56,6 +56,8 @@ def sample_groupings(
     """Rows that were each assigned on their own, and their groups in `features`, in `ids` and in a mixed unit."""
     rows, unit = sampled_rows(experiment.n_rows, MOST_TESTED_ROWS), experiment.unit
     groupings = dict(ids)
+    if unit is not None and experiment.stratum is not None and np.array_equal(unit, experiment.stratum):
+        unit = None
     if unit is not None and were_units_assigned(unit, experiment.arm):
         rows = np.unique(unit, return_index=True)[1]
     elif unit is not None:
@@ -86,6 +88,34 @@ def unequal_share_p_values(experiment: Experiment, features: Features, ids: Grou
         for name, group in groupings.items():
             smallest[name] = min(smallest[name], _clustering_p_value(residual[group >= 0], group[group >= 0]))
     return {name: min(1.0, p * len(arms) * len(groupings)) for name, p in smallest.items()}
+
+
+def outcome_patterns(
+    experiment: Experiment, features: Features, ids: Groupings
+) -> dict[str, tuple[float, float, float]]:
+    """For each grouping: p-values for its groups' outcomes being alike, and for those going with the arms that the
+    groups got. Then the share of rows that are in groups without every arm.
+    """
+    rows, groupings = sample_groupings(experiment, features, ids)
+    arm, y, n_arms = experiment.arm[rows], experiment.y[rows], experiment.n_arms
+    seen = ~np.isnan(y)
+    means = np.bincount(arm[seen], y[seen], n_arms) / np.maximum(np.bincount(arm[seen], minlength=n_arms), 1)
+    residual, patterns = np.where(seen, y - means[arm], 0.0), {}
+    for name, group in groupings.items():
+        others, aligned = mean_of_others(residual, group), 1.0
+        for code in range(1, n_arms):
+            products = ((arm == code) - experiment.chances()[rows, code]) * (others - others.mean())
+            aligned = min(aligned, 2 * float(ndtr(-abs(products.sum()) / max(np.linalg.norm(products), 1e-300))))
+        lacks_arm = np.any([np.bincount(group + 1, arm == code) == 0 for code in range(n_arms)], axis=0)
+        alike = _clustering_p_value(residual[group >= 0], group[group >= 0])
+        patterns[name] = alike * len(groupings), aligned * len(groupings), float(lacks_arm[group + 1].mean())
+    return patterns
+
+
+def mean_of_others(values: Floats, group: Integers) -> Floats:
+    """0 for a row with a blank group, or with no other in its own."""
+    others = np.bincount(group + 1)[group + 1] - 1
+    return np.where(group >= 0, (np.bincount(group + 1, values)[group + 1] - values) / np.maximum(others, 1), 0.0)
 
 
 def _clustering_p_value(residual: Floats, group: Integers) -> float:

@@ -9,14 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from winnable.arrays import Floats, Integers
+from winnable.arrays import Floats
 from winnable.data.design import Design
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
 from winnable.errors import AssignmentError, quoted
 from winnable.evaluation.contrast import Contrast
 from winnable.evaluation.design.cells import Cells
-from winnable.evaluation.design.groupings import Groupings, named_columns, sample_groupings
+from winnable.evaluation.design.groupings import Groupings, mean_of_others, named_columns, sample_groupings
 from winnable.evaluation.effects import effect_of
 from winnable.evaluation.estimate import Estimate
 from winnable.nuisance.outcomes import adjust_outcomes, own_arm
@@ -104,13 +104,7 @@ def _imbalanced_groups(experiment: Experiment, outcomes: Floats, ids: Groupings)
     residual, names = sample.y - own_arm(outcomes[rows], sample.arm), []
     for name, group in groupings.items():
         if name not in experiment.declared_columns:
-            effects = _placebo_effects(sample, _mean_of_others(residual, group))
+            effects = _placebo_effects(sample, mean_of_others(residual, group))
             p_value = min(effect.p_value for effect in effects) * len(effects) * len(groupings)
             names += [name] * bool(p_value < _GROUP_LEVEL)
     return names
-
-
-def _mean_of_others(values: Floats, group: Integers) -> Floats:
-    """0 for a row with a blank group, or with no other in its own."""
-    others = np.bincount(group + 1)[group + 1] - 1
-    return np.where(group >= 0, (np.bincount(group + 1, values)[group + 1] - values) / np.maximum(others, 1), 0.0)

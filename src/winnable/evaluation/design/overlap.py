@@ -4,8 +4,9 @@ import numpy as np
 
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.data.experiment import Experiment
+from winnable.data.follow_up import CensoredOutcome
 from winnable.errors import AssignmentError, InputError, counted, quoted, warn
-from winnable.evaluation.design.cells import most_telling
+from winnable.evaluation.design.cells import Cells, most_telling
 from winnable.nuisance.propensity import arm_totals
 
 # A row lacks overlap where its propensity for some arm is below this share of that arm's overall share.
@@ -22,6 +23,8 @@ _RULED_OUT, _MOST_RULED_OUT = 500, 0.01
 _LEAST_OVERLAP = 0.15
 # Strata that lack an arm by chance are no different from the others, unless they are most of the rows.
 _MOST_LEFT_OUT, _FEWEST_EXPECTED_IN_STRATUM = 0.5, 5
+# Unequal shares leave more strata without an arm than equal ones would, but not this many more of the rows.
+_MOST_BEYOND_CHANCE = 0.25
 
 POPULATION_NAMES = {"all": "all rows", "treated": "the treated", "overlap": "rows that could have been in any arm"}
 
@@ -79,13 +82,15 @@ def comparable_strata(experiment: Experiment, stratum: Integers) -> Booleans:
     lacks = counts == 0
     is_incomplete = lacks.any(axis=1)[stratum]
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0) / counts.sum())
+    by_chance = np.sum((1 - counts.sum(axis=0) / counts.sum()) ** counts.sum(axis=1, keepdims=True), axis=1)[stratum]
     by_design = (lacks & (expected >= _FEWEST_EXPECTED_IN_STRATUM)).any(axis=1)[stratum]
 
     def can_be_had(population: str) -> bool:
         if population == "overlap":
             return bool(np.count_nonzero(~is_incomplete) >= _FEWEST_EXPECTED)
         members = _members(experiment, population)
-        return bool(by_design[members].mean() <= _MOST_UNMATCHED and is_incomplete[members].mean() <= _MOST_LEFT_OUT)
+        most = min(_MOST_LEFT_OUT, by_chance[members].mean() + _MOST_BEYOND_CHANCE)
+        return bool(by_design[members].mean() <= _MOST_UNMATCHED and is_incomplete[members].mean() <= most)
 
     if not is_incomplete.any():
         return ~is_incomplete
@@ -119,6 +124,31 @@ def require_outcomes_seen(experiment: Experiment, seen: Booleans, response: Floa
                 f"In arm {label!r}, the outcome ({experiment.outcome.name!r}) is missing for nearly all of "
                 f"{counted(len(rows))} that are alike{f' in {quoted(columns)}' if columns else ''}, so nothing is "
                 "known of how such rows fare. Fill in their outcomes, or leave out rows of that kind from every arm."
+            )
+
+
+def require_follow_up(experiment: Experiment, outcome: CensoredOutcome) -> None:
+    """Stop where rows of some kind were followed to the horizon in one arm, and nearly all censored in another."""
+    columns, arm, n_arms = experiment.columns_before_treatment(), experiment.arm, experiment.n_arms
+    marks = np.ones(len(arm)), outcome.time >= outcome.horizon, outcome.is_lost
+    for name, values in zip(columns.schema.names, columns.columns, strict=True) if marks[2].any() else ():
+        cell = (cells := Cells.learn(values)).locate(values) * n_arms + arm
+        sizes, reached, lost = (
+            np.bincount(cell, mark, len(cells.sizes) * n_arms).reshape(-1, n_arms) for mark in marks
+        )
+        # What the other arms' rate would give.
+        expected = (
+            sizes
+            * (reached.sum(axis=1, keepdims=True) - reached)
+            / np.maximum(sizes.sum(axis=1, keepdims=True) - sizes, 1)
+        )
+        is_blind = (reached <= _ABSENT_RATIO * expected) & (expected >= _FEWEST_EXPECTED) & (lost > sizes / 2)
+        if (shares := (sizes * is_blind).sum(axis=0) / sizes.sum(axis=0)).max() > _MOST_UNMATCHED:
+            raise InputError(
+                f"In arm {experiment.arms.labels[int(shares.argmax())]!r}, {shares.max():.0%} of the rows, which are "
+                f"alike in {name!r}, were nearly all censored before the horizon, though rows like them were followed "
+                "in another arm. Nothing is known of how they fare. Use an earlier [[horizon|--horizon]], or leave out "
+                "rows of that kind from every arm."
             )
 
 

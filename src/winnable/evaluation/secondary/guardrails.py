@@ -3,18 +3,21 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from winnable.arrays import Label
-from winnable.data.experiment import as_table, read_outcome
-from winnable.errors import InputError
+from winnable.arrays import Floats, Label
+from winnable.data.experiment import Experiment, as_table, read_outcome
+from winnable.data.outcomes import Outcome
+from winnable.errors import InputError, counted, warn
 from winnable.evaluation.contrast import Contrast
+from winnable.evaluation.design.overlap import require_outcomes_seen
 from winnable.evaluation.effects import effect_of
 from winnable.evaluation.estimate import Estimate
 from winnable.evaluation.inputs import check_trial, design_of
 from winnable.evaluation.multiplicity import holm, simultaneous
-from winnable.limits import MAX_GUARDRAILS
-from winnable.nuisance.fitting import fit_other_outcome
+from winnable.limits import MAX_GUARDRAILS, MIN_ARM_ROWS
+from winnable.nuisance.fitting import Nuisances, fit_other_outcome
 from winnable.parameters import check_level
 
 
@@ -76,8 +79,29 @@ def guardrail_effects(
         raise InputError(f"There are {table.shape[1]:,} outcomes. Pass from 1 to {MAX_GUARDRAILS}.")
     trial, estimates = check_trial(pd.Series(0, table.index), treatment, options), {}
     for name, column in trial.columns(table, "outcome").items():
-        fitted = fit_other_outcome(trial.experiment, *read_outcome(column), 0, None)
+        fitted = fit_guardrail(trial.experiment, *read_guardrail(column, trial.experiment), 0, None)
         for code, label in enumerate(trial.experiment.arms.treatments, start=1):
             contrast = Contrast.of(fitted.experiment, code, fitted.outcomes)
             estimates[str(name), label] = effect_of(contrast, level=check_level(level))
     return OutcomeEffects.of(estimates)
+
+
+def read_guardrail(column: pd.Series, experiment: Experiment) -> tuple[Outcome, Floats]:
+    outcome, y = read_outcome(column)
+    if (seen := ~np.isnan(y)).all():
+        return outcome, y
+    found = f"The guardrail {column.name!r} is blank in {counted(int(np.sum(~seen)))}"
+    remedy = "If a blank means that nothing happened, fill in 0."
+    if np.bincount(experiment.arm[seen], minlength=experiment.n_arms).min() < MIN_ARM_ROWS:
+        raise InputError(f"{found}, and in nearly all of one arm. {remedy}")
+    if not np.ptp(y[seen]):
+        raise InputError(f"{found}, and the same in all the others. {remedy}")
+    warn(f"{found}, which are taken to have fared as rows like them in the same arm did. {remedy}")
+    return outcome, y
+
+
+def fit_guardrail(experiment: Experiment, outcome: Outcome, y: Floats, seed: int, n_jobs: int | None) -> Nuisances:
+    fitted = fit_other_outcome(experiment, outcome, y, seed, n_jobs)
+    if fitted.response is not None:
+        require_outcomes_seen(fitted.experiment, ~np.isnan(y), fitted.response)
+    return fitted

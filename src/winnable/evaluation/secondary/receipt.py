@@ -133,6 +133,8 @@ def effect_if_received_of(
             f"{found}, which is no more than chance would, so nothing can be said of those whom it moved. Check that "
             "this column says who really got the treatment, or leave out [[received=|--received]]."
         )
+    if moved.upper < 0:
+        raise InputError(f"{found}, so fewer got it when assigned to it. Code that column as 1 for those who got it.")
     (effect, share), covariance = means_with_covariance(contrast, [contrast.value, moving.value])
     # Every b is kept for which the effect on (outcome - b receipt) is not significant: a b^2 - 2 h b + c <= 0.
     square = critical_value(level, contrast.dof) ** 2

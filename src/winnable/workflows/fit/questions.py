@@ -6,7 +6,7 @@ import pandas as pd
 
 from winnable.arrays import Array, Floats, Label
 from winnable.data.arms import Factors
-from winnable.data.experiment import Experiment, read_outcome
+from winnable.data.experiment import Experiment
 from winnable.data.outcomes import Outcome
 from winnable.data.schema import Features
 from winnable.errors import InputError
@@ -14,13 +14,13 @@ from winnable.evaluation.contrast import Contrast
 from winnable.evaluation.design.cells import most_telling
 from winnable.evaluation.effects import effect_of
 from winnable.evaluation.secondary.arms import Comparisons, arm_comparisons_of, factorial_effects_of
-from winnable.evaluation.secondary.guardrails import OutcomeEffects
+from winnable.evaluation.secondary.guardrails import OutcomeEffects, fit_guardrail, read_guardrail
 from winnable.evaluation.secondary.projection import Projection, projection_of
 from winnable.evaluation.secondary.receipt import EffectIfReceived, effect_if_received_of, read_receipt
 from winnable.evaluation.secondary.risk import RiskEffects, risk_effects_of
 from winnable.evaluation.secondary.sensitivity import Sensitivity, measured_strengths, sensitivity_of
 from winnable.evaluation.secondary.subgroups import Subgroups, subgroups_of, warn_of_empty_subgroups
-from winnable.nuisance.fitting import Nuisances, fit_nuisances, fit_other_outcome
+from winnable.nuisance.fitting import Nuisances, fit_nuisances
 from winnable.workflows.fit.roles import Roles
 
 
@@ -40,7 +40,7 @@ class Questions:
         warn_of_empty_subgroups(frame[list(roles.subgroups)])
         return cls(
             receipt=None if roles.received is None else read_receipt(frame[roles.received], experiment),
-            guardrails={name: read_outcome(frame[name]) for name in roles.guardrails},
+            guardrails={name: read_guardrail(frame[name], experiment) for name in roles.guardrails},
             columns=Features.learn(frame, named) if named else None,
             factors=factors,
         )
@@ -76,7 +76,7 @@ class Answers:
 def fit_guardrail_nuisances(
     questions: Questions, experiment: Experiment, seed: int, n_jobs: int | None
 ) -> dict[str, Nuisances]:
-    return {name: fit_other_outcome(experiment, *own, seed, n_jobs) for name, own in questions.guardrails.items()}
+    return {name: fit_guardrail(experiment, *own, seed, n_jobs) for name, own in questions.guardrails.items()}
 
 
 def answer_questions(
@@ -116,7 +116,7 @@ def answer_questions(
     if questions.factors is not None:
         found = replace(found, factorial=factorial_effects_of(experiment, outcomes, questions.factors))
     if roles.sensitivity:
-        found.sensitivity.update(_sensitivity(nuisances, seed, n_jobs))
+        found.sensitivity.update(_sensitivity(nuisances, roles, seed, n_jobs))
     return found
 
 
@@ -134,15 +134,15 @@ def _by_risk(nuisances: Nuisances, seed: int, n_jobs: int | None) -> dict[Label,
     return {label: risk_effects_of(experiment, outcomes, code, risk) for code, label in codes}
 
 
-def _sensitivity(nuisances: Nuisances, seed: int, n_jobs: int | None) -> dict[Label, Sensitivity]:
+def _sensitivity(nuisances: Nuisances, roles: Roles, seed: int, n_jobs: int | None) -> dict[Label, Sensitivity]:
     experiment, outcomes = nuisances.experiment, nuisances.by_arm
-    if experiment.propensity is None:
+    if experiment.propensity is None and roles.assignment != "observational":
         raise InputError(
             "[[sensitivity=True|--sensitivity]] is for data whose arms were not drawn at random, and these were taken "
             'as random. Add [[assignment="observational"|--assignment observational]], or leave it out.'
         )
     columns = experiment.columns_before_treatment()
-    names = [*most_telling(columns, experiment.propensity[:, 0])[:2], *most_telling(columns, outcomes[:, 0])[:2]]
+    names = [*most_telling(columns, experiment.chances()[:, 0])[:2], *most_telling(columns, outcomes[:, 0])[:2]]
     strengths = measured_strengths(experiment, list(dict.fromkeys(names)), seed, n_jobs)
     return {
         label: replace(sensitivity_of(experiment, outcomes, code), benchmarks=strengths[code - 1])

@@ -193,7 +193,7 @@ class Roles:
 
     def candidates(self, columns: Sequence[str]) -> list[str]:
         """The columns offered as features. Where scores are evaluated, those not named are only tested."""
-        if (self.features and not self.is_evaluation) or (self.is_evaluation and self.assignment == "random"):
+        if self.features and (self.assignment == "random" or not self.is_evaluation):
             return list(self.features)
         taken = {*self.design_columns, *self.ignore, *self.adjust_for, *self.scores, self.date} - set(self.features)
         return [name for name in columns if name not in taken]

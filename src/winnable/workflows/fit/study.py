@@ -17,6 +17,7 @@ from winnable.data.columns import is_blank, to_complete_numbers, to_labels
 from winnable.data.experiment import Experiment, check_experiment, require_fittable
 from winnable.data.follow_up import CENSORED, CensoredOutcome, FollowUp
 from winnable.data.frames import as_frame, require_columns
+from winnable.data.sampling import cross_groups
 from winnable.data.schema import Features
 from winnable.data.values import label_text
 from winnable.errors import InputError, counted, quoted, warn
@@ -25,6 +26,7 @@ from winnable.evaluation.design.groupings import group_codes
 from winnable.evaluation.design.imbalance import require_balanced_prediction
 from winnable.evaluation.design.overlap import (
     count_without_overlap,
+    require_follow_up,
     require_outcomes_seen,
     require_overlap,
     warn_of_missing_overlap,
@@ -42,6 +44,7 @@ from winnable.workflows.fit.selecting import select_rows
 
 # Weights are taken for counts if independent rows would have had this many pairs alike in every column, and none are.
 _EXPECTED_TWINS = 2
+_MOST_SUMMED_ROWS = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,8 +103,9 @@ def check_design(study: Study, seed: int, n_jobs: int | None) -> Study:
         study = study.with_rows(experiment, experiment.given_rows)
         require_overlap(experiment, is_estimated=roles.is_estimated)
         warn_of_missing_overlap(count_without_overlap(experiment))
-        tested = study.unnamed or (study.questions.columns if roles.assignment == "check" else None)
-        if tested is not None:
+        if experiment.censored is not None:
+            require_follow_up(experiment, experiment.censored)
+        for tested in filter(None, [study.unnamed, study.questions.columns if roles.assignment == "check" else None]):
             tested = tested.named(
                 [name for name in tested.schema.names if name not in experiment.features.schema.names]
             )
@@ -176,7 +180,7 @@ def _check(table: Any, roles: Roles) -> Study:
     }
     scores |= {name: experiment.arms.encode(frame[name].iloc[kept]).astype(float) for name in roles.actions}
     if roles.is_evaluation:
-        features, unnamed = _named_and_others(features, scores, roles)
+        features, unnamed = _named_and_others(features, scores, roles, bool(blank_outcomes or censored))
     dates = _read_dates(frame[roles.dates].iloc[kept])
     scores |= {name: column.astype(float) for name, column in zip(roles.dates, dates.columns, strict=True)}
     if roles.date and roles.assignment != "random" and roles.date not in (*roles.declared, *roles.features):
@@ -216,16 +220,27 @@ def _read_dates(frame: pd.DataFrame) -> Features:
     return dates
 
 
-def _named_and_others(features: Features, scores: dict[str, Floats], roles: Roles) -> tuple[Features, Features | None]:
-    """A column that nobody named may have come after treatment, so it is tested and not adjusted for."""
+def _named_and_others(
+    features: Features, scores: dict[str, Floats], roles: Roles, is_incomplete: bool
+) -> tuple[Features, Features | None]:
+    """A column that nobody named may have come after treatment, so it is tested and not adjusted for.
+
+    But where outcomes are missing or censored, the effect is right only given what decided that. If no features were
+    named, every column is then one, as in `fit`.
+    """
     is_named = [name in (*roles.features, *roles.strata) for name in features.schema.names]
     named, others = (features.select(np.flatnonzero(np.equal(is_named, side)).tolist()) for side in (True, False))
-    if roles.assignment == "check":
-        table = pd.DataFrame(
-            {name: scores[name] for name in (*roles.scores, *roles.actions) if name not in roles.features}
-        )
-        others = others.beside(Features.learn(table, list(table))) if len(table.columns) else others
-    return named, others if len(others.schema) else None
+    own, actions = (
+        Features.learn(pd.DataFrame({name: scores[name] for name in names}), names)
+        for names in (roles.scores, roles.actions)
+    )
+    if is_incomplete and not roles.features:
+        named, others = features, features.select([])
+    if is_incomplete or (roles.assignment == "observational" and not roles.propensity):
+        # A score may itself have steered the treatment, or who was followed.
+        named = named.beside(own)
+    tested = others.beside(own).beside(actions)
+    return named, tested if len(tested.schema) and roles.assignment != "random" else None
 
 
 def _censored_outcome(frame: pd.DataFrame, roles: Roles) -> tuple[CensoredOutcome, pd.Series]:
@@ -250,16 +265,19 @@ def _refuse_counts_as_weights(experiment: Experiment, others: list[Array], roles
     weight = experiment.weight
     if weight is None or roles.count or roles.unit or roles.independent_rows:
         return
-    if weight.max() <= 1 or np.any(weight != np.round(weight)):
+    if len(weight) > _MOST_SUMMED_ROWS or weight.max() <= 1 or np.any(weight != np.round(weight)):
         return
     columns = [experiment.arm, experiment.y, *experiment.columns_before_treatment().columns, *others]
     columns += [] if experiment.stratum is None else [experiment.stratum]
     twins = experiment.n_rows**2 / 2
-    for column in columns:
-        twins *= np.sum((np.unique(column, return_counts=True)[1] / len(column)) ** 2)
+    joint = np.zeros(experiment.n_rows, dtype=np.int32)
+    for codes in sorted((group_codes(column) + 1 for column in columns), key=np.max, reverse=True):
+        # A column that follows from the others, as a region does from a town, makes no rows differ.
+        if (finer := cross_groups([joint, codes])).max() > joint.max():
+            joint, twins = finer, twins * np.sum((np.bincount(codes) / len(codes)) ** 2)
         if twins < _EXPECTED_TWINS * (1 - 1e-9):
             return
-    if not pd.DataFrame(dict(enumerate(columns))).duplicated().any():
+    if joint.max() + 1 == len(joint):
         raise InputError(
             f"The weights ({roles.weight!r}) are whole numbers, and no two rows are alike, so each row seems to be a "
             f"count of people: {weight.sum():,.0f} in all. If so, name the column with [[count=|--count]] instead of "
@@ -303,7 +321,7 @@ def find_blanks(frame: pd.DataFrame, roles: Roles) -> tuple[Booleans, tuple[Coun
     arm, labels = to_labels(frame[roles.treatment])
     no_arm = arm < 0
     no_outcome = np.any([is_blank(frame[name]) for name in roles.outcome_columns], axis=0) & ~no_arm
-    people = np.nan_to_num(frame[roles.count].to_numpy(float)) if roles.count else np.ones(len(arm), dtype=np.int8)
+    people = to_complete_numbers(frame[roles.count], "count") if roles.count else np.ones(len(arm), dtype=np.int8)
     counts, sizes = (
         Counter(
             dict(zip(map(label_text, labels), map(int, np.bincount(arm[rows], people[rows], len(labels))), strict=True))
