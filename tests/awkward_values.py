@@ -15,8 +15,8 @@ import pyarrow as pa
 import winnable as wn
 from winnable.data.schema import Feature
 from winnable.export.dialects import DIALECTS
-from winnable.export.query import Query
 from winnable.export.reading import Category
+from winnable.export.sql import Query
 
 TIERS = ["Gold", "Silver plus", "O'Brien", "Straße", "Łódź", "ΟΔΟΣ", "None", "Acme Inc.", "東京", "-5%_off\\"]
 ZIPS = ["02134", "10001", "00501", "94110"]

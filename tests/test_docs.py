@@ -11,7 +11,7 @@ from commands import succeed
 
 from winnable import api, limits
 from winnable.cli.main import COMMANDS
-from winnable.workflows.demo_profit import simulate_prospects
+from winnable.workflows.wallet.demo import simulate_prospects
 
 ROOT = Path(__file__).parent.parent
 PAGES = {page.name: page.read_text("utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

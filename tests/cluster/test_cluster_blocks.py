@@ -8,7 +8,7 @@ from partitions import in_partitions, sorted_by
 import winnable as wn
 from winnable import backend
 from winnable.backend import LocalBackend, LocalParts
-from winnable.evaluation.pooling import pool
+from winnable.evaluation.repeats import pool
 from winnable.io import open_table
 from winnable.partitions import blocks
 from winnable.workflows.fit.evaluate import evaluate_table

@@ -8,7 +8,7 @@ from commands import refusal, succeed
 from partitions import customers
 
 import winnable as wn
-from winnable.cli import scheduler
+from winnable.cli import options
 from winnable.cluster import backend
 from winnable.wallet.money import customers as wallets
 
@@ -108,5 +108,5 @@ def test_a_closed_port_and_a_missing_extra_are_clear_errors(campaign, tmp_path, 
         closed.bind(("127.0.0.1", 0))
         fit = ["fit", campaign, *ROLES, "--out", tmp_path, "--scheduler", f"127.0.0.1:{closed.getsockname()[1]}"]
         assert "No Dask scheduler answers" in refusal(*fit)
-        monkeypatch.setattr(scheduler, "find_spec", lambda _name: None)
+        monkeypatch.setattr(options, "find_spec", lambda _name: None)
         assert "winnable[dask]" in refusal(*fit)

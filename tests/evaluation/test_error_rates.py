@@ -8,9 +8,8 @@ from trials import contrast_of, flat_trial
 from winnable.evaluation.calibration import calibration_of, deciles_of, heterogeneity_of
 from winnable.evaluation.cutoff import cutoff_of
 from winnable.evaluation.effects import effect_of, group_effects_of
-from winnable.evaluation.joint_curves import joint_curve_of, qini_curve_of
 from winnable.evaluation.repeats import combine_curves, combine_p_values
-from winnable.evaluation.uplift_curves import area_of, comparison_of, curve_of
+from winnable.evaluation.uplift_curves import area_of, comparison_of, curve_of, joint_curve_of, qini_curve_of
 
 FLAT_TRIALS = {
     "random scores": {},

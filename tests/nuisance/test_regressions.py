@@ -7,7 +7,7 @@ from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
 from winnable.data.experiment import check_experiment
-from winnable.data.subsampling import sample_arms_evenly
+from winnable.data.folds import sample_arms_evenly
 from winnable.engine.boosting import Boosting
 from winnable.engine.losses import Objective
 from winnable.formula import Sum, write_formula
@@ -15,7 +15,7 @@ from winnable.nuisance.regression.additive import fit_additive
 from winnable.nuisance.regression.boosted import divide_by_arm, fit_boosted, with_arm
 from winnable.nuisance.regression.rows import FULL_FIT, FoldedRows
 from winnable.nuisance.regression.shapes import GENTLE, LEVELS, SIZES, STEP, Shapes
-from winnable.uplift.auto.stacking import Likelihood, weigh
+from winnable.uplift.auto.blend import Likelihood, weigh
 
 
 @pytest.fixture(scope="module")

@@ -10,9 +10,9 @@ from wallet_tables import log_error
 from winnable import LatentTargetModel, View, WalletModel
 from winnable.wallet.attainable.frontier import SHORTFALLS
 from winnable.wallet.latent.anova import ViewAnova
-from winnable.wallet.latent.families import GAUSSIAN
 from winnable.wallet.latent.posterior import posterior_of, read_block
 from winnable.wallet.latent.structure import Parameters
+from winnable.wallet.latent.views import GAUSSIAN
 from winnable.wallet.money.anchors import best_ordering
 
 

@@ -19,8 +19,8 @@ _ROLES: dict[str, Any] = {"treatment": "group", "control": "No offer", "outcome"
 
 def demo(*, out: OutFolder = Path("winnable-demo"), seed: Seed = DEFAULT_SEED) -> None:
     """Run the whole story on simulated customers: experiment, uplift, wallets, budget, list and profit."""
-    from winnable.workflows.demo_profit import simulate_prospects
     from winnable.workflows.results import MODEL, REPORT, SUMMARY, check_folder
+    from winnable.workflows.wallet.demo import simulate_prospects
 
     wallet_files = [Path(_WALLET_FOLDER, name) for name in ("customers.csv", WALLETS, MODEL, REPORT, SUMMARY)]
     check_folder(out, "demo", [_CAMPAIGN, _LIST, *wallet_files])
@@ -35,8 +35,8 @@ def demo(*, out: OutFolder = Path("winnable-demo"), seed: Seed = DEFAULT_SEED) -
 def _experiment(out: Path, seed: int) -> Any:
     from winnable.data.simulate import simulate_campaign
     from winnable.report.analysis import analyze
-    from winnable.workflows.demo_profit import COST
     from winnable.workflows.results import SUMMARY, to_json, write_folder
+    from winnable.workflows.wallet.demo import COST
 
     campaign = simulate_campaign(_ROWS, random_state=seed)
     terminal.say(
@@ -53,8 +53,8 @@ def _experiment(out: Path, seed: int) -> Any:
 def _list(model: Any, prospects: "pd.DataFrame", out: Path, seed: int) -> None:
     from winnable.decisions.constraints import Limits
     from winnable.decisions.price_list import PriceList
-    from winnable.workflows.demo_profit import BUDGET, COST, MARGIN, true_profits
     from winnable.workflows.target.job import Campaign, target_table
+    from winnable.workflows.wallet.demo import BUDGET, COST, MARGIN, true_profits
 
     terminal.say(f"\n3. The list. The budget is {BUDGET:,}, and a purchase is worth {MARGIN:.0%} of the headroom.\n")
     campaign = Campaign(PriceList("headroom", {None: COST}, {}, MARGIN), Limits(BUDGET), seed=seed)
@@ -68,8 +68,8 @@ def _list(model: Any, prospects: "pd.DataFrame", out: Path, seed: int) -> None:
 
 
 def _suggest_steps(out: Path) -> None:
-    from winnable.workflows.demo_profit import BUDGET, COST, MARGIN
     from winnable.workflows.results import MODEL
+    from winnable.workflows.wallet.demo import BUDGET, COST, MARGIN
 
     money = as_options({"value_column": "headroom", "margin": MARGIN, "cost": COST, "budget": BUDGET})
     terminal.say("\nOpen the reports in a browser. Then try the same steps by hand:")

@@ -5,9 +5,8 @@ from typing import Annotated
 
 from winnable.cli import terminal
 from winnable.cli.experiment_options import ExperimentOptions
-from winnable.cli.options import DEFAULT_SEED, Data, Jobs, OutFolder, Reading, Scheduler, Seed, option
+from winnable.cli.options import DEFAULT_SEED, Data, Jobs, OutFolder, Reading, Scheduler, Seed, backend_at, option
 from winnable.cli.price_options import LimitOptions, PriceOptions, ReportOptions, priced_roles
-from winnable.cli.scheduler import backend_at
 
 
 def evaluate(

@@ -3,9 +3,9 @@
 import sys
 from typing import Annotated, Any
 
+from winnable.cli.experiment_options import GuardrailOptions
 from winnable.cli.options import ModelFile, Trust, flag, option, split_names
 from winnable.cli.price_options import LimitOptions, OfferedDoses, PriceOptions, TrustScores
-from winnable.cli.question_options import GuardrailOptions
 from winnable.errors import InputError
 
 

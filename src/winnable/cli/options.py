@@ -6,14 +6,16 @@ import inspect
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from winnable.errors import InputError, warn
+from winnable.errors import InputError, missing_extra, warn
 
 if TYPE_CHECKING:
+    from winnable.backend import Backend
     from winnable.io import TableSource
     from winnable.io.database import DatabaseTable
 
@@ -115,3 +117,19 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature([part.replace(kind=part.KEYWORD_ONLY) for part in flat])  # type: ignore[attr-defined]
     run.__annotations__ = {part.name: part.annotation for part in flat}
     return run
+
+
+@contextmanager
+def backend_at(address: str | None) -> Iterator["Backend"]:
+    """The cluster at this address, connected, or the local backend without one."""
+    from winnable.backend import LOCAL
+
+    if address is None:
+        yield LOCAL
+        return
+    if not (find_spec("dask") and find_spec("distributed")):
+        raise missing_extra("--scheduler", "dask")
+    from winnable.cluster.backend import connected
+
+    with connected(address) as backend:
+        yield backend

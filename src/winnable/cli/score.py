@@ -15,10 +15,10 @@ from winnable.cli.options import (
     Scheduler,
     Trust,
     Verbatim,
+    backend_at,
     destination,
     flag,
 )
-from winnable.cli.scheduler import backend_at
 from winnable.errors import counted, quoted, warn
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from winnable.cli import terminal
+from winnable.cli.experiment_options import GuardrailOptions
 from winnable.cli.options import (
     DEFAULT_SEED,
     Data,
@@ -19,18 +20,17 @@ from winnable.cli.options import (
     Trust,
     Verbatim,
     as_options,
+    backend_at,
     destination,
     option,
     split_names,
 )
 from winnable.cli.price_options import LimitOptions, OfferedDoses, PriceOptions, TrustScores
-from winnable.cli.question_options import GuardrailOptions
-from winnable.cli.scheduler import backend_at
 from winnable.errors import InputError, counted, quoted, warn
 from winnable.report.numbers import cents
 
 if TYPE_CHECKING:
-    from winnable.workflows.target.listing import TargetList
+    from winnable.workflows.target.job import TargetList
 
 _FEWEST_TO_MEASURE = 10
 

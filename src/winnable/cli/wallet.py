@@ -5,8 +5,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from winnable.cli import terminal
-from winnable.cli.options import DEFAULT_SEED, Data, OutFolder, Reading, Scheduler, Seed, Verbatim, option, split_names
-from winnable.cli.scheduler import backend_at
+from winnable.cli.options import (
+    DEFAULT_SEED,
+    Data,
+    OutFolder,
+    Reading,
+    Scheduler,
+    Seed,
+    Verbatim,
+    backend_at,
+    option,
+    split_names,
+)
 from winnable.errors import InputError, quoted, warn
 
 if TYPE_CHECKING:

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from winnable.arrays import Array, Floats, Integers
+from winnable.arrays import Array, Floats, Integers, sampled_rows
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Feature, Features, Schema
 from winnable.data.values import MISSING_CODE
 from winnable.errors import warn
-from winnable.row_samples import sampled_rows
 from winnable.storable import require, storable
 
 _DECILES = np.arange(1, 10) / 10

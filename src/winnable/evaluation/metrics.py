@@ -13,9 +13,15 @@ from winnable.evaluation.cutoff import Cutoff, cutoff_of
 from winnable.evaluation.effects import GroupEffects, effect_of, group_effects_of
 from winnable.evaluation.estimate import Estimate
 from winnable.evaluation.inputs import check_scored, check_trial, design_of, warn_if_score_predicts_arm
-from winnable.evaluation.joint_curves import joint_curve_of, qini_curve_of
-from winnable.evaluation.pooling import measure_on_dask
-from winnable.evaluation.uplift_curves import Comparison, auuc_of, comparison_of, curve_of
+from winnable.evaluation.repeats import measure_on_dask
+from winnable.evaluation.uplift_curves import (
+    Comparison,
+    auuc_of,
+    comparison_of,
+    curve_of,
+    joint_curve_of,
+    qini_curve_of,
+)
 from winnable.limits import MAX_GROUPS
 from winnable.parameters import check_integer, check_level, check_number
 

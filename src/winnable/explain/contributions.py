@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from winnable import progress
-from winnable.arrays import Floats, Label
+from winnable.arrays import Floats, Label, sampled_rows
 from winnable.data.arms import Arms
 from winnable.data.schema import Features
 from winnable.engine.trees import TreeModel
@@ -19,7 +19,6 @@ from winnable.explain.tree_shap import TreeExplainer
 from winnable.formula import Formula, LinearModel, Step
 from winnable.parameters import check_integer
 from winnable.plotting import BLUE, GREY, VERMILION, prepare_axes
-from winnable.row_samples import sampled_rows
 from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.base import UpliftEstimator
 

@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from winnable.arrays import Array, Floats, Label
+from winnable.arrays import Array, Floats, Label, sampled_rows
 from winnable.data.frames import require_columns
 from winnable.data.schema import Feature, Features
 from winnable.data.values import MISSING_CODE
 from winnable.explain.inputs import read_features
 from winnable.parameters import check_integer
 from winnable.plotting import BAND_OPACITY, GREY, add_legend, colour, label_categories, prepare_axes
-from winnable.row_samples import sampled_rows
 from winnable.threads import stop_if_abandoned
 from winnable.uplift.base import UpliftEstimator
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from winnable.arrays import Array, Booleans, Floats, Integers
+from winnable.arrays import Array, Booleans, Floats, Integers, sampled_rows
 from winnable.data.arms import Arms
 from winnable.data.experiment import Experiment
 from winnable.data.frames import as_frame, check_aligned, require_columns
@@ -22,7 +22,6 @@ from winnable.explain.conditions import COARSE_BINS, candidate_conditions, expla
 from winnable.explain.inputs import read_held_out_rows, require_uplift_model
 from winnable.limits import MAX_POLICY_DEPTH
 from winnable.parameters import RandomState, check_integer, check_number
-from winnable.row_samples import sampled_rows
 from winnable.threads import stop_if_abandoned
 from winnable.uplift.base import ROLES, UpliftEstimator
 from winnable.uplift.tree.conditions import describe_path, narrowed

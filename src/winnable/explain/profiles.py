@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from winnable.arrays import Booleans, Floats, Label
+from winnable.arrays import Booleans, Floats, Label, sampled_rows
 from winnable.data.schema import Features, Schema
 from winnable.engine.binning import Binned
 from winnable.errors import InputError, quoted
@@ -23,7 +23,6 @@ from winnable.explain.inputs import (
 )
 from winnable.parameters import RandomState, check_number
 from winnable.plotting import BLUE, GREY, VERMILION, add_legend, prepare_axes, show_percent
-from winnable.row_samples import sampled_rows
 from winnable.uplift.base import ROLES, UpliftEstimator
 from winnable.uplift.tree.conditions import describe_bins
 

@@ -10,9 +10,8 @@ import numpy as np
 
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.data.experiment import Experiment
-from winnable.data.folds import assign_folds, has_small_strata
+from winnable.data.folds import assign_folds, has_small_strata, sample_units
 from winnable.data.schema import Feature, Features, Schema
-from winnable.data.subsampling import sample_units
 from winnable.engine.losses import Objective
 from winnable.formula import Sum, write_formula
 from winnable.nuisance.outcome_model import Scale, outcome_boosting

@@ -13,8 +13,7 @@ import numpy as np
 
 from winnable.arrays import Booleans, Floats
 from winnable.data.experiment import Experiment
-from winnable.data.folds import assign_folds
-from winnable.data.subsampling import sample_units
+from winnable.data.folds import assign_folds, sample_units
 from winnable.parameters import child_seeds
 from winnable.threads import row_blocks
 

@@ -3,10 +3,9 @@
 from winnable.arrays import Label
 from winnable.evaluation.cutoff import plausible_shares
 from winnable.evaluation.multiplicity import SIGNIFICANCE
-from winnable.report.answer import Answer, nobody
 from winnable.report.money import contest_verdict, share_text, share_that_pays, share_verdict
 from winnable.report.numbers import amount, p_value, percent
-from winnable.report.scale import Scale, arm_name
+from winnable.report.scale import Answer, Scale, arm_name, nobody
 from winnable.workflows.fit.evidence import Effect, Ranking
 from winnable.workflows.fit.findings import Description, Findings
 

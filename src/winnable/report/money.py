@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from winnable.decisions.price_list import Amount
 from winnable.decisions.profit import Payoff
 from winnable.evaluation.estimate import Estimate
-from winnable.report.answer import Answer
 from winnable.report.numbers import p_value, percent, whole
-from winnable.report.scale import Scale, arm_name
+from winnable.report.scale import Answer, Scale, arm_name
 from winnable.workflows.fit.findings import Description, Findings
 from winnable.workflows.fit.money import Money
 

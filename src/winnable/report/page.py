@@ -1,16 +1,18 @@
-"""One HTML file that needs no network: templates with autoescape, and figures held in the page."""
+"""One HTML file that needs no network: templates with autoescape, and figures and interval bars held in the page."""
 
 import base64
 import io
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from winnable._version import __version__
+from winnable.evaluation.estimate import Estimate
 from winnable.report import numbers
 
 if TYPE_CHECKING:
@@ -66,3 +68,25 @@ def _environment() -> Environment:
         whole=numbers.whole, amount=numbers.amount, percent=numbers.percent, p_value=numbers.p_value
     )
     return environment
+
+
+@dataclass(frozen=True)
+class Bar:
+    """Places in percent of the axis."""
+
+    zero: float
+    lower: float
+    value: float
+    upper: float
+
+
+def lay_out(estimates: Sequence[Estimate]) -> list[Bar | None]:
+    """None for an estimate that has no interval. The axis always holds zero."""
+    ends = [0.0, *(end for one in estimates if one.dof > 0 for end in (one.lower, one.upper))]
+    low, span = min(ends), (max(ends) - min(ends)) or 1.0
+
+    def bar(estimate: Estimate) -> Bar:
+        values = (0.0, estimate.lower, estimate.value, estimate.upper)
+        return Bar(*(round(4 + 92 * (value - low) / span, 1) for value in values))
+
+    return [bar(estimate) if estimate.dof > 0 else None for estimate in estimates]

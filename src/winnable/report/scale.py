@@ -1,13 +1,17 @@
-"""How an outcome and changes in it are put into words."""
+"""How an outcome, changes in it and answers about it are put into words."""
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 from winnable.arrays import Label
 from winnable.decisions.price_list import is_money
 from winnable.evaluation.estimate import Estimate
 from winnable.report.numbers import MISSING, amount, cents, percent
 from winnable.workflows.fit.findings import Description
+
+# The smallest shares hold too few rows ever to be ruled out.
+_NEXT_TO_NOBODY = 0.1
 
 
 @dataclass(frozen=True)
@@ -114,3 +118,18 @@ def arm_name(data: Description, label: Label) -> str:
 
 def _is_code(label: Label | None) -> bool:
     return str(label).isdigit() or str(label).lower() in ("true", "false", "yes", "no", "y", "n")
+
+
+@dataclass(frozen=True)
+class Answer:
+    question: str
+    verdict: str
+    detail: str
+    tone: Literal["yes", "no", "unsure"] = "unsure"
+
+
+def nobody(question: str, detail: str, highest: float) -> Answer:
+    """The gain peaks at treating nobody. Shares up to `highest` were not shown to do worse."""
+    if highest <= _NEXT_TO_NOBODY:
+        return Answer(question, "Nobody", detail, "no")
+    return Answer(question, "Perhaps nobody", f"{detail} Any share up to {percent(highest)} may be as good.")

@@ -8,8 +8,7 @@ import pandas as pd
 from winnable.evaluation.estimate import Estimate
 from winnable.report import charts, money, secondary
 from winnable.report.answers import answers, lead, relative_subject, relative_text, still_holds
-from winnable.report.intervals import lay_out
-from winnable.report.page import render
+from winnable.report.page import lay_out, render
 from winnable.report.scale import Scale, arm_name
 from winnable.workflows.fit.findings import Findings
 from winnable.workflows.fit.roles import Roles
@@ -56,7 +55,7 @@ def uplift_report(findings: Findings) -> str:
 
 def _rivals_of_rules(findings: Findings) -> list[tuple[str, Estimate]]:
     """The lead of the simple rules over giving everyone the same, signed so that more is better."""
-    data, policy = findings.data, findings.portraits.policy
+    data, policy = findings.data, findings.segments.policy
     if policy is None:
         return []
     sign = -1.0 if data.outcome.minimize and findings.money is None else 1.0

@@ -22,7 +22,7 @@ from winnable.errors import InputError
 from winnable.evaluation.design.assignment import settle_assignment
 from winnable.evaluation.design.overlap import count_without_overlap, require_overlap, warn_of_missing_overlap
 from winnable.evaluation.design.partitioned import check_partitioned_design
-from winnable.evaluation.pooling import measure_on_dask
+from winnable.evaluation.repeats import measure_on_dask
 from winnable.formula import Formula
 from winnable.io import model_file
 from winnable.nuisance.fitting import training_rows
@@ -390,3 +390,20 @@ def uplift_columns(model: UpliftEstimator, stem: str = "uplift") -> list[str]:
     """The names of predictions in a scored file, a query or a Dask frame."""
     treatments = model.arms_.treatments
     return [stem] if len(treatments) == 1 else [f"{stem}_{label}" for label in treatments]
+
+
+class FormulaUplift(UpliftEstimator):
+    """`uplift_` has an output for each treatment."""
+
+    n_jobs: int | None
+    uplift_: Formula
+
+    def _formula(self) -> Formula:
+        return self.uplift_
+
+    def _predict(self, features: Features) -> Floats:
+        return self.uplift_.predict(features, self.n_jobs)
+
+    def _check_learned(self) -> None:
+        require(isinstance(self.uplift_, Formula), "its formula is missing")
+        self.uplift_.check(self.schema_, len(self.arms_.treatments))

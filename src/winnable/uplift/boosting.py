@@ -20,7 +20,7 @@ from winnable.formula import Formula
 from winnable.nuisance.centering import QuickBaseline
 from winnable.nuisance.outcomes import cross_fit_outcomes
 from winnable.nuisance.regression.boosted import rows_in_leaf
-from winnable.nuisance.residuals import Residuals
+from winnable.nuisance.scores import Residuals
 from winnable.parameters import (
     RandomState,
     check_flag,
@@ -32,7 +32,7 @@ from winnable.parameters import (
 from winnable.partitions.experiments import chunks_of, folds_of, row_keys, unit_keys
 from winnable.storable import storable
 from winnable.threads import map_in_threads
-from winnable.uplift.formula_based import FormulaUplift
+from winnable.uplift.base import FormulaUplift
 
 # The R-loss is noisy, so parts are held out in turn until about this many rows have judged the trees.
 _ENOUGH_VALIDATION_ROWS = 20_000

@@ -11,11 +11,10 @@ from wallet_tables import ALPHA, DIRECT, latent_table, views_of
 
 import winnable
 from winnable import InputError, LatentTargetModel, View, WinnableWarning
-from winnable.wallet.latent.families import FAMILIES, Family
 from winnable.wallet.latent.fitting import fit_cross_products, fit_rows
 from winnable.wallet.latent.sample import CrossProducts, Sample, absent
 from winnable.wallet.latent.structure import Options
-from winnable.wallet.latent.views import Roles
+from winnable.wallet.latent.views import FAMILIES, Family, Roles
 
 pytestmark = pytest.mark.filterwarnings("error::winnable.WinnableWarning")
 

@@ -9,9 +9,9 @@ from tables import ab_table
 
 import winnable as wn
 from winnable.data.schema import Feature
-from winnable.workflows.fit.drivers import feature_groups
 from winnable.workflows.fit.evaluate import evaluate_table
 from winnable.workflows.fit.roles import Roles
+from winnable.workflows.fit.segments import feature_groups
 
 
 def analyze(table, **options):

@@ -47,11 +47,11 @@ def test_values_by_row_stay_with_their_rows_and_each_treatment_is_priced_alone()
 
 def test_groups_are_named_only_where_held_out_rows_bear_them_out():
     table = step_table(4_000, effect=0.4)
-    helped = analyze(table, model="tree").findings.portraits.by_treatment[1]
+    helped = analyze(table, model="tree").findings.segments.by_treatment[1]
     assert (helped.persuaded.traits["trait"][0][:4], helped.put_off) == ("x0 >", None)
-    both = analyze(table.assign(y=table["y"] - 0.2 * table["arm"]), model="tree").findings.portraits.by_treatment[1]
+    both = analyze(table.assign(y=table["y"] - 0.2 * table["arm"]), model="tree").findings.segments.by_treatment[1]
     assert both.put_off.traits["trait"][0][:4] in ("x0 <", "x0 ≤")
-    noise = analyze(step_table(1_000, effect=0)).findings.portraits
+    noise = analyze(step_table(1_000, effect=0)).findings.segments
     assert (noise.by_treatment, noise.policy) == ({}, None)
     assert noise.types[1].bounds.loc["persuadable", "lower"] == 0
 

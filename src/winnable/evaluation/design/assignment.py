@@ -7,10 +7,9 @@ import numpy as np
 
 from winnable.arrays import Integers
 from winnable.data.experiment import Experiment
-from winnable.data.folds import has_small_strata
+from winnable.data.folds import has_small_strata, units_by_arm
 from winnable.data.sampling import cross_groups
 from winnable.data.schema import Features
-from winnable.data.subsampling import units_by_arm
 from winnable.engine.binning import MAX_BINS
 from winnable.errors import AssignmentError, InputError, LeakError, counted, quoted, warn
 from winnable.evaluation.design.groupings import (

@@ -11,8 +11,7 @@ from winnable.data.experiment import Experiment, check_experiment
 from winnable.data.frames import as_frame
 from winnable.data.schema import Feature
 from winnable.errors import InputError
-from winnable.evaluation.design.mean_difference import MeanDifference, Sides
-from winnable.evaluation.design.predictors_of_arm import arm_p_values, predicts_arm
+from winnable.evaluation.design.predictors_of_arm import MeanDifference, Sides, arm_p_values, predicts_arm
 from winnable.parameters import check_level
 
 _CATEGORIES_SHOWN = 12

@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtr
 
-from winnable.arrays import Array, Floats, Integers
+from winnable.arrays import Array, Floats, Integers, sampled_rows
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
-from winnable.row_samples import sampled_rows
 
 # Each row's group, counted from 0, by the column's name. A negative code is a blank.
 Groupings = Mapping[str, Integers]

@@ -9,19 +9,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from winnable.arrays import Floats
+from winnable.arrays import Floats, sampled_rows
 from winnable.data.design import Design
 from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
 from winnable.errors import AssignmentError, quoted
 from winnable.evaluation.contrast import Contrast
-from winnable.evaluation.design.cells import Cells
 from winnable.evaluation.design.groupings import Groupings, mean_of_others, named_columns, sample_groupings
+from winnable.evaluation.design.permutation import Cells
 from winnable.evaluation.effects import effect_of
 from winnable.evaluation.estimate import Estimate
 from winnable.nuisance.outcomes import adjust_outcomes, own_arm
 from winnable.nuisance.scores import overlap_weights
-from winnable.row_samples import sampled_rows
 
 # With the tests of each column and of groups, at most one clean experiment in 1,000 is stopped.
 _PREDICTION_LEVEL, _GROUP_LEVEL = 3e-4, 1e-4

@@ -6,7 +6,7 @@ from winnable.arrays import Booleans, Floats, Integers
 from winnable.data.experiment import Experiment
 from winnable.data.follow_up import CensoredOutcome
 from winnable.errors import AssignmentError, InputError, counted, quoted, warn
-from winnable.evaluation.design.cells import Cells, most_telling
+from winnable.evaluation.design.permutation import Cells, most_telling
 from winnable.nuisance.propensity import arm_totals
 
 # A row lacks overlap where its propensity for some arm is below this share of that arm's overall share.

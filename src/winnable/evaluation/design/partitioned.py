@@ -8,8 +8,7 @@ from winnable.arrays import Floats, Integers
 from winnable.backend import Partitioned, Parts, Remote
 from winnable.data.experiment import Experiment
 from winnable.evaluation.design import assignment as checks
-from winnable.evaluation.design.cells import Cells
-from winnable.evaluation.design.permutation import p_value_of_counts
+from winnable.evaluation.design.permutation import Cells, p_value_of_counts
 from winnable.evaluation.design.predictors_of_arm import predicts_arm
 
 

@@ -14,9 +14,9 @@ from winnable.arrays import Floats, Label
 from winnable.backend import Partitioned
 from winnable.data.doses import Doses
 from winnable.data.experiment import Experiment
+from winnable.data.folds import sample_arms_evenly
 from winnable.data.frames import refuse_dask
 from winnable.data.schema import Features
-from winnable.data.subsampling import sample_arms_evenly
 from winnable.data.values import plain_label
 from winnable.engine.binning import Binner
 from winnable.errors import InputError
@@ -27,7 +27,7 @@ from winnable.parameters import RandomState, check_flag, check_level, child_seed
 from winnable.storable import require, storable
 from winnable.uplift.auto.blend import CANDIDATE_COLUMNS, fit_blend
 from winnable.uplift.auto.refining import fit_corrections, sample_to_choose_on
-from winnable.uplift.formula_based import FormulaUplift
+from winnable.uplift.base import FormulaUplift
 from winnable.uplift.intervals import IntervalUplift
 
 # More rows would hardly change which candidates are chosen, and trees can use them far more cheaply.

@@ -8,12 +8,12 @@ from winnable import progress
 from winnable.arrays import Floats, Integers
 from winnable.backend import Partitioned, Remote
 from winnable.data.experiment import Experiment
-from winnable.data.subsampling import sample_arms_evenly, thin_arms
+from winnable.data.folds import sample_arms_evenly, thin_arms
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.boosting import PartitionedRun, boost_together, fifths
 from winnable.engine.losses import variance_at
 from winnable.formula import Sum
-from winnable.nuisance.residuals import Residuals
+from winnable.nuisance.scores import Residuals
 from winnable.parameters import child_seeds
 from winnable.partitions.experiments import Partition, folds_of, together
 from winnable.threads import map_in_threads

@@ -31,9 +31,8 @@ from winnable.parameters import (
 from winnable.partitions.experiments import draw_rows, unit_keys
 from winnable.storable import require, storable
 from winnable.threads import map_in_threads, row_blocks
-from winnable.uplift.forest.calibration import Calibration, calibrate
+from winnable.uplift.forest.calibration import FEWEST_TREES, Calibration, ForestErrors, calibrate
 from winnable.uplift.forest.growing import ForestJob, GrownForest, Sampling, grow_forest
-from winnable.uplift.forest.intervals import FEWEST_TREES, ForestErrors
 from winnable.uplift.intervals import IntervalUplift
 from winnable.uplift.tree.base import ClassUpliftTrees, Scales, TreeInputs, split_parameters
 

@@ -11,8 +11,8 @@ from winnable.nuisance.scores import arm_means, doubly_robust_uplift, inverse_pr
 from winnable.parameters import child_seeds
 from winnable.storable import storable
 from winnable.uplift.meta.base import MetaLearner, predict_each, rows_of_pair
-from winnable.uplift.meta.learner import Learner, SklearnLearner
-from winnable.uplift.meta.models import LinearCombination, MeanModel, is_probabilistic, link_of
+from winnable.uplift.meta.learner import Learner, MeanModel, SklearnLearner
+from winnable.uplift.meta.models import LinearCombination, is_probabilistic, link_of
 
 
 @storable("ClassTransformation")

@@ -5,8 +5,7 @@ from winnable.data.experiment import Experiment
 from winnable.nuisance.scores import doubly_robust_uplift
 from winnable.storable import storable
 from winnable.uplift.meta.base import TwoStageLearner
-from winnable.uplift.meta.learner import Learner
-from winnable.uplift.meta.models import MeanModel
+from winnable.uplift.meta.learner import Learner, MeanModel
 
 
 @storable("DRLearner")

@@ -8,8 +8,8 @@ from winnable.arrays import Floats
 from winnable.data.experiment import Experiment
 from winnable.storable import storable
 from winnable.uplift.meta.base import TwoStageLearner, propensity_in_pair, rows_of_pair
-from winnable.uplift.meta.learner import Learner
-from winnable.uplift.meta.models import MeanModel, SklearnMean
+from winnable.uplift.meta.learner import Learner, MeanModel
+from winnable.uplift.meta.models import SklearnMean
 
 
 @storable("RLearner")

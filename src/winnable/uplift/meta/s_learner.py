@@ -14,8 +14,8 @@ from winnable.errors import InputError
 from winnable.storable import require, storable
 from winnable.uplift.meta.base import OutcomeLearner
 from winnable.uplift.meta.inputs import encodes_for_itself
-from winnable.uplift.meta.learner import Learner, SklearnLearner, fit_copy
-from winnable.uplift.meta.models import MeanModel, check_models, is_probabilistic, link_of
+from winnable.uplift.meta.learner import Learner, MeanModel, SklearnLearner, fit_copy
+from winnable.uplift.meta.models import check_models, is_probabilistic, link_of
 
 
 @storable("SLearner")

@@ -7,8 +7,8 @@ from winnable.data.experiment import Experiment
 from winnable.data.schema import Features
 from winnable.storable import storable
 from winnable.uplift.meta.base import OutcomeLearner, fit_each_arm, predict_each
-from winnable.uplift.meta.learner import Learner
-from winnable.uplift.meta.models import LinearCombination, MeanModel, link_of
+from winnable.uplift.meta.learner import Learner, MeanModel
+from winnable.uplift.meta.models import LinearCombination, link_of
 
 
 @storable("TwoModel")

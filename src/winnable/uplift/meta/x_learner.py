@@ -9,8 +9,8 @@ from winnable.data.schema import Features
 from winnable.parameters import child_seeds
 from winnable.storable import storable
 from winnable.uplift.meta.base import TwoStageLearner, fit_each_arm, predict_each, propensity_in_pair
-from winnable.uplift.meta.learner import BoostingLearner, Learner
-from winnable.uplift.meta.models import ConstantMean, LinearCombination, MeanModel
+from winnable.uplift.meta.learner import BoostingLearner, Learner, MeanModel
+from winnable.uplift.meta.models import ConstantMean, LinearCombination
 
 # The effect on the treated, the effect on the controls, and the propensity.
 _MODELS_PER_TREATMENT = 3

@@ -7,16 +7,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from winnable.arrays import Booleans, Floats
+from winnable.arrays import Booleans, Floats, sampled_rows
 from winnable.data.frames import as_table
 from winnable.data.schema import warn_of_novelties
 from winnable.errors import InputError, warn
 from winnable.parameters import RandomState, check_choice, check_share, resolve_seed
-from winnable.row_samples import sampled_rows
 from winnable.storable import require, storable
 from winnable.threads import row_blocks
-from winnable.wallet.attainable.frontier import SHORTFALLS, fit_frontier, scales
-from winnable.wallet.attainable.quantile import fit_quantile
+from winnable.wallet.attainable.frontier import SHORTFALLS, fit_frontier, fit_quantile, scales
 from winnable.wallet.base import TableEstimator, fitting_frame
 from winnable.wallet.latent.basis import AUTO, Basis, least_positive, note_on_logs
 from winnable.wallet.latent.least_squares import ViewRegression

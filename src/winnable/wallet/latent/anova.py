@@ -19,10 +19,9 @@ import pandas as pd
 from scipy import stats
 from scipy.linalg import solve_triangular
 
-from winnable.arrays import Booleans, Floats, Integers
+from winnable.arrays import Booleans, Floats, Integers, sampled_rows
 from winnable.errors import counted, quoted
 from winnable.limits import MAX_ANOVA_TERMS
-from winnable.row_samples import sampled_rows
 from winnable.storable import require, storable
 from winnable.wallet.latent import gram
 from winnable.wallet.latent.basis import Basis

@@ -12,10 +12,10 @@ from winnable.arrays import Floats
 from winnable.progress import task
 from winnable.threads import stop_if_abandoned
 from winnable.wallet.latent import gram
-from winnable.wallet.latent.families import FAMILIES, GAUSSIAN
 from winnable.wallet.latent.posterior import Evidence, posterior_of, read_block
 from winnable.wallet.latent.sample import CrossProducts, Sample
 from winnable.wallet.latent.structure import Parameters, Structure
+from winnable.wallet.latent.views import FAMILIES, GAUSSIAN
 
 # From packed parameters to the objective there, and the parameters after one EM step.
 Step = Callable[[Floats], tuple[float, Floats]]

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from winnable.arrays import Booleans, Floats
+from winnable.arrays import Booleans, Floats, sampled_rows
 from winnable.errors import InputError, quoted
-from winnable.row_samples import sampled_rows
 from winnable.storable import require, storable
 from winnable.wallet.latent import gram
 from winnable.wallet.latent.basis import Basis

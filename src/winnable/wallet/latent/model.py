@@ -16,7 +16,6 @@ from winnable.storable import require, storable
 from winnable.threads import row_blocks
 from winnable.wallet.base import TableEstimator, new_sample
 from winnable.wallet.latent.anova import Anova, anova
-from winnable.wallet.latent.families import FAMILIES
 from winnable.wallet.latent.fitting import LatentFit
 from winnable.wallet.latent.least_squares import LeastSquares
 from winnable.wallet.latent.partitioned import frames_of, read_samples
@@ -24,7 +23,7 @@ from winnable.wallet.latent.posterior import Posterior, posterior_of, read_block
 from winnable.wallet.latent.sample import Sample, absent
 from winnable.wallet.latent.structure import Options, checked_split
 from winnable.wallet.latent.terms import SELECTORS
-from winnable.wallet.latent.views import Roles, View, column_names
+from winnable.wallet.latent.views import FAMILIES, Roles, View, column_names
 
 
 @storable("LatentTargetModel")

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import ndtri, roots_hermitenorm
 
 from winnable.arrays import Floats
-from winnable.wallet.latent.families import FAMILIES, GAUSSIAN, Family
 from winnable.wallet.latent.structure import Parameters
+from winnable.wallet.latent.views import FAMILIES, GAUSSIAN, Family
 
 _NODES, _WEIGHTS = (values[:, None] for values in roots_hermitenorm(13))
 _GRID = np.linspace(-1, 1, 257)[:, None]

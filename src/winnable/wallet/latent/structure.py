@@ -9,9 +9,8 @@ import numpy as np
 from winnable.arrays import Booleans, Floats
 from winnable.parameters import check_number
 from winnable.storable import require, storable
-from winnable.wallet.latent.families import FAMILIES
 from winnable.wallet.latent.least_squares import ViewRegression
-from winnable.wallet.latent.views import Roles
+from winnable.wallet.latent.views import FAMILIES, Roles
 
 # A variance stops at this share of its equation's residual variance. Below COLLAPSED it is reported.
 VARIANCE_FLOOR = 1e-4

@@ -7,13 +7,12 @@ from operator import add
 import numpy as np
 import pandas as pd
 
-from winnable.arrays import Array, Booleans, Floats, Integers
+from winnable.arrays import Array, Booleans, Floats, Integers, sampled_rows
 from winnable.backend import Parts, Remote, whole
 from winnable.data.columns import kind_of, to_numbers
 from winnable.data.frames import Table
 from winnable.errors import InputError, counted, quoted
 from winnable.partitions.tables import Frames, sample_size, sampled
-from winnable.row_samples import sampled_rows
 from winnable.storable import storable
 from winnable.wallet.latent.sample import Sample, absent
 

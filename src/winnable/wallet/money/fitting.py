@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from winnable.arrays import Floats
+from winnable.arrays import Floats, sampled_rows
 from winnable.backend import LocalValue
 from winnable.errors import InputError, counted
 from winnable.partitions.tables import Frames
-from winnable.row_samples import sampled_rows
 from winnable.storable import require, storable
 from winnable.wallet.latent.anova import Anova, anova
 from winnable.wallet.latent.basis import note_on_logs

@@ -8,11 +8,10 @@ import pandas as pd
 from scipy.optimize import nnls
 from scipy.special import logit
 
-from winnable.arrays import Floats, Integers
+from winnable.arrays import Floats, Integers, sampled_rows
 from winnable.backend import Remote, whole
 from winnable.errors import InputError, counted, quoted
 from winnable.partitions.tables import Frames
-from winnable.row_samples import sampled_rows
 from winnable.wallet.latent import gram
 from winnable.wallet.latent.fitting import LatentFit
 from winnable.wallet.latent.partitioned import read_samples

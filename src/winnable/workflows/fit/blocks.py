@@ -12,15 +12,14 @@ from winnable.backend import LOCAL, Backend, Parts, whole
 from winnable.data.columns import find_label, to_labels
 from winnable.errors import InputError
 from winnable.evaluation.design.partitioned import check_balance_of_counts
-from winnable.evaluation.pooling import pool
+from winnable.evaluation.repeats import pool
 from winnable.io import TableSource
 from winnable.nuisance.fitting import Nuisances, fit_nuisances
 from winnable.partitions.blocks import deal, with_one_schema
 from winnable.partitions.tables import Frames, sample_size
 from winnable.workflows.fit.evidence import Effect, allow_for_several_effects, measure_effects
 from winnable.workflows.fit.findings import Description
-from winnable.workflows.fit.identifiers import ids_as_numbers, leave_out_ids, with_possible_ids
-from winnable.workflows.fit.reading import MOST_RAW_ROWS, Reading
+from winnable.workflows.fit.reading import MOST_RAW_ROWS, Reading, ids_as_numbers, leave_out_ids, with_possible_ids
 from winnable.workflows.fit.roles import Roles
 from winnable.workflows.fit.study import Study, check_design, fit_study_nuisances, read_study, tell_how_it_was_read
 

@@ -8,7 +8,7 @@ import numpy as np
 from winnable import progress
 from winnable.backend import LOCAL, Backend
 from winnable.errors import InputError, warn
-from winnable.evaluation.pooling import pool
+from winnable.evaluation.repeats import pool
 from winnable.limits import MAX_SCORES
 from winnable.nuisance.fitting import Nuisances
 from winnable.parameters import resolve_seed

@@ -20,14 +20,13 @@ from winnable.nuisance.fitting import Nuisances
 from winnable.nuisance.scores import weigh_population
 from winnable.workflows.fit.contest import Contest, Rivalry
 from winnable.workflows.fit.doses import DoseResponse
-from winnable.workflows.fit.drivers import Driver
 from winnable.workflows.fit.evidence import Effect, Ranking, best_of
 from winnable.workflows.fit.money import Decision, Money
 from winnable.workflows.fit.periods import Stability
-from winnable.workflows.fit.portraits import Portraits
 from winnable.workflows.fit.provenance import Provenance
 from winnable.workflows.fit.questions import Answers
 from winnable.workflows.fit.roles import Roles
+from winnable.workflows.fit.segments import Driver, SegmentProfiles
 from winnable.workflows.fit.study import Study
 
 _OVERLAP_EDGES = np.linspace(0, 1, 26)
@@ -139,7 +138,7 @@ class Findings:
     stability: Stability | None = None
     provenance: Provenance | None = None
     profiles: tuple[FeatureProfile, ...] = ()
-    portraits: Portraits = field(default_factory=Portraits)
+    segments: SegmentProfiles = field(default_factory=SegmentProfiles)
     answers: Answers = field(default_factory=Answers)
 
     @property

@@ -17,8 +17,7 @@ from sklearn.base import clone
 from winnable import progress
 from winnable.arrays import Booleans, Floats, Integers
 from winnable.data.experiment import Experiment, require_fittable
-from winnable.data.folds import assign_folds
-from winnable.data.subsampling import units_by_arm
+from winnable.data.folds import assign_folds, units_by_arm
 from winnable.decisions.profit import ScoredRows
 from winnable.errors import InputError, without_warnings
 from winnable.evaluation.contrast import Contrast

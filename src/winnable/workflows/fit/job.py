@@ -16,16 +16,15 @@ from winnable.nuisance.fitting import Nuisances
 from winnable.parameters import RandomState, child_seeds, resolve_seed
 from winnable.uplift.base import UpliftEstimator
 from winnable.workflows.fit.blocks import check_designs, fit_block_nuisances, measure_blocks, read_blocks
-from winnable.workflows.fit.drivers import find_drivers, importance
 from winnable.workflows.fit.evidence import Ranking, allow_for_several, judge_ranking
 from winnable.workflows.fit.findings import Findings, Holdout
 from winnable.workflows.fit.holdout import FEWEST_TO_HOLD_OUT, HeldOut, hold_out
 from winnable.workflows.fit.money import FittedGuardrail, decide, read_prices
 from winnable.workflows.fit.periods import compare_periods, split_periods
-from winnable.workflows.fit.portraits import Portraits, draw_portraits
 from winnable.workflows.fit.provenance import Provenance
 from winnable.workflows.fit.questions import Answers, answer_questions, fit_guardrail_nuisances
 from winnable.workflows.fit.roles import Roles
+from winnable.workflows.fit.segments import SegmentProfiles, find_drivers, importance, profile_segments
 from winnable.workflows.fit.selecting import for_target_list
 from winnable.workflows.fit.study import Study
 from winnable.workflows.models import make_model
@@ -142,7 +141,7 @@ def weigh_evidence(
             drivers={experiment.arms.labels[code]: found for code, found in drivers.items()},
             decision=decision,
             stability=stability,
-            portraits=draw_portraits(splits[0], fitted, drivers, read_prices(study)) if splits else Portraits(),
+            segments=profile_segments(splits[0], fitted, drivers, read_prices(study)) if splits else SegmentProfiles(),
         )
 
 

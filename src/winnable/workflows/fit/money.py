@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from winnable.arrays import Floats, Integers, Label
+from winnable.arrays import Floats, Integers, Label, sampled_rows
 from winnable.data.schema import Features
 from winnable.decisions.guardrails import Guardrail
 from winnable.decisions.prices import Prices
@@ -19,7 +19,6 @@ from winnable.evaluation.effects import effect_of
 from winnable.evaluation.estimate import Estimate
 from winnable.evaluation.repeats import combine_estimates
 from winnable.nuisance.fitting import Nuisances
-from winnable.row_samples import sampled_rows
 from winnable.uplift.base import UpliftEstimator
 from winnable.workflows.fit.doses import DoseResponse
 from winnable.workflows.fit.evidence import Effect

@@ -11,7 +11,7 @@ from winnable.data.outcomes import Outcome
 from winnable.data.schema import Features
 from winnable.errors import InputError
 from winnable.evaluation.contrast import Contrast
-from winnable.evaluation.design.cells import most_telling
+from winnable.evaluation.design.permutation import most_telling
 from winnable.evaluation.effects import effect_of
 from winnable.evaluation.secondary.arms import Comparisons, arm_comparisons_of, factorial_effects_of
 from winnable.evaluation.secondary.guardrails import OutcomeEffects, fit_guardrail, read_guardrail

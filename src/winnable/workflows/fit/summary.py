@@ -45,7 +45,7 @@ def summarize(findings: Findings) -> dict[str, Any]:
     if findings.model is not None:
         summary["model"] = type(findings.model).__name__
         summary["holdout"] = findings.holdout and vars(findings.holdout)
-        summary["rules"] = findings.portraits.policy and _rules(findings.portraits.policy)
+        summary["rules"] = findings.segments.policy and _rules(findings.segments.policy)
     summary["profit"] = findings.money and _plan(findings.money.best, findings)
     for key, found in {"arm_comparisons": findings.answers.arms, "factorial": findings.answers.factorial}.items():
         summary |= {} if found is None else {key: found.to_frame().to_dict("index")}
@@ -93,7 +93,7 @@ def _arm(findings: Findings, code: int, effect: Effect) -> dict[str, Any]:
         arm["shrinkage"] = {"effect": line.effects[0], "slope": line.slopes[0], "centre": line.centres[0]}
     if findings.money is not None:
         arm["profit"] = _profit(findings.money.alone[effect.treatment])
-    if (types := findings.portraits.types.get(effect.treatment)) is not None:
+    if (types := findings.segments.types.get(effect.treatment)) is not None:
         arm["type_shares"] = types.bounds.to_dict("index")
     if findings.model is None:
         arm["scores"] = {ranking.score: _ranking(ranking) for ranking in rankings}

@@ -1,17 +1,20 @@
-"""Simulated business customers whose true wallets are known, and how near the model comes to them."""
+"""The demo's simulated customers, whose true wallets are known, and what its model and its list really achieve."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from winnable.arrays import Floats
-from winnable.parameters import RandomState, check_integer, resolve_seed
+from winnable.arrays import Floats, Integers
+from winnable.data.simulate import simulate_campaign
+from winnable.parameters import RandomState, check_integer, child_seeds, resolve_seed
+from winnable.uplift.auto.estimator import AutoUplift
 from winnable.wallet.money.model import WalletModel
 
 DIRECT = ["log_employees", "sector", "growth"]
 SPEND = {"hardware": ["years_with_us", "account_manager"], "software": ["years_with_us"], "services": ["complaints"]}
 _SECTORS = {"retail": 0.0, "finance": 0.7, "manufacturing": 0.2, "public": -0.3}
+MARGIN, COST, BUDGET = 0.05, 100, 100_000
 
 
 def simulate_customers(rows: int = 5_000, random_state: RandomState = 0) -> pd.DataFrame:
@@ -79,3 +82,28 @@ def score_demo(model: WalletModel, customers: pd.DataFrame) -> DemoScore:
 
 def _spend(customers: pd.DataFrame) -> Floats:
     return np.asarray(customers[list(SPEND)].sum(axis=1))
+
+
+def simulate_prospects(seed: int) -> pd.DataFrame:
+    """Customers who were not in the experiment, with their spend, their `true_wallet` and their `true_uplift`."""
+    customers = simulate_customers(random_state=seed)
+    habits = simulate_campaign(len(customers), random_state=child_seeds(seed, 1)[0], truth=True)
+    return customers.join(habits.drop(columns=["customer_id", "group", "bought"]))
+
+
+def true_profits(prospects: pd.DataFrame, model: AutoUplift, action: Integers) -> dict[str, tuple[int, float]]:
+    """Each list's length and real profit. `action` holds the arm codes of winnable's."""
+    spend = prospects[list(SPEND)].sum(axis=1).to_numpy()
+    profit = (prospects["true_uplift"] * MARGIN * (prospects["true_wallet"] - spend) - COST).to_numpy()
+    offers = BUDGET // COST
+
+    def top(score: Floats) -> tuple[int, float]:
+        return offers, float(profit[np.argsort(-score)[:offers]].sum())
+
+    return {
+        "uplift x headroom (this list)": (int(np.count_nonzero(action)), float(profit[action > 0].sum())),
+        "the biggest spenders": top(spend),
+        "the likeliest buyers": top(model.predict_outcomes(prospects).iloc[:, 1].to_numpy()),
+        "a random choice": (offers, float(offers * profit.mean())),
+        "nobody": (0, 0.0),
+    }

@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from winnable.arrays import Floats, Integers
+from winnable.arrays import Floats, Integers, sampled_rows
 from winnable.backend import LOCAL, Backend, Remote
 from winnable.errors import InputError, counted, warn, without_warnings
 from winnable.io import TableSource
 from winnable.parameters import resolve_seed
 from winnable.partitions.tables import Frames, sample_size
 from winnable.progress import task
-from winnable.row_samples import sampled_rows
 from winnable.wallet.attainable.model import AttainableSpend
 from winnable.wallet.latent.partitioned import in_memory
 from winnable.wallet.money import customers as money
