@@ -62,7 +62,7 @@ def peak_memory(processes):
     peaks, done = np.zeros(len(processes)), threading.Event()
 
     def watch():
-        while not done.wait(0.02):
+        while not done.wait(0.05):
             np.maximum(peaks, [process.memory_info().rss for process in processes], out=peaks)
 
     threading.Thread(target=watch, daemon=True).start()
