@@ -35,7 +35,7 @@ def to_sql(
     cost: Any = None,
     cost_per_dose: float | None = None,
     value_per_unit: bool = False,
-    doses: Sequence[float] = (),
+    doses: Sequence[float | str] = (),
     budget: float | None = None,
     max_contacts: int | Mapping[Label | None, int] | None = None,
     guardrail_cost: float | Mapping[str, float] | None = None,

@@ -76,7 +76,7 @@ class Terms(NamedTuple):
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def take(self, terms: Array) -> "Terms":
-        return Terms(*(field[terms] for field in self))
+        return Terms._make(field[terms] for field in self)
 
     @property
     def order(self) -> Integers:
@@ -138,7 +138,7 @@ class Chain:
 
     def _start_from(self, pair_scores: Floats) -> None:
         """A chain adds one factor at a time, so it would seldom come upon a product whose factors do nothing alone."""
-        threshold = 2 * math.log(max(np.count_nonzero(pair_scores), 1)) + _PAIR_MARGIN
+        threshold = 2 * math.log(max(int(np.count_nonzero(pair_scores)), 1)) + _PAIR_MARGIN
         for term, position in enumerate(np.argsort(-pair_scores, axis=None, kind="stable")[:_MOST_FIRST_PAIRS]):
             if pair_scores.flat[position] > threshold:
                 pair = list(divmod(position, len(pair_scores)))
@@ -295,7 +295,7 @@ def _make_moves(
                 sums[index], curves[at], n_codes[at], is_category[at], priors, context, choices[index], scratch
             )
         _weigh_empty(sums[0], order, (whole, whole_total, size[term], 0.0), choices[n_tried])
-        chosen, choice = _draw(choices, n_tried, uniform[move])
+        chosen, choice = _draw(choices, int(n_tried), uniform[move])
 
         # Write the new factor, draw its coefficient, and take the term out of the residual again.
         precision, shift = choices[chosen, choice, _PRECISION], choices[chosen, choice, _MEAN]
@@ -411,7 +411,7 @@ def _weigh_empty(sums: Floats, order: int, context: tuple[float, float, float, f
 @inner_kernel
 def _weigh(
     choices: Floats,
-    choice: int,
+    choice: int | np.int64,
     prior: float,
     square: float,
     cross: float,

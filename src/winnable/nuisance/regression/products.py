@@ -46,6 +46,8 @@ _DRAWS_FOR_VARIANCE = 24
 _TOLERANCE, _RELATIVE_TOLERANCE = 0.1, 0.002
 _DISTILLING = Boosting(0.6, max_rounds=60, max_depth=5, min_rows_leaf=4, ridge_rows=1.0, row_share=1.0)
 _DISTILLING_ROWS = 12_000
+# The precision by which a main effect's tree is pruned. It is below 1, since the draws leave small wiggles.
+_COARSENESS = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +118,7 @@ class Products:
             if smooth.any():
                 table += _curves_of(shapes) @ np.bincount(function[smooth], terms.coefficient[smooth], n_curves)
             by_bin[int(self.features[index])] = table
-        return Sum.of(tables_as_trees(self.rows, by_bin, -terms.coefficient @ terms.mean, 0.25))
+        return Sum.of(tables_as_trees(self.rows, by_bin, -float(terms.coefficient @ terms.mean), _COARSENESS))
 
     def _distilled(self, terms: Terms, X_binned: Array) -> Sum:
         """Boosted trees that are fitted to the terms' own values, which have no noise."""

@@ -82,7 +82,7 @@ class Shapes:
     def diagonalize(self, precision: Floats) -> dict[int, Spectrum]:
         """Each smooth shape's information, relative to that of a mean. It is most of the work, and seldom changes."""
         share = precision / (precision.sum(axis=1, keepdims=True) + _TINY)
-        spectra = {}
+        spectra: dict[int, Spectrum] = {}
         for shape, basis in self.bases.items():
             means = share @ basis
             spectra[shape] = np.linalg.eigh((basis.T * share[:, None]) @ basis - means[:, :, None] * means[:, None])

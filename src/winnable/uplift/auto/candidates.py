@@ -208,7 +208,9 @@ def _bounded(name: str, comparison: Comparison, ridge: Ridge, loadings: Floats) 
 
 def _products(comparison: Comparison, pooling: Pooling, seed: int, n_jobs: int | None) -> list[Candidate]:
     """Each term chooses for itself whether it belongs to one treatment or to all."""
-    rows, loadings, priors = comparison.rows, np.ones((1, 1)), np.ones(1)
+    loadings: Floats = np.ones((1, 1))
+    priors: Floats = np.ones(1)
+    rows = comparison.rows
     if comparison.n_treatments > 1:
         loadings, priors = pooling.patterns(pooling.components(comparison.constant_effects, comparison.covariance)[0])
     multipliers = comparison.arm_residuals @ loadings.T

@@ -52,7 +52,8 @@ class Pooling:
 
     def patterns(self, likeliest: Floats) -> tuple[Floats, Floats]:
         """Every loading that a term may have, as (patterns, treatments), and each one's pseudo-count."""
-        pooled, own_prior = [np.ones(len(self.own))], _PRIOR_OWN
+        pooled: list[Floats] = [np.ones(len(self.own))]
+        own_prior = _PRIOR_OWN
         if (doses := self.doses) is not None:
             pooled += [doses, _saturating(doses, _RATES[1]), doses**2, _unit(doses * (1.2 - np.abs(doses)))]
             own_prior = _PRIOR_OWN_DOSE
