@@ -29,12 +29,12 @@ from winnable.uplift.auto.intervals import error_models, error_variance
 from winnable.uplift.auto.pooling import Pooling
 
 # The odds of varying are even at this many rows. Fewer could not show even a large variation, and more would.
-_ROWS_AT_EVEN_ODDS = 2_000
+_ROWS_AT_EVEN_ODDS = 1_500
 _LOWEST_ODDS, _HIGHEST_ODDS = 0.2, 3.0
 # Of the Dirichlet prior on the shares. It is small, so that two or three candidates hold most of the weight.
 _CONCENTRATION = 1.5
 # The candidates are shrunk already, so their weights should total about 1. On few rows they are a little too timid.
-_TOTAL_DEVIATION, _TOTAL_EXCESS = 0.15, 0.2
+_TOTAL_DEVIATION, _TOTAL_EXCESS, _ROWS_HALVING_EXCESS = 0.15, 0.2, 2_000
 _N_BLENDS = 20_000
 # The prior probability that another treatment is best served by the same blend.
 _ALIKE = 0.7
@@ -108,8 +108,9 @@ def weigh(likelihoods: Sequence[Likelihood], priors: Floats) -> list[Stack]:
     prior_precision = _TOTAL_DEVIATION**-2
     quadratic = np.array([np.einsum("ij,ij->i", shares @ one.gram, shares) for one in likelihoods])
     precision = np.maximum(quadratic, 0.0) + prior_precision
-    fewness = np.array([[_ROWS_AT_EVEN_ODDS / one.n_rows] for one in likelihoods])
-    prior_total, odds = 1 + _TOTAL_EXCESS * fewness / (1 + fewness), np.clip(fewness[:, 0], _LOWEST_ODDS, _HIGHEST_ODDS)
+    n_rows = np.array([one.n_rows for one in likelihoods])
+    prior_total = 1 + _TOTAL_EXCESS * _ROWS_HALVING_EXCESS / (_ROWS_HALVING_EXCESS + n_rows[:, None])
+    odds = np.clip((_ROWS_AT_EVEN_ODDS / n_rows) ** 1.5, _LOWEST_ODDS, _HIGHEST_ODDS)
     pull = np.array([shares @ one.totals for one in likelihoods]) + prior_precision * prior_total
     totals = np.maximum(pull / precision, 0.0)
     evidence = (totals * pull - prior_precision * prior_total**2 - np.log(precision / prior_precision)) / 2
