@@ -95,7 +95,7 @@ class DriftWatch:
         counts = [np.zeros(0)]
         for profile, column in zip(self._profiles, self._columns, strict=True):
             bins = _bins(self._schema.features[column], features.columns[column], np.array(profile.edges))
-            counts.append(np.bincount(bins, minlength=len(profile.shares)))
+            counts.append(np.bincount(bins, minlength=len(profile.shares)).astype(float))
         return np.concatenate(counts)
 
     def warn_of_shifts(self, counts: Floats | float) -> None:

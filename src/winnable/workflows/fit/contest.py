@@ -111,7 +111,7 @@ def compare_plans(
         return rule, ScoredRows(everyone, scores)
 
     leaders = [best_of([one for one in rankings if one.treatment == label]) for label in treatments]
-    rule, scored = calibrated([leader and leader.score for leader in leaders])
+    rule, scored = calibrated([leader.score if leader else None for leader in leaders])
     decision = Decision(rule, money.free_shares(rule, scored.scores, experiment.weights()), None)
     if prices is None and not roles.actions:
         return decision, None

@@ -154,7 +154,7 @@ class Findings:
 
     @property
     def money(self) -> Money | None:
-        return self.decision and self.decision.money
+        return self.decision.money if self.decision else None
 
     def share_to_treat(self, effect: Effect) -> float | None:
         """What `target` gives this treatment, if it is the only one: at the given prices, or else if it is free.

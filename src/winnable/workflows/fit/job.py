@@ -131,7 +131,7 @@ def weigh_evidence(
         decision, stability = decide(study, nuisances, fitted, splits, untested.effects, tested), None
         if periods is not None:
             scored = [splits[0].scored(code) for code in range(1, experiment.n_arms)]
-            stability = compare_periods(study, periods, scored, decision.money and decision.money.latest)
+            stability = compare_periods(study, periods, scored, decision.money.latest if decision.money else None)
         return replace(
             untested,
             rankings=rankings,
@@ -149,7 +149,7 @@ def keep_record(findings: Findings) -> Findings:
     """Write into the findings' model what `score`, `target` and `export` need of them."""
     beats_random = tuple(ranking.beats_random for ranking in findings.rankings) or (False,) * len(findings.effects)
     shown = tuple(effect.estimate.value if effect.is_shown else None for effect in findings.effects)
-    shrinkage = findings.decision and findings.decision.rule.shrinkage
+    shrinkage = findings.decision.rule.shrinkage if findings.decision else None
     settings = {name: value for name, value in vars(findings.data.roles).items() if name in _OUTCOME_SETTINGS}
     record = TrackRecord(beats_random, shown, plain_values(settings), shrinkage, findings.profiles)
     replace(record, guardrails=findings.decision.guardrails if findings.decision else ()).keep_in(findings.model)

@@ -97,7 +97,8 @@ def compare_periods(
     sign, effects, areas = benefit_sign(study.experiment), {}, {}
     for one in scored:
         found = group_effects_of(one.contrast, periods.is_latest.astype(np.int8), ["earlier", "latest"])
-        effects[one.contrast.treatment] = Change(*(effect.scaled(sign) for effect in found.effects), found.p_value)
+        before, after = (effect.scaled(sign) for effect in found.effects)
+        effects[one.contrast.treatment] = Change(before, after, found.p_value)
         earlier, latest = (_area(one, rows) for rows in (~periods.is_latest, periods.is_latest))
         fall = weighted_sum([earlier, latest.scaled(-1)], [1, 1])
         areas[one.contrast.treatment] = Change(earlier, latest, fall.p_above_zero)

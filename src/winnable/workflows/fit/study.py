@@ -270,7 +270,7 @@ def _refuse_counts_as_weights(experiment: Experiment, others: list[Array], roles
     columns = [experiment.arm, experiment.y, *experiment.columns_before_treatment().columns, *others]
     columns += [] if experiment.stratum is None else [experiment.stratum]
     twins = experiment.n_rows**2 / 2
-    joint = np.zeros(experiment.n_rows, dtype=np.int32)
+    joint: Integers = np.zeros(experiment.n_rows, dtype=np.int32)
     for codes in sorted((group_codes(column) + 1 for column in columns), key=np.max, reverse=True):
         # A column that follows from the others, as a region does from a town, makes no rows differ.
         if (finer := cross_groups([joint, codes])).max() > joint.max():

@@ -154,7 +154,7 @@ def _profit(payoff: Payoff) -> dict[str, Any]:
         "cost_per_head": payoff.cost,
         "per_head": _interval(payoff.profit),
         "everybody": _interval(payoff.everybody),
-        "likeliest_buyers": _interval(buyers and buyers.gain_at(payoff.share)),
+        "likeliest_buyers": _interval(buyers.gain_at(payoff.share) if buyers else None),
         "over_everybody": _interval(payoff.over_everybody),
         "over_random": _interval(payoff.over_random),
         "curve": curve,
