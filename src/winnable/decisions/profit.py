@@ -8,7 +8,6 @@ copies that did not see a row stand in for it. They only put rows in order: the 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -48,8 +47,7 @@ class Profit(Estimate):
 
     def scaled(self, factor: float) -> "Profit":
         below, above = (self.below, self.above) if factor >= 0 else (self.above, self.below)
-        fields: dict[str, Any] = vars(super().scaled(factor))
-        return Profit(**fields | {"below": below * abs(factor), "above": above * abs(factor)})
+        return replace(Profit(**vars(super().scaled(factor))), below=below * abs(factor), above=above * abs(factor))
 
 
 @dataclass(frozen=True, eq=False)
