@@ -12,8 +12,7 @@ from winnable.parameters import child_seeds
 from winnable.workflows.fit import holdout
 from winnable.workflows.fit.evidence import judge_ranking
 from winnable.workflows.fit.holdout import hold_out
-from winnable.workflows.fit.job import judge_model
-from winnable.workflows.fit.repeats import Scored
+from winnable.workflows.fit.repeats import Scored, mean_area
 from winnable.workflows.fit.roles import Roles
 from winnable.workflows.fit.study import check_design, read_study
 
@@ -28,9 +27,13 @@ def nuisances_of(table, seed=0, **roles):
     return fit_nuisances(check_design(read_study(table, Roles(**roles)), 0, 1).experiment, seed, 1)
 
 
+def p_value_of(splits):
+    return mean_area([split.scored(1) for split in splits]).p_above_zero
+
+
 def reported_p_value(table):
     nuisances = nuisances_of(table)
-    return judge_model(nuisances.experiment, hold_out(nuisances, LinearUplift(), 0, 1))[0].curve.p_value
+    return p_value_of(hold_out(nuisances, LinearUplift(), 0, 1))
 
 
 def without_uplift(rows, seed):
@@ -43,8 +46,8 @@ def test_the_simulations_take_the_p_value_that_fit_reports():
     analysis = wn.analyze(table, treatment="arm", outcome="y", model=LinearUplift(), random_state=3)
     nuisance_seed, evidence_seed = child_seeds(3, 2)
     nuisances, seed = nuisances_of(table, nuisance_seed), child_seeds(evidence_seed, 3)[0]
-    ranking = judge_model(nuisances.experiment, hold_out(nuisances, LinearUplift(), seed, 1))[0]
-    assert analysis.summary()["arms"]["1"]["auuc_p_value"] == ranking.curve.p_value
+    p_value = p_value_of(hold_out(nuisances, LinearUplift(), seed, 1))
+    assert analysis.summary()["arms"]["1"]["auuc_p_value"] == pytest.approx(p_value)
 
 
 @pytest.mark.parametrize(("rows", "trials"), [(1_000, 300), (120, 160)], ids=["one split", "repeated splits"])
@@ -58,7 +61,7 @@ def test_a_doubtful_verdict_does_not_hang_on_the_seed():
 
     def p_values(repeats):
         splits = (hold_out(nuisances, LinearUplift(), seed, 1, repeats=repeats) for seed in range(6))
-        return np.array([judge_model(nuisances.experiment, own)[0].p_value for own in splits])
+        return np.array([p_value_of(own) for own in splits])
 
     once, repeated = p_values(1), p_values(None)
     assert 0.001 < np.median(repeated) < 0.2

@@ -14,6 +14,7 @@ from winnable.evaluation.effects import effect_of
 from winnable.evaluation.estimate import Estimate, critical_value
 from winnable.evaluation.multiplicity import SIGNIFICANCE, holm
 from winnable.evaluation.repeats import combine_calibrations, combine_curves
+from winnable.evaluation.uplift_curves import curve_of
 from winnable.nuisance.fitting import Nuisances, fit_nuisances
 from winnable.nuisance.scores import arm_means, arm_scores
 from winnable.workflows.fit.repeats import Scored, credit_repeats
@@ -136,20 +137,16 @@ def allow_for_several_effects(effects: Sequence[Effect]) -> list[Effect]:
 
 
 def judge_ranking(name: str, splits: Sequence[Scored]) -> Ranking:
+    curves = [curve_of(split.contrast, split.score, fold=split.fold) for split in splits]
     calibrations = [calibration_of(split.contrast, split.score, fold=split.fold) for split in splits]
-    curve, calibration = held_out_curve(splits), combine_calibrations(calibrations) if splits[1:] else calibrations[0]
+    curve, calibration = curves[0], calibrations[0]
+    if len(splits) > 1:
+        curve, calibration = combine_curves(curves), combine_calibrations(calibrations)
+        curve = replace(curve, auuc=credit_repeats(curve.auuc, splits))
+        if curve.overlap_auuc is not None:
+            in_overlap = [replace(split, contrast=split.contrast.in_overlap() or split.contrast) for split in splits]
+            curve = replace(curve, overlap_auuc=credit_repeats(curve.overlap_auuc, in_overlap))
     return Ranking(splits[0].contrast.treatment, name, curve, calibration, curve.p_value)
-
-
-def held_out_curve(splits: Sequence[Scored]) -> Curve:
-    if len(splits) == 1:
-        return splits[0].curve
-    curve = combine_curves([split.curve for split in splits])
-    curve = replace(curve, auuc=credit_repeats(curve.auuc, splits))
-    if curve.overlap_auuc is None:
-        return curve
-    in_overlap = [replace(split, contrast=split.contrast.in_overlap() or split.contrast) for split in splits]
-    return replace(curve, overlap_auuc=credit_repeats(curve.overlap_auuc, in_overlap))
 
 
 def best_of(rankings: Sequence[Ranking]) -> Ranking | None:

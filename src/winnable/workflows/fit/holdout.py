@@ -25,8 +25,7 @@ from winnable.nuisance.fitting import Nuisances
 from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.base import UpliftEstimator
-from winnable.workflows.fit.evidence import held_out_curve
-from winnable.workflows.fit.repeats import Scored
+from winnable.workflows.fit.repeats import Scored, mean_area
 
 FEWEST_TO_HOLD_OUT = 10  # rows or units, in each arm
 _MOST_FOLDS = 5
@@ -98,30 +97,31 @@ def hold_out(
         with progress.task("Testing on held-out rows", 1) as advance:
             return [_hold_out_once(nuisances, smallest, _Fitter(model, seeds[0], n_jobs, advance))]
     splits: list[HeldOut] = []
+    scored: list[list[Scored]] = [[] for _ in experiment.arms.treatments]
     wanted = repeats or (_FEWEST_SMALL_REPEATS if experiment.n_rows < _SMALL_TRIAL_ROWS else 1)
     while more := seeds[len(splits) : wanted]:
         with progress.task("Testing on held-out rows", len(more) * (n_folds - 1)) as advance:
             for own in more:
                 fold = assign_folds(experiment, n_folds, own) - 1
                 splits.append(_score_folds(nuisances, fold, _Fitter(model, own, n_jobs, advance)))
-        wanted = repeats or _repeats_needed(splits)
+        most = min(_MOST_REPEATS, _REPEAT_BUDGET // (experiment.n_rows * len(scored)), 3 * len(splits))
+        if repeats is None and most > len(splits):
+            for code, own_splits in enumerate(scored, start=1):
+                own_splits += [split.scored(code) for split in splits[len(own_splits) :]]
+            wanted = min(most, _repeats_needed(scored))
     return splits
 
 
-def _repeats_needed(splits: list[HeldOut]) -> int:
-    """A small p-value moves more with z, so it needs more splits. They at most treble before it is looked at again.
+def _repeats_needed(scored: list[list[Scored]]) -> int:
+    """A small p-value moves more with z, so it needs more splits.
 
     Stopping early only ever leaves a large p-value standing, or one far beyond doubt, so the test keeps its level.
     """
-    experiment = splits[0].experiment
-    most = min(_MOST_REPEATS, _REPEAT_BUDGET // (experiment.n_rows * (experiment.n_arms - 1)), 3 * len(splits))
-    if most <= len(splits):
-        return 0
-    curves = (held_out_curve([split.scored(code) for split in splits]) for code in range(1, experiment.n_arms))
-    if (p_value := min((p for curve in curves if (p := curve.p_value) > _SETTLED), default=1.0)) == 1:
+    p_values = (mean_area(splits).p_above_zero for splits in scored)
+    if (p_value := min((p for p in p_values if p > _SETTLED), default=1.0)) == 1:
         return 0
     steepness = math.exp(-(ndtri(p_value) ** 2) / 2) / math.sqrt(2 * math.pi) / p_value
-    return min(most, math.ceil((steepness * _SPLIT_DEVIATION / _LOG_P_DEVIATION) ** 2))
+    return math.ceil((steepness * _SPLIT_DEVIATION / _LOG_P_DEVIATION) ** 2)
 
 
 def benefit_contrast(experiment: Experiment, code: int, outcomes: Floats | None) -> Contrast:
