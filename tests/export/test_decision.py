@@ -41,7 +41,7 @@ def job(tmp_path_factory):
         ((*TWO_COSTS, "--guardrail-cost", 20), 0),
         ((*TWO_COSTS, "--guardrail-cap", 0.02), 2),
         # With unequal costs, target also tries swaps among the last few rows, to spend what rounding leaves.
-        ((*TWO_COSTS, "--budget", 90), 4),
+        ((*TWO_COSTS, "--budget", 90), 8),
         (("--value", 20, "--cost", 2, "--cost-column", "Call=far", "--budget", 40), 8),
     ],
 )

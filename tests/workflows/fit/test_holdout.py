@@ -84,7 +84,7 @@ def test_no_score_depends_on_its_own_fold_or_a_later_one():
 
 def test_a_unit_stays_in_one_fold():
     table = step_table(300).assign(school=lambda rows: rows.index).loc[np.repeat(np.arange(300), 4)]
-    (split,) = hold_out(nuisances_of(table, unit="school"), LinearUplift(), 0, 1)
+    split, *_ = hold_out(nuisances_of(table, unit="school"), LinearUplift(), 0, 1)
     assert len(set(zip(split.experiment.unit, split.fold, strict=True))) == 300
 
 
