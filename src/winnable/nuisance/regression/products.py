@@ -6,8 +6,8 @@ additive regression trees (Chipman, George and McCulloch, 2010) it averages over
 MARS (Denison, Mallick and Smith, 1998) its terms may be smooth.
 Features that are in use become likelier (Linero, 2018).
 
-Each fold has one chain, which leaves it out, and two more run on all rows. The model is the mean of their draws,
-written as trees.
+Each fold has one chain, which leaves it out, and two more may run on all rows. The model is the mean of their
+draws, written as trees.
 """
 
 import math
@@ -39,6 +39,8 @@ _N_CURVES = 22
 _FULL_CHAINS, _FULL_SHARE = 2, 0.7
 # They are run only if the others found this much variation, in squared standard errors.
 _WORTH_ALL_ROWS = 2.0
+# On more rows chains are short, and two more add cost but no accuracy.
+_MOST_ROWS_FOR_FULL_CHAINS = 40_000
 # From each chain. Together they give a variance to about 15%, and trees then smooth it.
 _DRAWS_FOR_VARIANCE = 24
 
@@ -85,7 +87,8 @@ class Products:
     def models(self) -> list[Sum]:
         """Each function's posterior mean over all the chains, as trees."""
         groups = [(list(self.draws.values()), 1.0)]
-        if np.sum(np.var(self.held_out() / self.standard_errors, axis=0)) > _WORTH_ALL_ROWS:
+        variation = np.sum(np.var(self.held_out() / self.standard_errors, axis=0))
+        if variation > _WORTH_ALL_ROWS and len(self.rows) <= _MOST_ROWS_FOR_FULL_CHAINS:
             groups = [(groups[0][0], 1 - _FULL_SHARE), (self.sample_all_rows(), _FULL_SHARE)]
         share = [
             draw._replace(coefficient=draw.coefficient * weight / (len(draws) * len(chains)))
