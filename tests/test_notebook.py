@@ -44,6 +44,7 @@ def _table():
 
 TABLE = _table()
 Y, ARM, SPEND = TABLE["y"], TABLE["arm"], TABLE["spend"]
+FACTORS = pd.DataFrame({"call": ARM, "mail": np.arange(ROWS) % 2})
 SCORE = 0.4 * (TABLE["plan"] != "basic") + 0.02 * TABLE["size"]
 
 
@@ -64,6 +65,14 @@ RESULTS = {
     "analyze": lambda: wn.analyze(TABLE, treatment="arm", outcome="y", model="tree"),
     "average_effect": lambda: wn.average_effect(Y, treatment=ARM),
     "best_cutoff": of_scores(wn.best_cutoff),
+    "best_linear_projection": lambda: wn.best_linear_projection(Y, TABLE[["size", "plan"]], treatment=ARM),
+    "compare_arms": lambda: wn.compare_arms(Y, treatment=FACTORS["mail"] + 2 * ARM, control=0),
+    "confounding_sensitivity": lambda: wn.confounding_sensitivity(Y, treatment=ARM, adjust_for=TABLE[["size"]]),
+    "effect_if_received": lambda: wn.effect_if_received(Y, ARM * (TABLE["size"] > 0), treatment=ARM),
+    "effects_by_risk": of_scores(wn.effects_by_risk),
+    "factorial_effects": lambda: wn.factorial_effects(Y, treatment=FACTORS),
+    "guardrail_effects": lambda: wn.guardrail_effects(TABLE[["y", "spend"]], treatment=ARM),
+    "subgroup_effects": lambda: wn.subgroup_effects(Y, TABLE[["plan"]], treatment=ARM),
     "compare_scores": lambda: wn.compare_scores(Y, SCORE, SPEND, treatment=ARM),
     "customer_type_shares": lambda: wn.customer_type_shares(fit("UpliftTree"), TABLE, "y"),
     "group_effects": lambda: wn.group_effects(Y, TABLE["plan"], treatment=ARM),
@@ -86,8 +95,8 @@ RESULTS = {
 }
 # These give a number, text, an array, a data frame or an estimator, which need nothing of ours.
 PLAIN = {
-    "auuc_score", "balance", "load", "load_hillstrom", "read_table", "simulate_campaign", "survival_outcome",
-    "to_sql", "uplift_at", "uplift_importance",
+    "auuc_score", "balance", "load", "load_hillstrom", "read_table", "rollup", "simulate_campaign",
+    "survival_outcome", "to_sql", "uplift_at", "uplift_importance",
 }  # fmt: skip
 UNDRAWN = {
     "analyze", "average_effect", "best_cutoff", "compare_scores", "heterogeneity_test", "policy_tree",

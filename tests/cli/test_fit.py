@@ -18,7 +18,8 @@ def _without_figures(monkeypatch):
 @pytest.fixture
 def fit(tmp_path):
     def run(table, *options, expect=succeed):
-        result = expect("fit", saved(table, tmp_path), *AB, *TREE, "--out", tmp_path / "run", *options)
+        model = () if "--model" in options else TREE
+        result = expect("fit", saved(table, tmp_path), *AB, *model, "--out", tmp_path / "run", *options)
         if expect is refusal:
             assert not (tmp_path / "run").exists()
             return result
@@ -56,25 +57,31 @@ def test_repeated_ids_are_never_passed_over(fit):
     assert "'customer_id' repeats" in fit(ab_table(4).assign(customer_id=np.arange(1600) // 4))[1]
 
 
-def test_blank_rows_are_left_out_and_counted_by_arm(fit):
+def test_blank_arms_are_left_out_and_blank_outcomes_are_counted_by_arm(fit):
     blanks = pd.DataFrame({"segment": "A", "arm": [1, 1, 1, 0, None, None], "y": [None] * 5 + [1]})
     summary, notes = fit(pd.concat([ab_table(), blanks]))
-    assert (summary["rows"], summary["arms"]["1"]["effect"]) == (400, pytest.approx(-0.1))
+    arm = summary["arms"]["1"]
+    assert (summary["rows"], arm["effect"]) == (404, pytest.approx(-0.1, abs=arm["effect_se"] / 10))
     assert summary["left_out"] == {"ids": [], "blank_outcome": {"0": 1, "1": 3}, "blank_arm": 2}
     assert "1 of 201 in '0', 3 of 203 in '1'" in notes
 
 
 def test_a_restated_outcome_stops_the_fit_until_vouched_for(fit):
-    table = step_table(400).assign(copy=lambda rows: rows["y"])
+    table = step_table(400, effect=0).assign(copy=lambda rows: rows["y"])
     assert "'copy'" in fit(table, "--assignment", "random", expect=refusal)
     assert "copy" in fit(table, "--assignment", "random", "--vouch", "copy")[0]["features"]
+
+
+def test_vouching_does_not_let_a_column_that_the_treatment_moved_adjust_the_effect_away(fit):
+    table = step_table(400).assign(copy=lambda rows: rows["y"])
+    assert "differ in 'copy'" in fit(table, "--assignment", "random", "--vouch", "copy", expect=refusal)
 
 
 def test_a_success_label_is_asked_for_and_stated(fit):
     table = ab_table().replace({"y": {0: "left", 1: "stayed"}})
     assert "--positive" in fit(table, expect=refusal)
     summary, _ = fit(table, "--positive", "left")
-    assert (summary["positive"], summary["arms"]["1"]["effect"]) == ("left", pytest.approx(0.1))
+    assert (summary["positive"], summary["arms"]["1"]["unadjusted_effect"]) == ("left", pytest.approx(0.1))
 
 
 def test_a_mistyped_control_lists_the_arms(fit):
@@ -104,7 +111,8 @@ def test_hillstrom(shared, tmp_path):
     assert "'conversion', 'spend'" in refusal(*command)
     succeed(*command, "--ignore", "conversion,spend")
     womens = summary_in(tmp_path)["arms"]["Womens E-Mail"]
-    assert womens["effect"] == pytest.approx(0.04523, abs=5e-6)
+    assert womens["unadjusted_effect"] == pytest.approx(0.04523, abs=5e-6)
+    assert womens["effect"] == pytest.approx(0.04523, abs=womens["effect_se"] / 4)
     assert womens["auuc"] == pytest.approx(0.008, abs=0.002)
     assert womens["auuc_p_value"] < 0.0001
     succeed("score", tmp_path / "model.winnable", data, "--out", tmp_path / "scores.csv")

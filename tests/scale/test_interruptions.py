@@ -49,7 +49,10 @@ def test_a_tree_grown_in_many_turns_is_the_same_tree(table, monkeypatch):
     np.testing.assert_array_equal(predictions(), at_once)
 
 
-def test_ctrl_c_stops_threads_in_the_middle_of_their_trees(table, monkeypatch):
+def test_ctrl_c_stops_threads_in_the_middle_of_their_trees(table, monkeypatch, request):
+    # A shell starts its background jobs deaf to Ctrl-C.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     grow, turns, first = growing._grow, [], threading.Lock()
 
     def take_turn(*arguments):

@@ -110,7 +110,7 @@ def test_no_figure_depends_on_how_a_large_table_is_stored(tmp_path, everything_i
     model = wn.UpliftForest(20)
     whole, parts = (wn.analyze(tmp_path / name, **ROLES, model=model) for name in ("all.parquet", "parts"))
     assert whole.summary()["arms"] == parts.summary()["arms"]
-    assert whole.summary()["rows"] == table["y"].count()
+    assert whole.summary()["rows"] == len(table)
     assert whole.summary()["arms"]["1"]["auuc"] == pytest.approx(0.047, abs=0.012)
     uplift = whole.model.predict(table)
     assert uplift[table["x"] > 0.2].mean() - uplift[table["x"] < -0.2].mean() == pytest.approx(0.4, abs=0.07)

@@ -31,9 +31,9 @@ def p_value_of(splits):
     return mean_area([split.scored(1) for split in splits]).p_above_zero
 
 
-def reported_p_value(table):
+def reported_p_value(table, repeats=None):
     nuisances = nuisances_of(table)
-    return p_value_of(hold_out(nuisances, LinearUplift(), 0, 1))
+    return p_value_of(hold_out(nuisances, LinearUplift(), 0, 1, repeats=repeats))
 
 
 def without_uplift(rows, seed):
@@ -50,9 +50,11 @@ def test_the_simulations_take_the_p_value_that_fit_reports():
     assert analysis.summary()["arms"]["1"]["auuc_p_value"] == pytest.approx(p_value)
 
 
-@pytest.mark.parametrize(("rows", "trials"), [(1_000, 300), (120, 160)], ids=["one split", "repeated splits"])
-def test_with_no_signal_one_trial_in_twenty_is_significant(rows, trials):
-    rate = np.mean([reported_p_value(without_uplift(rows, seed)) < 0.05 for seed in range(trials)])
+@pytest.mark.parametrize(
+    ("rows", "trials", "repeats"), [(1_000, 300, 1), (120, 160, None)], ids=["one split", "repeated splits"]
+)
+def test_with_no_signal_one_trial_in_twenty_is_significant(rows, trials, repeats):
+    rate = np.mean([reported_p_value(without_uplift(rows, seed), repeats) < 0.05 for seed in range(trials)])
     assert 0.025 <= rate <= 0.075
 
 
