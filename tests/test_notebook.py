@@ -67,7 +67,9 @@ RESULTS = {
     "best_cutoff": of_scores(wn.best_cutoff),
     "best_linear_projection": lambda: wn.best_linear_projection(Y, TABLE[["size", "plan"]], treatment=ARM),
     "compare_arms": lambda: wn.compare_arms(Y, treatment=FACTORS["mail"] + 2 * ARM, control=0),
-    "confounding_sensitivity": lambda: wn.confounding_sensitivity(Y, treatment=ARM, adjust_for=TABLE[["size"]]),
+    "confounding_sensitivity": lambda: wn.confounding_sensitivity(
+        Y, treatment=ARM, adjust_for=TABLE[["size", "tenure"]], benchmarks=["size"]
+    ),
     "effect_if_received": lambda: wn.effect_if_received(Y, ARM * (TABLE["size"] > 0), treatment=ARM),
     "effects_by_risk": of_scores(wn.effects_by_risk),
     "factorial_effects": lambda: wn.factorial_effects(Y, treatment=FACTORS),
@@ -100,7 +102,7 @@ PLAIN = {
 }  # fmt: skip
 UNDRAWN = {
     "analyze", "average_effect", "best_cutoff", "compare_scores", "heterogeneity_test", "policy_tree",
-    "WalletModel.anova", "WalletModel.summary",
+    "confounding_sensitivity", "effect_if_received", "WalletModel.anova", "WalletModel.summary",
 }  # fmt: skip
 
 

@@ -1,6 +1,6 @@
 """The palette and the axes that every plot shares. matplotlib is imported only when something is drawn."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -51,3 +51,15 @@ def label_categories(ax: "Axes", labels: Sequence[str]) -> None:
     slant: dict[str, Any] = {"rotation": 40, "ha": "right"} if sum(map(len, labels)) > 50 else {}
     ax.set_xticks(range(len(labels)), labels, parse_math=False, **slant)
     ax.set_xlim(-0.5, len(labels) - 0.5)
+
+
+def forest_plot(ax: "Axes | None", labels: Sequence[str], estimates: Iterable[Sequence[Any]], xlabel: str) -> "Axes":
+    """A line for each (value, lower, upper, note), from the top down. One with a note has no interval."""
+    ax, places = prepare_axes(ax, xlabel=xlabel), range(0, -len(labels), -1)
+    ax.axvline(0, color=GREY, linewidth=1)
+    for place, (value, lower, upper, note) in zip(places, estimates, strict=True):
+        if not note:
+            ax.hlines(place, lower, upper, color=BLUE)
+        ax.plot(value, place, "o", color=BLUE)
+    ax.set_yticks(places, labels, parse_math=False)
+    return ax

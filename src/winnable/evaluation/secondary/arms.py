@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import combinations, product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,10 @@ from winnable.evaluation.estimate import Estimate
 from winnable.evaluation.inputs import check_trial, design_of
 from winnable.evaluation.multiplicity import holm, simultaneous
 from winnable.parameters import check_level
+from winnable.plotting import forest_plot
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _NORMAL_POINTS, _NORMAL_WEIGHTS = np.polynomial.hermite_e.hermegauss(96)
 _SCALE_QUANTILES = (np.arange(400) + 0.5) / 400
@@ -34,6 +38,11 @@ class Comparisons:
     def to_frame(self) -> pd.DataFrame:
         rows = [estimate.to_dict() | {"p_value": self.p_values[name]} for name, estimate in self.estimates.items()]
         return pd.DataFrame(rows, pd.Index(list(self.estimates), name="comparison")).drop(columns="note")
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """A forest plot."""
+        ends = [(one.value, one.lower, one.upper, one.note) for one in self.estimates.values()]
+        return forest_plot(ax, list(self.estimates), ends, "Difference")
 
     def __repr__(self) -> str:
         return self.to_frame().to_string(float_format="{:.4g}".format)

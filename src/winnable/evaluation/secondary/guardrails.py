@@ -1,7 +1,7 @@
 """The effects on several outcomes at once, such as the unsubscribes and returns that a campaign must not raise."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,10 @@ from winnable.evaluation.multiplicity import holm, simultaneous
 from winnable.limits import MAX_GUARDRAILS, MIN_ARM_ROWS
 from winnable.nuisance.fitting import Nuisances, fit_other_outcome
 from winnable.parameters import check_level
+from winnable.plotting import forest_plot
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +41,11 @@ class OutcomeEffects:
     def to_frame(self) -> pd.DataFrame:
         rows = [estimate.to_dict() | {"p_value": self.p_values[key]} for key, estimate in self.estimates.items()]
         return pd.DataFrame(rows, pd.MultiIndex.from_tuples(self.estimates, names=["outcome", "treatment"]))
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """A forest plot, with each effect in its outcome's own units."""
+        ends = [(one.value, one.lower, one.upper, one.note) for one in self.estimates.values()]
+        return forest_plot(ax, [f"{outcome}: {arm}" for outcome, arm in self.estimates], ends, "Effect")
 
     def __repr__(self) -> str:
         return self.to_frame().drop(columns="note").to_string(float_format="{:.4g}".format)

@@ -5,7 +5,7 @@ corrected for leverage and clustered by unit.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,11 @@ from winnable.evaluation.inputs import check_trial, design_of
 from winnable.evaluation.multiplicity import holm
 from winnable.limits import MAX_PROJECTED_TERMS
 from winnable.parameters import check_level
+from winnable.plotting import forest_plot
 from winnable.threads import row_blocks
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # A term is taken to repeat the others where they explain all but this share of it.
 _COLLINEAR = 1e-9
@@ -50,6 +54,11 @@ class Projection:
         rows = [slope.estimate.to_dict() | {"p_value_adjusted": slope.p_value} for slope in self.slopes]
         terms = pd.Index(["(intercept)", *(slope.term for slope in self.slopes)], name="term")
         return pd.DataFrame([self.intercept.to_dict(), *rows], terms).drop(columns="note")
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """A forest plot of the slopes."""
+        ends = [(one.value, one.lower, one.upper, one.note) for one in (slope.estimate for slope in self.slopes)]
+        return forest_plot(ax, [slope.term for slope in self.slopes], ends, "Change in uplift")
 
     def __repr__(self) -> str:
         return self.to_frame().to_string(float_format="{:.4g}".format)

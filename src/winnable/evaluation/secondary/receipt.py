@@ -35,6 +35,11 @@ class EffectIfReceived(Interval):
         """Against no effect, which is the same test as that of assignment."""
         return self.assigned.p_value
 
+    def to_frame(self) -> pd.DataFrame:
+        """A row each for the effect of receipt, and for the effects of assignment on the outcome and on receipt."""
+        rows = [(one.value, one.lower, one.upper, one.p_value) for one in (self, self.assigned, self.moved)]
+        return pd.DataFrame(rows, ["if received", "if assigned", "on receipt"], ["value", "lower", "upper", "p_value"])
+
     def __repr__(self) -> str:
         ends = f"{100 * self.assigned.level:g}% interval {self.lower:.4g} to {self.upper:.4g}"
         return f"EffectIfReceived({self.value:.4g} ({self.note or ends}); assignment moved {self.moved.value:.1%})"

@@ -4,7 +4,7 @@ If the risk ratio is the same for everybody, the benefit still grows with risk, 
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,10 @@ from winnable.evaluation.inputs import check_trial, design_of
 from winnable.evaluation.multiplicity import SIGNIFICANCE
 from winnable.nuisance.scores import arm_scores
 from winnable.parameters import check_integer, check_level
+from winnable.plotting import forest_plot
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # A mean's logarithm has a usable error only if the mean is this many standard errors above 0.
 _CLEARLY_POSITIVE = 1.5
@@ -78,6 +82,11 @@ class RiskEffects:
                 row |= {name: measure.value, f"{name}_lower": measure.lower, f"{name}_upper": measure.upper}
             rows.append(row)
         return pd.DataFrame(rows, pd.Index([*range(1, len(self.groups) + 1), "all"], name="risk"))
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """A forest plot of the effect in each group, from the lowest risk."""
+        ends = [(one.value, one.lower, one.upper, one.note) for one in (group.difference for group in self.groups)]
+        return forest_plot(ax, [f"Risk group {n + 1}" for n in range(len(ends))], ends, "Effect")
 
     def __repr__(self) -> str:
         tests = f"differences differ, p = {self.absolute_p_value:.2g}; ratios differ, p = {self.relative_p_value:.2g}"

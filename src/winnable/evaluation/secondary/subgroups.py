@@ -14,7 +14,7 @@ from winnable.evaluation.effects import GroupEffects, group_effects_of
 from winnable.evaluation.inputs import check_trial, design_of
 from winnable.evaluation.multiplicity import holm
 from winnable.parameters import check_level
-from winnable.plotting import BLUE, GREY, prepare_axes
+from winnable.plotting import forest_plot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,14 +43,8 @@ class Subgroups:
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """A forest plot."""
         table = self.to_frame()
-        ax, places = prepare_axes(ax, xlabel="Effect"), -np.arange(len(table))
-        known = (table["note"] == "").to_numpy()
-        ax.axvline(0, color=GREY, linewidth=1)
-        ax.hlines(places[known], table["lower"][known], table["upper"][known], color=BLUE)
-        ax.plot(table["effect"], places, "o", color=BLUE)
         labels = [f"{column}: {group}" for column, group in zip(table["column"], table["group"], strict=True)]
-        ax.set_yticks(places, labels, parse_math=False)
-        return ax
+        return forest_plot(ax, labels, table[["effect", "lower", "upper", "note"]].to_numpy(), "Effect")
 
     def __repr__(self) -> str:
         return self.to_frame().drop(columns=["p_value", "note"]).to_string(index=False, float_format="{:.4g}".format)
