@@ -104,7 +104,8 @@ def _did_it_work(findings: Findings, effect: Effect, scale: Scale) -> Answer:
     question = f"Did the {'treatment' if data.is_trial or data.is_observational else 'campaign'} work?"
     subject = scale.subject[0].upper() + scale.subject[1:]
     if data.has_propensity or data.blank_outcomes:
-        corrected = "who was treated" if data.has_propensity else "missing outcomes"
+        by_design = "the strata" if data.strata and not data.is_observational else "who was treated"
+        corrected = by_design if data.has_propensity else "missing outcomes"
         whose = f" {data.whose}" * (data.has_propensity and data.roles.population != "all")
         detail = f"Corrected for {corrected}, {scale.subject} changed{whose} by {scale.stated(estimate)}"
     else:

@@ -165,6 +165,12 @@ def test_a_saved_model_respects_the_design_and_scores_without_it(model):
     assert adjusted.predict(table[["age"]]).mean() == pytest.approx(1, abs=0.2)
 
 
+def test_the_report_of_a_stratified_trial_says_so_in_whole_sentences():
+    page = analyze(stores(np.random.default_rng(3), 1_200, 6), strata="store").report()
+    assert "Corrected for the strata" in page
+    assert "predicts the arm. Arms were compared within the 6 groups" in " ".join(page.split())
+
+
 def test_strata_that_hold_one_arm_are_counted_or_refused():
     table = stores(np.random.default_rng(3), 1_200, 6)
     table.loc[table["store"] == 0, "t"] = 0
