@@ -166,7 +166,7 @@ def test_a_saved_model_respects_the_design_and_scores_without_it(model):
 
 
 def test_the_report_of_a_stratified_trial_says_so_in_whole_sentences():
-    page = analyze(stores(np.random.default_rng(3), 1_200, 6), strata="store").report()
+    page = analyze(stores(np.random.default_rng(3), 1_200, 6), strata="store").report
     assert "Corrected for the strata" in page
     assert "predicts the arm. Arms were compared within the 6 groups" in " ".join(page.split())
 
