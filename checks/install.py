@@ -125,7 +125,9 @@ def run_jobs(stranger: Stranger) -> None:
     for job, out in ((HILLSTROM, "hillstrom"), (WALLET, "wallets")):
         Path(shutil.copy(DATA / job.split()[1], stranger.home)).chmod(0o644)
         stranger.shell(f"winnable {job} --out {out}")
-    effects = {arm: round(found["unadjusted_effect"], 4) for arm, found in stranger.summary("hillstrom")["arms"].items()}
+    effects = {
+        arm: round(found["unadjusted_effect"], 4) for arm, found in stranger.summary("hillstrom")["arms"].items()
+    }
     require(effects == {"Mens E-Mail": 0.0766, "Womens E-Mail": 0.0452}, f"Hillstrom's effects are {effects}")
     require(stranger.summary("wallets")["rows"] == 8_674, "the wallet job lost rows")
 

@@ -112,10 +112,9 @@ class Chain:
         scratch, column = np.empty((3, _BLOCK_ROWS + n_features)), np.empty(len(data.residual))
         self._memory = tried, block_rows, sums, choices, scratch, column
 
-    def run(self, scores: Floats, pair_scores: Floats) -> list[Terms]:
+    def run(self, scores: Floats, pair_scores: Floats, effort: float) -> list[Terms]:
         """The terms in use after each sweep that follows the burn-in. The scores say where to look first."""
         n_multipliers, n_rows = self._data.multipliers.shape
-        effort = min(n_multipliers, 4) ** 0.5
         n_moves = effort * max(_ROW_VISITS / (n_rows + _MOVE_OVERHEAD_ROWS), _FEWEST_MOVES)
         self._start_from(pair_scores)
         promise = np.clip(scores, 1.0, 15.0) ** 2 * (self._data.feature_prior > 0)

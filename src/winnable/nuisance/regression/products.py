@@ -148,12 +148,14 @@ def fit_products(
     priors: Floats,
     seed: int,
     n_jobs: int | None,
+    is_brief: bool = False,
 ) -> Products | None:
     """None where no feature varies. The target must already be free of each multiplier's constant effect.
 
     `precision` is 1 over the variance of each row's noise, `multipliers` is (rows, multipliers), and `priors` has the
-    pseudo-count of terms with each multiplier.
+    pseudo-count of terms with each multiplier. Several multipliers get longer chains, unless `is_brief`.
     """
+    effort = 1.0 if is_brief else min(len(priors), 4) ** 0.5
     root = np.sqrt(precision)
     # With these signs, swapping the arms or negating the outcome leaves every random draw as it was.
     outcome_sign, signs = np.copysign(1.0, target[0]), np.copysign(1.0, multipliers[0])
@@ -182,7 +184,7 @@ def fit_products(
             codes.take(train, axis=1), scaled.take(train, axis=1), residual[train], feature_prior, smallest
         )
         chain = Chain(dictionary, data, priors, seeds[index])
-        return chain.run(scores[fold, features], pair_scores[fold] * np.outer(own, own))
+        return chain.run(scores[fold, features], pair_scores[fold] * np.outer(own, own), effort)
 
     folds = np.unique(rows.fold).tolist()
     draws = dict(zip(folds, map_in_threads(sample, folds, n_jobs), strict=True))

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtri
-from sklearn.base import clone
 
 from winnable import progress
 from winnable.arrays import Booleans, Floats, Integers
@@ -145,7 +144,7 @@ class _Fitter:
         """None where these rows are too few or too alike to learn from. The fold then has no ranking."""
         try:
             require_fittable(earlier)
-            return clone(self.model).fit_experiment(earlier, self.seed)
+            return self.model.copy_for_holdout().fit_experiment(earlier, self.seed)
         except InputError:
             return None
 
