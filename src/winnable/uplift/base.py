@@ -153,7 +153,13 @@ class UpliftEstimator(BaseEstimator, ABC):
         return experiment
 
     def copy_for_holdout(self) -> Self:
-        """An unfitted copy, to score held-out rows with. Many are fitted, so it may search less than this one."""
+        """A copy to score held-out rows with. Many are fitted, so it may search less than this one.
+
+        Returns
+        -------
+        estimator
+            Unfitted, with the same settings.
+        """
         return cast(Self, clone(self))
 
     def fit_experiment(self, experiment: Experiment, seed: int) -> Self:

@@ -110,7 +110,13 @@ class AutoUplift(FormulaUplift, IntervalUplift):
         return bool(self.dose)
 
     def copy_for_holdout(self) -> Self:
-        """An unfitted copy that samples steps and curves on one scale, in chains of the shortest kind."""
+        """A copy that samples steps and curves on one scale, and no longer for several treatments than for one.
+
+        Returns
+        -------
+        AutoUplift
+            Unfitted, with the same settings.
+        """
         other = super().copy_for_holdout()
         other._is_brief = True
         return other
