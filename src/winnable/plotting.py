@@ -53,13 +53,13 @@ def label_categories(ax: "Axes", labels: Sequence[str]) -> None:
     ax.set_xlim(-0.5, len(labels) - 0.5)
 
 
-def forest_plot(ax: "Axes | None", labels: Sequence[str], estimates: Iterable[Sequence[Any]], xlabel: str) -> "Axes":
-    """A line for each (value, lower, upper, note), from the top down. One with a note has no interval."""
+def forest_plot(ax: "Axes | None", labels: Sequence[str], estimates: Iterable[Any], xlabel: str) -> "Axes":
+    """A line for each `Estimate`, from the top down. One with a note has no interval."""
     ax, places = prepare_axes(ax, xlabel=xlabel), range(0, -len(labels), -1)
     ax.axvline(0, color=GREY, linewidth=1)
-    for place, (value, lower, upper, note) in zip(places, estimates, strict=True):
-        if not note:
-            ax.hlines(place, lower, upper, color=BLUE)
-        ax.plot(value, place, "o", color=BLUE)
+    for place, estimate in zip(places, estimates, strict=True):
+        if not estimate.note:
+            ax.hlines(place, estimate.lower, estimate.upper, color=BLUE)
+        ax.plot(estimate.value, place, "o", color=BLUE)
     ax.set_yticks(places, labels, parse_math=False)
     return ax

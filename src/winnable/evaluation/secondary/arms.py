@@ -41,8 +41,7 @@ class Comparisons:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """A forest plot."""
-        ends = [(one.value, one.lower, one.upper, one.note) for one in self.estimates.values()]
-        return forest_plot(ax, list(self.estimates), ends, "Difference")
+        return forest_plot(ax, list(self.estimates), self.estimates.values(), "Difference")
 
     def __repr__(self) -> str:
         return self.to_frame().to_string(float_format="{:.4g}".format)

@@ -44,8 +44,9 @@ class OutcomeEffects:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """A forest plot, with each effect in its outcome's own units."""
-        ends = [(one.value, one.lower, one.upper, one.note) for one in self.estimates.values()]
-        return forest_plot(ax, [f"{outcome}: {arm}" for outcome, arm in self.estimates], ends, "Effect")
+        return forest_plot(
+            ax, [f"{outcome}: {arm}" for outcome, arm in self.estimates], self.estimates.values(), "Effect"
+        )
 
     def __repr__(self) -> str:
         return self.to_frame().drop(columns="note").to_string(float_format="{:.4g}".format)

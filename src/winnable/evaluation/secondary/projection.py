@@ -57,8 +57,9 @@ class Projection:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """A forest plot of the slopes."""
-        ends = [(one.value, one.lower, one.upper, one.note) for one in (slope.estimate for slope in self.slopes)]
-        return forest_plot(ax, [slope.term for slope in self.slopes], ends, "Change in uplift")
+        return forest_plot(
+            ax, [slope.term for slope in self.slopes], [slope.estimate for slope in self.slopes], "Change in uplift"
+        )
 
     def __repr__(self) -> str:
         return self.to_frame().to_string(float_format="{:.4g}".format)

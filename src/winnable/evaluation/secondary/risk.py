@@ -85,8 +85,12 @@ class RiskEffects:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """A forest plot of the effect in each group, from the lowest risk."""
-        ends = [(one.value, one.lower, one.upper, one.note) for one in (group.difference for group in self.groups)]
-        return forest_plot(ax, [f"Risk group {n + 1}" for n in range(len(ends))], ends, "Effect")
+        return forest_plot(
+            ax,
+            [f"Risk group {n + 1}" for n in range(len(self.groups))],
+            [group.difference for group in self.groups],
+            "Effect",
+        )
 
     def __repr__(self) -> str:
         tests = f"differences differ, p = {self.absolute_p_value:.2g}; ratios differ, p = {self.relative_p_value:.2g}"

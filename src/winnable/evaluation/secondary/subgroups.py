@@ -44,7 +44,7 @@ class Subgroups:
         """A forest plot."""
         table = self.to_frame()
         labels = [f"{column}: {group}" for column, group in zip(table["column"], table["group"], strict=True)]
-        return forest_plot(ax, labels, table[["effect", "lower", "upper", "note"]].to_numpy(), "Effect")
+        return forest_plot(ax, labels, [one for groups in self.effects.values() for one in groups.effects], "Effect")
 
     def __repr__(self) -> str:
         return self.to_frame().drop(columns=["p_value", "note"]).to_string(index=False, float_format="{:.4g}".format)
