@@ -11,7 +11,6 @@ import numpy as np
 
 from winnable.arrays import Floats, Integers
 from winnable.data.experiment import Experiment
-from winnable.engine.losses import Objective
 from winnable.nuisance.outcomes import own_arm
 
 
@@ -110,17 +109,6 @@ class Residuals:
         mean = control * expected[rows, 0] + treated * expected[rows, arm]
         treatment = np.where(experiment.arm[rows] > 0, control, -treated)
         return cls(rows, experiment.y[rows] - mean, treatment, experiment.weights()[rows])
-
-    @property
-    def treated_chance(self) -> Floats:
-        return np.asarray((self.treatment > 0) - self.treatment)
-
-    def r_loss(self, precision: Floats | float = 1.0) -> Objective:
-        return Objective.of("squared", self.outcome, self.weight * precision, multiplier=self.treatment)
-
-    def constant_uplift(self) -> float:
-        lever = self.weight * self.treatment
-        return float(lever @ self.outcome / (lever @ self.treatment))
 
     def less(self, uplift: Floats | float) -> "Residuals":
         """What is left to explain once `uplift` is taken as known."""
