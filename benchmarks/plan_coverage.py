@@ -64,7 +64,8 @@ def trial(seed, rows, n_features, n_treatments, effect, rise, cost, affordable, 
     model, splits = LeastSquares().fit_experiment(study.experiment, seed), hold_out(nuisances, LeastSquares(), seed, 1)
     decision = decide(study, nuisances, model, splits, measure_effects(study, nuisances, seed, 1), {})
     scores = model.predict_features(model.schema_.encode(new))
-    listed = decision.rule.actions(decision.rule.offers(scores, prices.read(new, model.arms_, model.outcome_)), rng).arm
+    offers = decision.rule.offers(scores, prices.read(new, model.arms_, model.outcome_))
+    listed = decision.rule.actions(offers, rng.permutation(len(new))).arm
     earned, quoted = np.mean(truth[rows + np.arange(NEW_ROWS), listed] - cost * (listed > 0)), decision.money.best
     raw = np.where(scores.max(axis=1) > cost, scores.argmax(axis=1) + 1, 0)
     return {

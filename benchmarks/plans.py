@@ -63,7 +63,7 @@ def trials(stages, test, with_econml):
         roles = replace(study.roles, prices=PriceList.check(1, cost, None), limits=limits, list_rows=len(test))
         decision = decide(replace(study, roles=roles), nuisances, model, splits, effects, {})
         offers = decision.rule.offers(scores, roles.prices.read(test, model.arms_, model.outcome_))
-        listed = decision.rule.actions(offers, np.random.default_rng(0)).arm > 0
+        listed = decision.rule.actions(offers, np.random.default_rng(0).permutation(len(test))).arm > 0
         quoted = decision.money.best.profit
         return listed, quoted.lower <= np.mean((truth - cost) * listed) <= quoted.upper
 

@@ -12,8 +12,10 @@ TWO_COSTS = ("--value-column", "worth", "--margin", 0.5, "--cost", "O'Mail=0.3",
 
 def customers(rows, seed):
     rng = np.random.default_rng(seed)
+    columns = {"x": rng.normal(size=rows), "worth": rng.uniform(1, 30, rows), "far": rng.lognormal(-0.5, 1, rows)}
+    tenths = (rng.integers(0, 9, rows) / 10).astype(np.float32).astype(float)
     return pd.DataFrame(
-        {"id": np.arange(rows), "x": rng.normal(size=rows), "worth": rng.uniform(1, 30, rows), "far": rng.random(rows)}
+        {"id": np.arange(rows), "name": [f"Zoë {row}" for row in range(rows)], **columns, "tenths": tenths}
     )
 
 
@@ -30,31 +32,39 @@ def job(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("options", "may_differ"),
+    "options",
     [
-        (TWO_COSTS, 0),
-        ((*TWO_COSTS, "--max-contacts", 50, "--trust-scores"), 0),
-        ((*TWO_COSTS, "--max-contacts", "Call=20"), 0),
-        (("--value-column", "worth", "--cost", 0.1, "--budget", 10, "--max-contacts", 150), 0),
-        ((*TWO_COSTS, "--budget", 1e6), 0),
-        ((*TWO_COSTS, "--budget", 0), 0),
-        ((*TWO_COSTS, "--guardrail-cost", 20), 0),
-        ((*TWO_COSTS, "--guardrail-cap", 0.02), 2),
-        # With unequal costs, target also tries swaps among the last few rows, to spend what rounding leaves.
-        ((*TWO_COSTS, "--budget", 90), 8),
-        (("--value", 20, "--cost", 2, "--cost-column", "Call=far", "--budget", 40), 8),
+        TWO_COSTS,
+        (*TWO_COSTS, "--max-contacts", 50, "--trust-scores"),
+        (*TWO_COSTS, "--max-contacts", "Call=20"),
+        ("--value-column", "worth", "--cost", 0.1, "--budget", 10, "--max-contacts", 150),
+        (*TWO_COSTS, "--budget", 1e6),
+        (*TWO_COSTS, "--budget", 0),
+        (*TWO_COSTS, "--guardrail-cost", 20),
+        (*TWO_COSTS, "--guardrail-cap", 0.02),
+        (*TWO_COSTS, "--budget", 90),
+        ("--value", 20, "--cost", 2, "--cost-column", "Call=far", "--budget", 40, "--id", "id"),
+        # With one value for all, the rows of a leaf tie.
+        ("--value", 20, "--cost", 1, "--max-contacts", 50, "--id", "name"),
+        ("--value", 20, *TWO_COSTS[4:], "--budget", 150.5, "--id", "id"),
+        ("--value", 20, "--cost-column", "tenths", "--budget", 30, "--id", "name"),
+        ("--value", 20, "--cost", 1, "--guardrail-cap", 0.02, "--id", "id"),
     ],
 )
-def test_the_query_gives_the_list_that_target_gives(job, engine, tmp_path, options, may_differ):
+def test_the_query_gives_the_list_that_target_gives(job, engine, tmp_path, options):
     succeed("target", *job, *options, "--out", tmp_path / "list.csv")
-    listed = pd.read_csv(tmp_path / "list.csv")
-    engine.load("people", pa.Table.from_pandas(listed[["id", "x", "worth", "far"]]))
+    listed, people = pd.read_csv(tmp_path / "list.csv"), customers(400, 2).sample(frac=1, random_state=0)
+    engine.load("people", pa.table(people.to_dict("list")))
     query = succeed("export", job[0], "--sql", engine.dialect, "--table", "people", *options).out
     found = engine.run(query).sort_values("id", ignore_index=True)
-    same = found["action"] == listed["action"]
-    assert (~same).sum() <= may_differ
-    assert found["net_gain"][same].to_numpy(float) == pytest.approx(listed["net_gain"][same], abs=1e-5)
-    assert 0.98 * listed["net_gain"].sum() <= found["net_gain"].sum() <= listed["net_gain"].sum() + 1e-3
+    assert found["action"].tolist() == listed["action"].tolist()
+    assert found["net_gain"].to_numpy(float) == pytest.approx(listed["net_gain"], abs=1e-9)
+
+
+def test_ties_need_an_id_that_does_not_repeat(job, tmp_path):
+    options = ("--value", 20, "--cost", 1, "--budget", 9)
+    assert "--id" in succeed("export", job[0], "--sql", "duckdb", "--table", "people", *options).err
+    assert "repeats in 391 rows" in refusal("target", *job, *options, "--id", "tenths", "--out", tmp_path / "list.csv")
 
 
 def test_a_blank_price_stops_the_query(job, engine):

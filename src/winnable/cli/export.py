@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from winnable.cli.experiment_options import GuardrailOptions
 from winnable.cli.options import ModelFile, Trust, flag, option, split_names
-from winnable.cli.price_options import LimitOptions, OfferedDoses, PriceOptions, TrustScores
+from winnable.cli.price_options import LimitOptions, OfferedDoses, PriceOptions, TiesId, TrustScores
 from winnable.errors import InputError
 
 
@@ -21,6 +21,7 @@ def export(
     guardrail_terms: GuardrailOptions,
     doses: OfferedDoses = None,
     trust_scores: TrustScores = False,
+    id: TiesId = None,
     trust: Trust = None,
 ) -> None:
     """Print a query that scores a table where it lives. Nothing else goes to standard output.
@@ -36,7 +37,7 @@ def export(
         )
     plan: dict[str, Any] = {"budget": limits.budget, "max_contacts": limits.caps(), "trust_scores": trust_scores}
     terms = guardrail_terms.terms()
-    plan |= {"guardrail_cost": terms.costs, "guardrail_cap": terms.caps}
+    plan |= {"guardrail_cost": terms.costs, "guardrail_cap": terms.caps, "id_column": id}
     if (price_list := prices.price_list(())) is not None:
         plan |= {
             name: getattr(price_list, name) for name in ("value", "margin", "cost", "cost_per_dose", "value_per_unit")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 MONEY, _REPORT = "Values, costs and limits", "The report"
 Repeated = list[str] | None
 TrustScores = Annotated[bool, flag("--trust-scores", "Use the scores as they are, without shrinking them.", MONEY)]
+TiesId = Annotated[str | None, option("COL", "Settles ties at a limit alike in target and export.", MONEY)]
 OfferedDoses = Annotated[Repeated, option("A,B", "With doses: the amounts to choose from.", MONEY)]
 _Cost = tuple[str | None, float | str]
 

@@ -25,7 +25,7 @@ from winnable.cli.options import (
     option,
     split_names,
 )
-from winnable.cli.price_options import LimitOptions, OfferedDoses, PriceOptions, TrustScores
+from winnable.cli.price_options import LimitOptions, OfferedDoses, PriceOptions, TiesId, TrustScores
 from winnable.errors import InputError, counted, quoted, warn
 from winnable.report.numbers import cents
 
@@ -39,6 +39,7 @@ _FEWEST_TO_MEASURE = 10
 class ListOptions:
     holdout: Annotated[float | None, option("SHARE", "Leave this share of the chosen untreated, as a control.")] = None
     trust_scores: TrustScores = False
+    id: TiesId = None
     seed: Seed = DEFAULT_SEED
 
 

@@ -12,7 +12,7 @@ from winnable.data.columns import find_label, to_complete_numbers
 from winnable.data.frames import as_frame, as_series, has_column_names
 from winnable.errors import InputError, counted, quoted
 
-_CURRENCY_DECIMALS = 4  # the most that any currency has
+CURRENCY_DECIMALS = 4  # the most that any currency has
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +138,11 @@ def _read_costs(values: Any, role: str, n_rows: int, treatments: Sequence[Label]
         )
     if costs.size and costs.min() < 0:
         raise InputError(f"The {role} is {costs.min():g}, but must be 0 or more. Count a saving in the value.")
-    # In single precision 0.1 is 0.10000000149, and a thousand of those do not fit a budget of 100.
+    return np.broadcast_to(as_typed(costs), shape)
+
+
+def as_typed(costs: Floats) -> Floats:
+    """In single precision 0.1 is 0.10000000149, and a thousand of those do not fit a budget of 100."""
     with np.errstate(over="ignore"):
-        typed = costs.round(_CURRENCY_DECIMALS)
-        return np.broadcast_to(np.where(typed.astype(np.float32) == costs, typed, costs), shape)
+        typed = costs.round(CURRENCY_DECIMALS)
+        return np.where(typed.astype(np.float32) == costs, typed, costs)

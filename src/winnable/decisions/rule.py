@@ -3,6 +3,7 @@
 scores -> expected uplift -> each treatment's net gain (`offers`) -> who gets what, within the limits (`actions`)
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,10 +12,10 @@ from winnable.arrays import Floats, Integers, Label
 from winnable.data.outcomes import Outcome
 from winnable.data.schema import Features
 from winnable.decisions.allocation import solve_within
-from winnable.decisions.constraints import Constraint, Limits, Shares, best_shares, chosen, whole_rows
+from winnable.decisions.constraints import Constraint, Limits, Shares, best_shares, whole_rows
 from winnable.decisions.guardrails import Guardrail
-from winnable.decisions.knapsack import Plan
 from winnable.decisions.prices import Prices
+from winnable.decisions.rationing import COST_NUDGE, UNLIMITED, Ration, of_arm, rations_of, share_out
 from winnable.decisions.shrinkage import Shrinkage
 from winnable.uplift.base import UpliftEstimator
 
@@ -74,18 +75,26 @@ class Rule:
             capped += [] if guardrail.cap is None else [np.maximum(effect, 0.0)]
         return Offers(np.subtract(uplift, cost, out=uplift), cost, tuple(capped))
 
-    def actions(self, offers: Offers, rng: np.random.Generator) -> Actions:
-        """For whole rows. Ties at a limit are settled by lot, and not by how the table was sorted."""
-        order = rng.permutation(len(offers.net_gain))
-        offers = Offers(offers.net_gain[order], offers.cost[order], tuple(effect[order] for effect in offers.capped))
-        if offers.capped:
-            choice = whole_rows(offers.net_gain, self._constraints(offers, len(order)))
-            plan = Plan(choice, chosen(offers.net_gain, choice), chosen(offers.cost, choice))
+    def actions(self, offers: Offers, order: Integers) -> Actions:
+        """For whole rows. Among rows that tie at a limit, those that come first in `order` are treated."""
+        costs = [float(own[0]) if len(own) and own.min() == own.max() else None for own in offers.cost.T]
+        rations, n_rows = self.rations(costs), len(order)
+        # Costs that are the same in every row are one row in memory, and stay so.
+        cost = offers.cost[order] if offers.cost.strides[0] else offers.cost
+        drawn = Offers(offers.net_gain[order], cost, tuple(effect[order] for effect in offers.capped))
+        arm = np.empty(n_rows, dtype=np.int32)
+        if len(rations) <= 1:
+            arm[order] = _share_out(drawn, *rations)
+        elif offers.capped:
+            arm[order] = 1 + whole_rows(drawn.net_gain, self._constraints(drawn, n_rows))
         else:
-            plan = solve_within(offers.net_gain, offers.cost, self.limits, self.treatments)
-        place = np.empty_like(order)
-        place[order] = np.arange(len(order))
-        return Actions(plan.choice[place] + 1, plan.gain[place], plan.cost[place])
+            arm[order] = 1 + solve_within(drawn.net_gain, drawn.cost, self.limits, self.treatments).choice
+        return Actions(arm, of_arm(offers.net_gain, arm), of_arm(offers.cost, arm))
+
+    def rations(self, costs: Sequence[float | None]) -> list[Ration]:
+        """The separate limits, given each treatment's cost, or None if it differs by row. SQL can meet only one."""
+        rises = [guardrail.cap for guardrail in self.guardrails if guardrail.cap is not None]
+        return rations_of(self.limits, self.treatments, costs, rises)
 
     def shares(self, offers: Offers, weight: Floats) -> Shares:
         """The same plan before any lot is drawn, where each row stands for `weight` rows of the list."""
@@ -101,3 +110,12 @@ class Rule:
         guardrails = tuple(replace(one, shrinkage=one.shrinkage.only(position)) for one in self.guardrails)
         caps = {name: cap for name, cap in self.limits.for_treatments(self.treatments).caps.items() if name == label}
         return Rule((label,), self.outcome, self.shrinkage.only(position), replace(self.limits, caps=caps), guardrails)
+
+
+def _share_out(offers: Offers, ration: Ration = UNLIMITED) -> Integers:
+    gain = offers.net_gain - COST_NUDGE * offers.cost
+    if ration.counts == "rows":
+        use = np.broadcast_to([float(code + 1 in ration.arms) for code in range(gain.shape[1])], gain.shape)
+        return share_out(gain, use, ration.units, is_even=True)
+    amounts, n_shares = (offers.cost, 1) if ration.counts == "cost" else (offers.capped[0], len(gain))
+    return share_out(gain, ration.in_units(amounts), ration.units * n_shares, is_even=False)

@@ -6,41 +6,66 @@ A limit ties the rows together, so it is met with window functions over the whol
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from winnable.data.arms import Arms
 from winnable.data.columns import label_text
 from winnable.decisions.price_list import Amount, PriceList
+from winnable.decisions.prices import CURRENCY_DECIMALS, as_typed
+from winnable.decisions.rationing import (
+    BRANCHES,
+    COST_NUDGE,
+    FILLS,
+    LOWEST_LEVEL,
+    RETURN_SCALE,
+    ROUNDS,
+    SLACK,
+    Ration,
+)
 from winnable.decisions.rule import ACTION, NET_GAIN, Rule
 from winnable.decisions.shrinkage import Shrinkage
-from winnable.errors import InputError
+from winnable.errors import InputError, warn
 from winnable.export.arithmetic import write_outputs
 from winnable.export.query import Query
-from winnable.export.reading import read_number
+from winnable.export.reading import read_label, read_number
 
-_USE_TARGET = "Or use winnable target, which can read and write a database's tables"
-# The search for the budget's shadow price narrows it to one part in 8^6, and the rows left open are then sorted.
-_STEPS, _ROUNDS = 8, 6
-# An engine adds costs in any order, so a sum that meets the budget as decimals may pass it by this share.
-_ROUNDING = 1e-12
+# Below the rank of any upgrade.
+_NO_UPGRADE = -1e15
 
 
 @dataclass(frozen=True)
 class _Offer:
-    """A treatment, by its arm's code. `price` is its cost as the user gave it, and the others are SQL."""
+    """A treatment, by its arm's code. `price` is its cost if that is the same in every row. The others are SQL."""
 
     code: int
+    price: float | None
     net_gain: str
     cost: str
-    price: Amount
     capped: tuple[str, ...]  # the expected rise in each guardrail that has a cap
+    gain: str  # what rows choose by
+    use: str = "0"  # of the limit
 
 
-def write_decision(query: Query, scores: list[str], arms: Arms, rule: Rule, prices: PriceList) -> dict[str, str]:
+def write_decision(
+    query: Query, scores: list[str], arms: Arms, rule: Rule, prices: PriceList, id_column: str | None
+) -> dict[str, str]:
     """`scores` has the model's uplift for each treatment."""
     offers = _write_offers(query, scores, rule, prices.for_arms(arms))
-    arm = query.let(_Choice(query, offers).within_limits(rule))
+    choice, rations = _Choice(query, offers), rule.rations([offer.price for offer in offers])
+    if len(rations) > 1:
+        raise InputError(
+            "These limits pull against each other, which takes a solver that SQL lacks. Give one of them: "
+            "[[budget=|--budget]], or one cap. Or use winnable target, which can read and write a database's tables."
+        )
+    if rations and id_column is None:
+        warn(
+            "Among rows that tie at the limit, the engine will choose. To get the same rows every time, and those that "
+            "winnable target chooses, give both a column that differs in every row as [[id_column=|--id]]."
+        )
+    arm = query.let(choice.share_out(rations[0], id_column) if rations else choice.best())
     labels = [query.dialect.string(label_text(label)) for label in arms.labels]
     actions = " ".join(f"WHEN {offer.code} THEN {labels[offer.code]}" for offer in offers)
-    return {ACTION: f"CASE {arm} {actions} ELSE {labels[0]} END", NET_GAIN: _Choice(query, offers).of(arm, "net_gain")}
+    return {ACTION: f"CASE {arm} {actions} ELSE {labels[0]} END", NET_GAIN: choice.of(arm, "net_gain")}
 
 
 def _write_offers(query: Query, scores: list[str], rule: Rule, prices: PriceList) -> list[_Offer]:
@@ -54,13 +79,17 @@ def _write_offers(query: Query, scores: list[str], rule: Rule, prices: PriceList
         uplift = _shrunk(query, score, rule.shrinkage, position)
         if math.isfinite(largest):
             uplift = f"least(greatest({uplift}, -{number(largest)}), {number(largest)})"
-        cost = _amount(query, prices.cost[label], "cost")
-        net_gain, capped = f"({uplift}) * {value} - {cost}", []
+        given = prices.cost[label]
+        price = None if isinstance(given, str) else float(as_typed(np.array(given)))
+        cost = _as_typed(query, _amount(query, given, "cost")) if price is None else number(price)
+        net_gain, capped = f"({uplift}) * {value}", []
         for guardrail, own in zip(rule.guardrails, side_scores, strict=True):
             effect = _shrunk(query, own[position], guardrail.shrinkage, position)
             net_gain += f" - ({number(guardrail.cost)}) * {effect}"
             capped += [] if guardrail.cap is None else [query.let(f"greatest({effect}, {number(0)})")]
-        offers.append(_Offer(position + 1, query.let(net_gain), cost, prices.cost[label], tuple(capped)))
+        net_gain = query.let(f"{net_gain} - {cost}")
+        gain = query.let(f"{net_gain} - {number(COST_NUDGE)} * {cost}")
+        offers.append(_Offer(position + 1, price, net_gain, cost, tuple(capped), gain))
     return offers
 
 
@@ -84,79 +113,85 @@ def _amount(query: Query, amount: Amount, role: str) -> str:
     return query.let(f"CASE WHEN {is_sound} THEN {number} ELSE {failure} END")
 
 
+def _as_typed(query: Query, cost: str) -> str:
+    """As `prices.as_typed`. Not every engine has single precision, so Veltkamp's splitting rounds to it."""
+    number = query.dialect.number
+    shift, half = number(10**CURRENCY_DECIMALS), number(0.5)
+    typed = query.let(f"floor({cost} * {shift} + {half}) / {shift}")
+    spread = query.let(f"{typed} * {number(2**29 + 1)}")
+    return query.let(f"CASE WHEN {spread} - ({spread} - {typed}) = {cost} THEN {typed} ELSE {cost} END")
+
+
 class _Choice:
-    """Each method gives SQL for a row's arm code, with 0 for no treatment."""
+    """The steps of `decisions.rationing`, under the same names. Most give SQL for a row's arm code."""
 
     def __init__(self, query: Query, offers: list[_Offer]) -> None:
-        # Of two treatments that gain the same, the cheaper is taken.
-        self._offers = sorted(offers, key=lambda offer: math.inf if isinstance(offer.price, str) else offer.price)
-        self._let, self._number = query.let, query.dialect.number
+        self._query, self._offers, self._let, self._number = query, offers, query.let, query.dialect.number
+        self._bound, self._lot = "0", ""
 
     def of(self, arm: str, figure: str) -> str:
-        """The `net_gain` or the `cost` of the arm."""
+        """One of the fields of the arm's offer."""
         cases = " ".join(f"WHEN {offer.code} THEN {getattr(offer, figure)}" for offer in self._offers)
         return self._let(f"CASE {arm} {cases} ELSE {self._number(0)} END")
 
-    def within_limits(self, rule: Rule) -> str:
-        limits, paid = rule.limits, [offer for offer in self._offers if offer.price != 0]
-        caps = [({rule.treatments.index(label) + 1}, cap) for label, cap in limits.caps.items()]
-        if limits.max_contacts is not None:
-            caps.append(({offer.code for offer in self._offers}, limits.max_contacts))
-        budget, prices = limits.budget if paid else None, {offer.price for offer in paid}
-        if budget is not None and len(prices) == 1 and not isinstance(price := prices.pop(), str):
-            caps.append(({offer.code for offer in paid}, math.floor(budget / price * (1 + _ROUNDING))))
-            budget = None
-        rises = [guardrail.cap for guardrail in rule.guardrails if guardrail.cap is not None]
-        if len({frozenset(codes) for codes, _ in caps}) + (budget is not None) + len(rises) > 1:
-            raise InputError(
-                "These limits pull against each other, which takes a solver that SQL lacks. Give one of them: "
-                f"[[budget=|--budget]], or one cap. {_USE_TARGET}."
-            )
-        if caps:
-            return self._within_cap(caps[0][0], min(cap for _, cap in caps))
-        if rises:
-            # A cap on a guardrail is a budget, to which each row brings its share and which the rises spend.
-            self._offers = [replace(offer, cost=offer.capped[0]) for offer in self._offers]
-            return self._within_budget(self._let(f"{self._number(rises[0])} * count(*) OVER ()"))
-        return self._best(self._offers) if budget is None else self._within_budget(self._number(budget))
+    def best(self, level: str | None = None) -> str:
+        charge = "" if level is None else f" - exp({level}) * {{}}"
+        surplus = [self._let(offer.gain + charge.format(offer.use)) for offer in self._offers]
+        return self._first_above(surplus, 0, "0")
 
-    def _best(self, offers: list[_Offer], thrift: str | None = None) -> str:
-        """With `thrift`, from 0 to 1, a unit of budget is charged thrift / (1 - thrift): its shadow price."""
-        if not offers:
-            return "0"
-        surplus = [
-            offer.net_gain
-            if thrift is None
-            else self._let(f"(1 - {thrift}) * {offer.net_gain} - {thrift} * {offer.cost}")
-            for offer in offers
-        ]
-        top = surplus[0] if len(offers) == 1 else self._let(f"greatest({', '.join(surplus)})")
-        cases = " ".join(f"WHEN {own} >= {top} THEN {offer.code}" for own, offer in zip(surplus, offers, strict=True))
-        return self._let(f"CASE WHEN {top} <= 0 THEN 0 {cases} END")
+    def share_out(self, ration: Ration, id_column: str | None) -> str:
+        number, is_even = self._number, ration.counts == "rows"
+        self._bound = self._let(number(ration.units) + " * count(*) OVER ()" * (ration.counts == "rise"))
+        self._offers = [self._using(offer, ration) for offer in self._offers]
+        if id_column is not None:
+            self._lot = ", " + self._let(self._query.dialect.lot.format(read_label(self._query, id_column)))
+        low, step = f"({number(LOWEST_LEVEL)})", -2 * LOWEST_LEVEL
+        for _ in range(ROUNDS if not is_even and len(self._offers) > 1 else 0):
+            step /= BRANCHES
+            tried = [self.best(f"{low} + {number(step * place)}") for place in range(1, BRANCHES)]
+            too_low = " + ".join(f"CASE WHEN {self._left(arm)} < 0 THEN 1 ELSE 0 END" for arm in tried)
+            low = self._let(f"{low} + {number(step)} * ({too_low})")
+        arm = self._move(self.best(f"{low} + {number(step)}"), self.best(low))
+        for _ in range(0 if is_even else FILLS):
+            arm = self._move(arm, self._best_upgrade(arm))
+        return arm
 
-    def _within_cap(self, codes: set[int], cap: int) -> str:
-        """The capped treatments go to the rows where they add most to the best of the others."""
-        capped, free = (
-            self._best([one for one in self._offers if (one.code in codes) == side]) for side in (True, False)
+    def _using(self, offer: _Offer, ration: Ration) -> _Offer:
+        if ration.counts == "rows":
+            use = self._number(offer.code in ration.arms)
+        else:
+            amount = offer.cost if ration.counts == "cost" else offer.capped[0]
+            use = self._let(f"ceil({amount} * {self._number(ration.scale * (1 - SLACK))})")
+        gain = self._let(f"CASE WHEN {use} <= {self._bound} THEN {offer.gain} ELSE {self._number(0)} END")
+        return replace(offer, gain=gain, use=use)
+
+    def _first_above(self, figures: list[str], least: float, otherwise: str) -> str:
+        """The first offer with the highest figure, if that is above `least`."""
+        top = figures[0] if len(figures) == 1 else self._let(f"greatest({', '.join(figures)})")
+        cases = " ".join(f"WHEN {own} >= {top} THEN {code}" for code, own in enumerate(figures, start=1))
+        return self._let(f"CASE WHEN {top} <= {self._number(least)} THEN {otherwise} {cases} END")
+
+    def _left(self, arm: str) -> str:
+        return self._let(f"{self._bound} - sum({self.of(arm, 'use')}) OVER ()")
+
+    def _return(self, gain: str, use: str, condition: str = "") -> str:
+        rank = f"floor(ln(({gain}) / ({use})) * {self._number(RETURN_SCALE)} + {self._number(0.5)})"
+        return self._let(
+            f"CASE WHEN {gain} > 0 AND {use} > 0{condition} THEN {rank} ELSE {self._number(_NO_UPGRADE)} END"
         )
-        added = self._let(f"{self.of(capped, 'net_gain')} - {self.of(free, 'net_gain')}")
-        rank = self._let(f"row_number() OVER (ORDER BY {added} DESC)")
-        return f"CASE WHEN {added} > 0 AND {rank} <= {cap} THEN {capped} ELSE {free} END"
 
-    def _within_budget(self, budget: str) -> str:
-        """Find two close shadow prices that spend too much and too little, and fill the budget between their plans."""
-        bound, low, step = f"{budget} * {self._number(1 + _ROUNDING)}", self._number(0), 1.0
+    def _move(self, arm: str, wanted: str) -> str:
+        gain, use = (f"{self.of(wanted, figure)} - {self.of(arm, figure)}" for figure in ("gain", "use"))
+        rank = self._return(gain, use)
+        running = self._let(
+            f"sum({use}) OVER (ORDER BY {rank} DESC{self._lot} ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)"
+        )
+        fits = f"{rank} > {self._number(_NO_UPGRADE)} AND {running} <= {self._left(arm)}"
+        return self._let(f"CASE WHEN {fits} THEN {wanted} ELSE {arm} END")
 
-        def spend(arm: str) -> str:
-            return self._let(f"sum({self.of(arm, 'cost')}) OVER ()")
-
-        for _ in range(_ROUNDS if len(self._offers) > 1 else 0):
-            step /= _STEPS
-            tried = [self._best(self._offers, f"({low} + {self._number(step * place)})") for place in range(1, _STEPS)]
-            too_low = " + ".join(f"CASE WHEN {spend(arm)} > {bound} THEN 1 ELSE 0 END" for arm in tried)
-            low = self._let(f"{low} + {self._number(step)} * ({too_low})")
-        over, under = (self._best(self._offers, thrift) for thrift in (low, f"({low} + {self._number(step)})"))
-        gain, cost = (self._let(f"{self.of(over, part)} - {self.of(under, part)}") for part in ("net_gain", "cost"))
-        order = self._let(f"CASE WHEN {gain} > 0 THEN {cost} / {gain} ELSE {self._number(0)} END")
-        running = self._let(f"sum({cost}) OVER (ORDER BY {order} ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)")
-        return f"CASE WHEN {spend(under)} + {running} <= {bound} THEN {over} ELSE {under} END"
+    def _best_upgrade(self, arm: str) -> str:
+        ranks = []
+        for offer in self._offers:
+            gain, use = f"{offer.gain} - {self.of(arm, 'gain')}", f"{offer.use} - {self.of(arm, 'use')}"
+            ranks.append(self._return(gain, use, f" AND {use} <= {self._left(arm)}"))
+        return self._first_above(ranks, _NO_UPGRADE, arm)

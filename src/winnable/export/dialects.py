@@ -52,6 +52,8 @@ class Dialect:
     code_point: ClassVar[str] = r"\x{{{0:04x}}}"
     # A text that is compared character by character, whatever the column's collation.
     uncollated: ClassVar[str]
+    # The MD5 hash of a text, in a form that sorts as its bytes do.
+    lot: ClassVar[str] = "md5({0})"
     is_nan: ClassVar[str] = "isnan({0})"
     # A message that stops the query. It is always cast to a number or a time, which is error enough for most engines.
     failure: ClassVar[str] = "{0}"
@@ -165,6 +167,7 @@ class DuckDB(Dialect):
     matching = "regexp_matches({0}, {1})"
     replacing = "regexp_replace({0}, {1}, {2}, 'g')"
     uncollated = '({0}) COLLATE "C"'
+    lot = "unhex(md5({0}))"
     failure = "error({0})"
 
     def as_double(self, column: str) -> str:
@@ -190,6 +193,7 @@ class Postgres(Dialect):
     replacing = "regexp_replace({0}, {1}, {2}, 'g')"
     code_point = r"\u{0:04x}"
     uncollated = '({0}) COLLATE "C"'
+    lot = "decode(md5({0}), 'hex')"
     is_nan = "{0} = 'NaN'"
     pick_up = f"{TABLE} AS _wn_row"
     own_column = "(_wn_row).{0}"

@@ -104,7 +104,7 @@ class Category:
         self._query, self._lookup, self._n_coded = query, feature.lookup, n_coded
         self._rare_code = n_coded if knows_rare else UNSEEN_CODE
         self.codes: Integers = np.arange(UNSEEN_CODE, min(n_coded + knows_rare, len(feature.categories)))
-        self.name = self._code_of(_label_text(query, query.column(feature.name)))
+        self.name = self._code_of(read_label(query, feature.name))
 
     def is_among(self, chosen: Booleans) -> str:
         """`chosen` marks some of `codes`."""
@@ -152,9 +152,9 @@ class Category:
         return query.let(f"CASE {cases} ELSE {UNSEEN_CODE} END")
 
 
-def _label_text(query: Query, column: str) -> str:
+def read_label(query: Query, name: str) -> str:
     """What `label_text` gives, with empty text for a blank."""
-    dialect = query.dialect
+    dialect, column = query.dialect, query.column(name)
     text = dialect.uncollated.format(dialect.as_text(column))
     number = query.let(f"CASE WHEN {dialect.has_type(column, 'single', 'double')} THEN {dialect.as_double(column)} END")
     is_whole = f"{number} = floor({number}) AND abs({number}) < {dialect.number(_LARGEST_WHOLE)}"

@@ -41,6 +41,7 @@ def to_sql(
     guardrail_cost: float | Mapping[str, float] | None = None,
     guardrail_cap: float | Mapping[str, float] | None = None,
     trust_scores: bool = False,
+    id_column: str | None = None,
 ) -> str:
     """A query that gives the table's own columns, and then what the model predicts for each row.
 
@@ -66,6 +67,8 @@ def to_sql(
         A price or a cap for guardrails that the model was fitted with, as for `analyze`.
     trust_scores : bool, default False
         Decide by the scores as they are, without shrinking them by the model's held-out test.
+    id_column : str, optional
+        A column that differs in every row. Its hash settles ties at a limit, as in `winnable target --id`.
 
     Returns
     -------
@@ -81,7 +84,9 @@ def to_sql(
         Limits.check(budget, max_contacts),
     )
     terms = GuardrailTerms.check(guardrail_cost, guardrail_cap)
-    if (prices is None and (limits or terms or trust_scores)) or (prices and not isinstance(model, UpliftEstimator)):
+    if (prices is None and (limits or terms or trust_scores or id_column)) or (
+        prices and not isinstance(model, UpliftEstimator)
+    ):
         raise InputError("Actions need an uplift model, with [[value= and cost=|--value and --cost]].")
     if len(doses) or prices is not None:
         model = offering(model, list(doses))
@@ -101,5 +106,6 @@ def to_sql(
     outputs = dict(zip(names, write_outputs(query, model.schema_, formula), strict=True))
     if prices is not None:
         scores = [outputs[name] for name in uplift_columns(model)]
-        outputs |= write_decision(query, scores, model.arms_, rule_of(model, limits, trust_scores, terms), prices)
+        rule = rule_of(model, limits, trust_scores, terms)
+        outputs |= write_decision(query, scores, model.arms_, rule, prices, id_column)
     return query.finish(outputs)

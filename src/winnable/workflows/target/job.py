@@ -1,5 +1,6 @@
 """The whole job of `winnable target`: each row's action under prices and limits, with a random control if wanted."""
 
+import hashlib
 import zlib
 from collections import Counter
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ from winnable.decisions.price_list import PriceList
 from winnable.decisions.prices import Prices
 from winnable.decisions.record import offering, profiles_of, rule_of
 from winnable.decisions.rule import ACTION, NET_GAIN, PLANNED, RANDOMIZED, Actions, Offers, Rule
-from winnable.errors import InputError, without_warnings
+from winnable.errors import InputError, counted, without_warnings
 from winnable.io import Destination, TableSource, Written, check_output
 from winnable.parameters import check_share, resolve_seed
 from winnable.uplift.base import UpliftEstimator
@@ -91,6 +92,7 @@ class Campaign:
     trust_scores: bool = False
     doses: Sequence[Any] | None = None
     seed: int = 0
+    id: str | None = None  # the column whose hash settles ties, in place of the seed
 
     def __post_init__(self) -> None:
         resolve_seed(self.seed)
@@ -113,13 +115,26 @@ def target_table(
     model = offering(model, campaign.doses)
     prices = _read_prices(model, table, campaign.prices)
     rule = rule_of(model, campaign.limits, campaign.trust_scores, campaign.guardrail_terms)
+    order = None if campaign.id is None else _order_by_id(table, campaign.id)
     offers = _make_offers(model, table, rule, prices, backend)
     # Mixed with the gains, so that the next campaign does not hold out the same rows again.
     rng = np.random.default_rng([campaign.seed, zlib.crc32(offers.net_gain.data)])
     with progress.task("Choosing"):
-        actions = rule.actions(offers, rng)
+        actions = rule.actions(offers, rng.permutation(table.n_rows) if order is None else order)
     chosen = draw_holdout(model.arms_, actions, campaign.holdout, rng)
     return chosen, write_list(chosen, names, table, out, verbatim)
+
+
+def _order_by_id(table: TableSource, name: str) -> Integers:
+    """A lot that a query can draw too: the rows in the order of their ids' MD5 hashes."""
+    name, hashes = table.resolve(name, "--id"), bytearray()
+    for frame in table.frames([], ids=[name]):
+        texts = map(label_text, frame[name].astype(object).where(frame[name].notna(), ""))
+        hashes += b"".join(hashlib.md5(text.encode(), usedforsecurity=False).digest() for text in texts)
+    lots, order = np.unique(np.frombuffer(hashes, "S16"), return_index=True)
+    if repeats := table.n_rows - len(lots):
+        raise InputError(f"--id {name!r} repeats in {counted(repeats)}. Name a column that differs in every row.")
+    return order
 
 
 def _check_model(model: Any, prices: PriceList) -> None:
