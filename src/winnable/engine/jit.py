@@ -10,14 +10,56 @@ from typing import Any, TypeVar, cast
 
 from numba import njit
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 from winnable._version import __version__
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+
+class _Library(JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        """The passes over the finished kernel would repeat those that Numba runs here."""
+        module.data_layout = self.codegen._data_layout
+
+
+class _InnerLibrary(_Library):
+    """Holds instructions for callers to link in. Numba would also make machine code of them, which nothing runs."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _Compiler(Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _Library(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
+class _InnerCompiler(Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _InnerLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.flags.no_compile = True
+        compiled = super().compile_extra(function)
+        # Callers find the code by its entry point, which must be a built-in function, though it is never called.
+        entry_point = object().__sizeof__
+        compiled.target_context.insert_user_function(entry_point, compiled.fndesc, [compiled.library])
+        return compiled._replace(entry_point=entry_point)
+
+
 # NumPy's error model leaves out the check before each division, which would stop loops from vectorizing.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_INNER_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "pipeline_class": _Compiler,
+}
+_INNER_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": _InnerCompiler}
 
 
 def kernel(function: Function) -> Function:
