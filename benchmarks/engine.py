@@ -27,8 +27,8 @@ SHAPES = {"tall": (40_000, 20, 2), "wide": (400, 2_000, 2), "many arms": (5_000,
 
 
 @in_place_kernel
-def fill(sums, X_binned, entries, features):
-    histogram.fill_histogram(sums, X_binned, entries, features, sums.shape[2])
+def fill(sums, sample, features):
+    histogram.fill_histogram(sums, sample, features, sums.shape[2])
 
 
 def least_cpu_seconds(call):
@@ -41,17 +41,16 @@ def least_cpu_seconds(call):
 
 
 def bandwidth():
-    """A pass over all rows must read each row's bins and its entry. The yardstick only reads the same bytes."""
+    """A pass over all rows must read each row of a tree's sample. The yardstick only reads the same bytes."""
     rng = np.random.default_rng(0)
     X_binned = rng.integers(FOREST_BINS, size=(ROWS, COLUMNS), dtype=np.uint8)
     responses = Responses.of(rng.integers(2, size=ROWS), None, rng.normal(size=ROWS))
-    entries = responses.entries(np.arange(ROWS, dtype=np.uint32))
-    gigabytes = (X_binned.nbytes + entries.nbytes) / 1e9
-    reading = least_cpu_seconds(lambda: (X_binned.max(), entries.view(np.uint8).max()))
+    sample = histogram.sample_of(responses.entries(np.arange(ROWS, dtype=np.uint32)), X_binned)
+    gigabytes, reading = sample.nbytes / 1e9, least_cpu_seconds(sample.max)
     seconds = {"reading alone": reading}
     for count in (1, 5, COLUMNS):
         sums, features = histogram.empty_histograms(count, FOREST_BINS, 2), np.arange(count, dtype=np.uint16)
-        seconds[f"histograms of {count}"] = least_cpu_seconds(lambda s=sums, f=features: fill(s, X_binned, entries, f))
+        seconds[f"histograms of {count}"] = least_cpu_seconds(lambda s=sums, f=features: fill(s, sample, f))
     rows = [
         {"pass": name, "ns a row": own / ROWS * 1e9, "GB/s": gigabytes / own, "share of bandwidth": reading / own}
         for name, own in seconds.items()

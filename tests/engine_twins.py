@@ -7,7 +7,7 @@ from winnable.data.schema import Features
 from winnable.engine.binning import Binned
 from winnable.engine.criteria import criterion_of
 from winnable.engine.growing import Grower
-from winnable.engine.histogram import fill_histogram
+from winnable.engine.histogram import fill_histogram, sample_of
 from winnable.engine.jit import kernel
 from winnable.engine.leaves import Responses
 
@@ -23,9 +23,13 @@ def score(sums, parameters):
     return gain[0], gain[0] / denominator[0]
 
 
-@kernel
 def fill(histogram, X_binned, entries, features, n_arms):
-    fill_histogram(histogram, X_binned, entries, features, n_arms)
+    _fill(histogram, sample_of(entries, X_binned), features, n_arms)
+
+
+@kernel
+def _fill(histogram, sample, features, n_arms):
+    fill_histogram(histogram, sample, features, n_arms)
 
 
 def moments(group, cell, weight, target, shape):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from engine_twins import fill, moments, sums_of
 
-from winnable.engine.histogram import empty_histograms
+from winnable.engine.histogram import FIRST_BIN, empty_histograms, sample_of
 from winnable.engine.leaves import Responses
 
 
@@ -18,6 +18,17 @@ def test_histograms_equal_plain_sums(n_features):
     histogram = empty_histograms(n_features, 9, 3)
     fill(histogram, X_binned, responses.entries(rows), features, 3)
     assert np.array_equal(histogram, [sums_of(responses, rows, X_binned[rows, feature], 3) for feature in features])
+
+
+@pytest.mark.parametrize("n_columns", [1, 20, 21, 70])
+def test_a_sample_holds_the_bins_of_the_chosen_features(n_columns):
+    rng = np.random.default_rng(0)
+    X_binned, rows = rng.integers(256, size=(90, n_columns), dtype=np.uint8), rng.permutation(90).astype(np.uint32)
+    entries = Responses.of(rng.integers(2, size=90), *rng.random((2, 90))).entries(rows)
+    for features in (np.arange(n_columns), rng.permutation(n_columns), np.arange(0, n_columns, 2)):
+        sample = sample_of(entries, X_binned, features).reshape(90, -1)
+        assert np.array_equal(sample[:, FIRST_BIN : FIRST_BIN + len(features)], X_binned[rows][:, features])
+        assert np.array_equal(sample.view(np.float32)[:, 2], entries["target"])
 
 
 def test_each_class_reads_like_an_outcome_of_its_own():

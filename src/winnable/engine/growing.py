@@ -10,13 +10,15 @@ from winnable.engine.criteria import SplitParameters
 from winnable.engine.histogram import (
     CELL_BYTES,
     COUNT,
+    FIRST_BIN,
     GROUP,
     RUN,
     empty_histograms,
     fill_histogram,
+    sample_of,
     subtract_histogram,
 )
-from winnable.engine.intrinsics import bit_of, choose, keep_loops_plain, load, plus, store
+from winnable.engine.intrinsics import bit_of, keep_loops_plain, load, plus, store
 from winnable.engine.jit import in_place_kernel, inlined, inner_kernel
 from winnable.engine.sampling import N_DRAWS, draw
 from winnable.engine.splitting import NO_SPLIT, Splitter, has_positive_gain, is_large_enough, split_feature
@@ -26,7 +28,7 @@ from winnable.threads import stop_if_abandoned
 _BYTES_FOR_SUBTRACTION = 4 * 1024**2, 16 * 1024**2
 # A large tree is grown in turns of about this many values, so that Ctrl-C need not wait for all of it.
 _VALUES_A_TURN = 50_000_000
-_START, _END, _DEPTH, _IN_SPARE = range(4)
+_START, _END, _DEPTH = range(3)
 
 
 class GrownTree(NamedTuple):
@@ -61,22 +63,21 @@ class GrownTree(NamedTuple):
 
 
 class Columns(NamedTuple):
-    X_binned: Array
     n_bins: Integers
     is_category: Booleans
-    features: Integers  # those that this tree may use
+    features: Integers  # in the order in which they were last drawn
 
 
 class _Frontier(NamedTuple):
     """How far a tree has got."""
 
-    spans: Integers  # by node: where its entries start and end, its depth, and which array holds them
+    spans: Integers  # by node: where its rows start and end in the sample, and its depth
     waiting: Integers  # nodes yet to be split. With subtraction, each one's histogram has the same position
     counts: Integers  # of the waiting nodes, and of all nodes
 
     @classmethod
     def at_root(cls, n_nodes: int, n_rows: int) -> "_Frontier":
-        spans = np.zeros((n_nodes, 4), np.int64)
+        spans = np.zeros((n_nodes, 3), np.int64)
         spans[0, _END] = n_rows
         return cls(spans, np.zeros(n_nodes, np.int64), np.array([1, 1], np.int64))
 
@@ -91,19 +92,24 @@ class Grower:
         self._histograms: Floats = np.empty(0)
 
     def grow(self, entries: Array, seed: int, features: Integers | None = None) -> GrownTree:
-        """Grow a tree on `entries`, which it overwrites, from some of the features or from all."""
+        """Grow a tree on `entries`, from some of the features or from all."""
         binner, parameters = self._binned.binner, self._parameters
         usable = np.arange(len(binner), dtype=np.uint16) if features is None else features.astype(np.uint16)
         most_leaves = max(len(entries) // parameters.min_rows_leaf, 1)
         if not parameters.multiway:
             most_leaves = min(most_leaves, 2 ** min(parameters.max_depth, 40))
         tree = GrownTree.allocate(2 * most_leaves - 1, self._n_cells)
-        columns = Columns(self._binned.X_binned, binner.n_bins, binner.is_category, usable)
+        columns = Columns(binner.n_bins[usable], binner.is_category[usable], np.arange(len(usable), dtype=np.uint16))
         histograms = self._histograms_for(len(usable), most_leaves)
-        frontier, spare = _Frontier.at_root(len(tree.left), len(entries)), np.empty_like(entries)
+        frontier, sample = (
+            _Frontier.at_root(len(tree.left), len(entries)),
+            sample_of(entries, self._binned.X_binned, usable),
+        )
+        del entries
         while frontier.counts[0]:
             stop_if_abandoned()
-            _grow(columns, entries, spare, parameters, seed, histograms, self._splitter, frontier, tree, _VALUES_A_TURN)
+            _grow(columns, sample, parameters, seed, histograms, self._splitter, frontier, tree, _VALUES_A_TURN)
+        tree.feature[:] = usable[tree.feature]
         return GrownTree._make(array[: frontier.counts[1]].copy() for array in tree)
 
     def _histograms_for(self, n_features: int, most_leaves: int) -> Floats:
@@ -127,8 +133,7 @@ class Grower:
 @in_place_kernel
 def _grow(
     columns: Columns,
-    entries: Array,
-    spare: Array,
+    sample: Array,
     parameters: SplitParameters,
     seed: int,
     histograms: Floats,
@@ -137,16 +142,13 @@ def _grow(
     tree: GrownTree,
     budget: int,
 ) -> None:
-    """Split waiting nodes until none is left, or until more than `budget` values have been counted.
-
-    Each split moves its node's entries from `entries` to the same place in `spare`, or back.
-    """
+    """Split waiting nodes until none is left, or until more than `budget` values have been counted."""
     keep_loops_plain()
-    X_binned, features, subtracts = columns.X_binned, columns.features, len(histograms) > 1
+    features, subtracts = columns.features, len(histograms) > 1
     spans, waiting, counts = frontier
     n_waiting, n_nodes = counts[0], counts[1]
     if n_nodes == 1:
-        fill_histogram(histograms[0], X_binned, entries, features if subtracts else features[:1], parameters.n_arms)
+        fill_histogram(histograms[0], sample, features if subtracts else features[:1], parameters.n_arms)
         for bin_ in range(histograms.shape[2]):
             for cell in range(histograms.shape[3]):
                 store(tree.sums, 0, cell, plus(load(tree.sums, 0, cell), load(histograms[0, 0], bin_, cell)))
@@ -156,8 +158,7 @@ def _grow(
         node = waiting[n_waiting]
         if not _may_split(tree.sums, spans, node, parameters):
             continue
-        source, target = (spare, entries) if spans[node, _IN_SPARE] else (entries, spare)
-        rows = source[spans[node, _START] : spans[node, _END]]
+        rows = sample[spans[node, _START] : spans[node, _END]]
         histogram = histograms[n_waiting if subtracts else 0]
         budget -= len(rows) * len(histogram)
         n_branches = choose_split(columns, rows, histogram, subtracts, parameters, seed, splitter, tree, node)
@@ -171,16 +172,7 @@ def _grow(
                 tree.sums, spans, n_nodes + 1, parameters
             )
             if goes_on:
-                partition(
-                    X_binned,
-                    tree.feature[node],
-                    tree.goes_right[node],
-                    source[start:end],
-                    target[start:end],
-                    middle - start,
-                    splitter.bins,
-                )
-            source, target = target, source
+                partition(sample[start:end], tree.feature[node], tree.goes_right[node], middle - start, splitter.strays)
             waiting[n_waiting] = n_nodes
             node, n_waiting, n_nodes = n_nodes + 1, n_waiting + 1, n_nodes + 2
         waiting[n_waiting] = node
@@ -190,8 +182,8 @@ def _grow(
             if spans[node, _END] - spans[node, _START] > spans[node - 1, _END] - spans[node - 1, _START]:
                 waiting[n_waiting - 2], waiting[n_waiting - 1] = node, node - 1
             smaller = waiting[n_waiting - 1]
-            rows = source[spans[smaller, _START] : spans[smaller, _END]]
-            fill_histogram(histograms[n_waiting - 1], X_binned, rows, features, parameters.n_arms)
+            rows = sample[spans[smaller, _START] : spans[smaller, _END]]
+            fill_histogram(histograms[n_waiting - 1], rows, features, parameters.n_arms)
             subtract_histogram(histogram, histograms[n_waiting - 1])
     counts[0], counts[1] = n_waiting, n_nodes
 
@@ -231,9 +223,7 @@ def choose_split(
         for position in range(len(drawn)):
             feature, slot = drawn[position], position % at_once
             if slot == 0 and not is_filled:
-                fill_histogram(
-                    histogram, columns.X_binned, rows, drawn[position : position + at_once], parameters.n_arms
-                )
+                fill_histogram(histogram, rows, drawn[position : position + at_once], parameters.n_arms)
             by_bin = histogram[slot][: columns.n_bins[feature]]
             split = split_feature(by_bin, columns.is_category[feature], sums, parameters, best[0], splitter)
             if split[0] > best[0]:
@@ -269,39 +259,39 @@ def add_children(tree: GrownTree, node: int, left: int, branch: int, n_branches:
 
 @inner_kernel
 def _divide_span(spans: Integers, tree: GrownTree, node: int, n_arms: int) -> tuple[int, int, int]:
-    """Note where each child's entries will lie. Returns where the left ones start, and the right ones start and end."""
+    """Note where each child's rows will lie. Returns where the left ones start, and the right ones start and end."""
     keep_loops_plain()
     left, start, end = np.intp(tree.left[node]), spans[node, _START], spans[node, _END]
     middle = start
     for arm in range(n_arms):
         middle += int(tree.sums[left, arm, COUNT])
     for side in range(2):
-        span = spans[left + side]
-        span[_START], span[_END] = (middle, end) if side else (start, middle)
-        span[_DEPTH], span[_IN_SPARE] = spans[node, _DEPTH] + (not tree.is_link[node]), not spans[node, _IN_SPARE]
+        spans[left + side, _START], spans[left + side, _END] = (middle, end) if side else (start, middle)
+        spans[left + side, _DEPTH] = spans[node, _DEPTH] + (not tree.is_link[node])
     return start, middle, end
 
 
 @inner_kernel
-def partition(
-    X_binned: Array, feature: int, goes_right: Array, source: Array, target: Array, middle: int, memory: Array
-) -> int:
-    """Copy the entries that go left to the start of `target`, and the others from `middle` on, each in their order.
+def partition(sample: Array, feature: int, goes_right: Array, n_left: int, strays: Integers) -> None:
+    """Swap the rows that lie on the wrong side of `n_left`. Most splits are lopsided, so most rows stay put.
 
-    `goes_right` holds one node's bits, and `memory` has `RUN` bytes to work in. Returns how many went left.
+    Listing a block's strays first leaves no branch that cannot be predicted (Edelkamp and Weiss, 2016).
     """
     keep_loops_plain()
-    side_of_bin, bins = memory[:MAX_BINS], memory[MAX_BINS:]
-    for bin_ in range(MAX_BINS):
-        side_of_bin[bin_] = bit_of(goes_right, 0, bin_)
-    left, right = np.uintp(0), np.uintp(middle)
-    for start in range(0, len(source), len(bins)):
-        run = source[start : start + len(bins)]
-        # Looking up the bins first keeps the slow reads of X out of the chain of moves.
-        for index in range(len(run)):
-            bins[index] = X_binned[run[index].row, feature]
-        for index in range(len(run)):
-            is_right = np.uintp(side_of_bin[bins[index]])
-            target[choose(is_right, right, left)] = run[index]
-            left, right = left + np.uintp(1) - is_right, right + is_right
-    return int(np.intp(left))
+    column, one = np.uintp(FIRST_BIN + feature), np.uintp(1)
+    left, right = np.uintp(0), np.uintp(n_left)
+    while left < np.uintp(n_left):
+        n_strays = n_partners = np.uintp(0)
+        stop = min(left + np.uintp(strays.shape[1]), np.uintp(n_left))
+        while left < stop:
+            strays[0, n_strays] = left
+            n_strays, left = n_strays + bit_of(goes_right, 0, sample[left, 0, column]), left + one
+        while n_partners < n_strays:
+            strays[1, n_partners] = right
+            n_partners, right = n_partners + one - bit_of(goes_right, 0, sample[right, 0, column]), right + one
+        for index in range(n_strays):
+            stray, partner = strays[0, index], strays[1, index]
+            for piece in range(sample.shape[1]):
+                held = load(sample, stray, piece)
+                store(sample, stray, piece, load(sample, partner, piece))
+                store(sample, partner, piece, held)

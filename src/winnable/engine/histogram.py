@@ -5,6 +5,7 @@ class * n_arms + arm. Its four moments are the count of rows and the sums of w, 
 Histograms of separate rows add up.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -24,23 +25,21 @@ from winnable.engine.intrinsics import (
     plus,
     require_contiguous,
     store,
-    write_prefetch,
     write_vector,
 )
-from winnable.engine.jit import inner_kernel
+from winnable.engine.jit import in_place_kernel, inner_kernel
 
 COUNT, WEIGHT, SUM, SQUARES = range(4)
 CELL_BYTES = 32
 
-# What a tree knows of a row. It moves with the row when a node is divided, so a node reads it in order.
-ENTRY = np.dtype([("row", np.uint32), ("cell", np.uint32), ("weight", np.float32), ("target", np.float32)], align=True)
+# What a tree knows of a row. A sample keeps the first three fields, and puts the row's bins in place of its number.
+ENTRY = np.dtype([("cell", np.uint32), ("weight", np.float32), ("target", np.float32), ("row", np.uint32)], align=True)
+FIRST_BIN = 12
 
 # A run of rows stays in the cache while each group of features is counted over it.
 RUN = 2048
 # The addresses of more features would not fit in registers.
 GROUP = 5
-# Counting this many rows takes about as long as one read from memory.
-_PREFETCH_ROWS = 32
 
 
 def empty_histograms(*shape: int) -> Floats:
@@ -51,97 +50,111 @@ def empty_histograms(*shape: int) -> Floats:
     return memory[skip : skip + size].reshape(*shape, 4)
 
 
+def sample_of(entries: Array, X_binned: Array, features: Integers | None = None) -> Array:
+    """A tree's own copy of its rows, as bytes of the shape (rows, pieces, 32): an entry's fields, then its bins.
+
+    A row moves whole when its node is divided, so a node reads its rows in order. Looking each one up in `X_binned`
+    instead takes nearly twice as long, and five times as long once that outgrows the cache.
+    """
+    everything = np.arange(X_binned.shape[1])
+    features = everything if features is None else features
+    sample = empty_histograms(len(entries), math.ceil((FIRST_BIN + len(features)) / CELL_BYTES)).view(np.uint8)
+    _fill_sample(
+        sample,
+        sample.view(np.uint32),
+        entries.view(np.uint32).reshape(-1, 4),
+        np.ascontiguousarray(X_binned).reshape(-1, 1),
+        X_binned.shape[1],
+        features.astype(np.uint16),
+        np.array_equal(features, everything),
+    )
+    return sample
+
+
+@in_place_kernel
+def _fill_sample(
+    sample: Array, words: Array, entries: Array, bins: Array, n_columns: int, features: Integers, takes_all: bool
+) -> None:
+    keep_loops_plain()
+    for index in range(len(entries)):
+        start = entries[index, 3] * n_columns - FIRST_BIN
+        # Whole pieces take in some bytes on either side of a row, which the first and last rows do not have.
+        if takes_all & (start >= 0) & (start + sample.strides[0] <= len(bins)):
+            for piece in range(sample.shape[1]):
+                store(sample, index, piece, load(bins[start:], 0, piece))
+        else:
+            for position in range(len(features)):
+                sample[index, 0, FIRST_BIN + position] = bins[np.uintp(start + FIRST_BIN + features[position]), 0]
+        for field in range(3):
+            words[index, 0, field] = entries[index, field]
+
+
 @inner_kernel
-def fill_histogram(histogram: Floats, X_binned: Array, entries: Array, features: Integers, n_arms: int) -> None:
-    """Overwrite the first histograms with the sums of `entries`, one for each of `features`."""
+def fill_histogram(histogram: Floats, sample: Array, features: Integers, n_arms: int) -> None:
+    """Overwrite the first histograms with the sums of a sample's rows, one for each of `features`."""
     keep_loops_plain()
     n_features, (_, n_bins, n_cells, _) = len(features), histogram.shape
     for cell in range(n_features * n_bins * n_cells):
         store(histogram, 0, cell, pack(0.0, 0.0, 0.0, 0.0))
     n_groups = (n_features + GROUP - 1) // GROUP
-    start = 0
-    while start < len(entries):
-        # The last rows have none ahead of them.
-        ahead = _PREFETCH_ROWS if len(entries) - start > _PREFETCH_ROWS else 0
-        stop = min(start + RUN, len(entries) - ahead)
+    for start in range(0, len(sample), RUN):
         for group in range(n_groups):
             first, last = group * n_features // n_groups, (group + 1) * n_features // n_groups
-            _count_group(histogram[first:last], X_binned, entries[start:stop], features[first:last], ahead)
-        start = stop
+            _count_group(histogram[first:last], sample[start : start + RUN], features[first:last])
     if n_cells > n_arms:
         for feature in range(n_features):
             _compare_classes_with_the_rest(histogram[feature], n_arms)
 
 
 @instructions
-def _count_group(_typing: Any, histogram: Any, X_binned: Any, entries: Any, features: Any, _ahead: Any) -> Any:
-    """Add rows to the histograms of up to `GROUP` features, and prefetch the row that lies `ahead` of each.
+def _count_group(_typing: Any, histogram: Any, sample: Any, features: Any) -> Any:
+    """Add rows to the histograms of up to `GROUP` features.
 
     A forest spends most of its time here, bound by the number of instructions. So each number of features gets a
     loop of its own, which keeps everything in registers. In Python it would be:
 
-        for row, cell, w, target in entries:
+        for cell, w, target, bins in sample:
             for position, feature in enumerate(features):
-                histogram[position, X_binned[row, feature], cell] += (1, w, w * target, w * target * target)
+                histogram[position, bins[feature], cell] += (1, w, w * target, w * target * target)
     """
-    require_contiguous(histogram, entries, features)
+    require_contiguous(histogram, sample, features)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         arrays = [
             context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args, arguments[:4], strict=False)
+            for kind, value in zip(signature.args, arguments, strict=True)
         ]
         for count in range(1, GROUP + 1):
-            with builder.if_then(builder.icmp_signed("==", arrays[3].nitems, INT64(count))):
-                _write_counting_loop(builder, arrays, arguments[4], count)
+            with builder.if_then(builder.icmp_signed("==", arrays[2].nitems, INT64(count))):
+                _write_counting_loop(builder, arrays, count)
 
-    return types.void(histogram, X_binned, entries, features, types.intp), generate
+    return types.void(histogram, sample, features), generate
 
 
-def _write_counting_loop(builder: Any, arrays: list[Any], ahead: Any, count: int) -> None:
-    histogram, X_binned, entries, features = arrays
-    entry_fields: Any = ENTRY.fields
+def _write_counting_loop(builder: Any, arrays: list[Any], count: int) -> None:
+    histogram, sample, features = arrays
     feature_bytes, bin_bytes = cgutils.unpack_tuple(builder, histogram.strides)[:2]
-    row_bytes, column_bytes = cgutils.unpack_tuple(builder, X_binned.strides)
+    n_rows, row_bytes = builder.extract_value(sample.shape, 0), builder.extract_value(sample.strides, 0)
 
     def read(array: Any, index: Any) -> Any:
         return builder.zext(builder.load(builder.gep(array, [index])), INT64)
 
-    def field(index: Any, name: str, kind: Any = INT32) -> Any:
-        position = builder.add(builder.mul(index, INT64(ENTRY.itemsize // 4)), INT64(entry_fields[name][1] // 4))
-        return builder.gep(builder.bitcast(entries.data, kind.as_pointer()), [position])
-
-    def row_at(index: Any) -> Any:
-        return builder.mul(read(field(index, "row"), INT64(0)), row_bytes)
-
-    offsets = [builder.mul(read(features.data, INT64(position)), column_bytes) for position in range(count)]
-    columns = [builder.gep(X_binned.data, [offset]) for offset in offsets]
-    # A row can straddle two cache lines, so its first and its last byte in use are both fetched.
-    ends = [columns[0], columns[0]]
-    for column in columns[1:]:
-        ends = [
-            builder.select(builder.icmp_unsigned(keeps, end, column), end, column)
-            for keeps, end in zip("<>", ends, strict=True)
-        ]
-    with cgutils.for_range(builder, entries.nitems) as loop:
-        for end in ends[:count]:
-            write_prefetch(builder, builder.gep(end, [row_at(builder.add(loop.index, ahead))]))
-        row, cell = row_at(loop.index), read(field(loop.index, "cell"), INT64(0))
+    columns = [read(features.data, INT64(position)) for position in range(count)]
+    with cgutils.for_range(builder, n_rows) as loop:
+        row = builder.gep(sample.data, [builder.mul(loop.index, row_bytes)])
+        cell, bins = read(builder.bitcast(row, INT32.as_pointer()), INT64(0)), builder.gep(row, [INT64(FIRST_BIN)])
+        floats = builder.bitcast(row, ir.FloatType().as_pointer())
         weight, target = (
-            builder.fpext(builder.load(field(loop.index, name, ir.FloatType())), ir.DoubleType())
-            for name in ("weight", "target")
+            builder.fpext(builder.load(builder.gep(floats, [INT64(at)])), ir.DoubleType()) for at in (1, 2)
         )
         total = builder.fmul(weight, target)
         moments = write_vector(builder, [ir.DoubleType()(1), weight, total, builder.fmul(total, target)])
-        first_bin = builder.gep(
-            builder.bitcast(histogram.data, X_binned.data.type), [builder.mul(cell, INT64(CELL_BYTES))]
-        )
-        # Several bins are read before their sums are written, as some processors hold back a read behind a write.
-        for start in range(0, count, 3):
-            for offset in [builder.mul(read(column, row), bin_bytes) for column in columns[start : start + 3]]:
-                sums = builder.bitcast(builder.gep(first_bin, [offset]), moments.type.as_pointer())
-                builder.store(builder.fadd(builder.load(sums, align=8), moments), sums, align=8)
-                first_bin = builder.gep(first_bin, [feature_bytes])
+        first_bin = builder.gep(builder.bitcast(histogram.data, row.type), [builder.mul(cell, INT64(CELL_BYTES))])
+        for column in columns:
+            offset = builder.mul(read(bins, column), bin_bytes)
+            sums = builder.bitcast(builder.gep(first_bin, [offset]), moments.type.as_pointer())
+            builder.store(builder.fadd(builder.load(sums, align=8), moments), sums, align=8)
+            first_bin = builder.gep(first_bin, [feature_bytes])
 
 
 @inner_kernel

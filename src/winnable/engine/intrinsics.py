@@ -46,13 +46,6 @@ def write_vector(builder: Any, lanes: Any) -> Any:
     return vector
 
 
-def write_prefetch(builder: Any, address: Any) -> None:
-    signature = ir.FunctionType(ir.VoidType(), [address.type, INT32, INT32, INT32])
-    function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], signature)
-    for_reading, keep_close, is_data = INT32(0), INT32(3), INT32(1)
-    builder.call(function, [address, for_reading, keep_close, is_data])
-
-
 @instructions
 def pack(_typing: Any, _count: Any, _weight: Any, _sum: Any, _squares: Any) -> Any:
     return _MOMENTS(*[types.float64] * 4), lambda _context, builder, _signature, lanes: write_vector(builder, lanes)
@@ -76,11 +69,11 @@ def _cell(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 @instructions
 def load(_typing: Any, sums: Any, _group: Any, _cell_index: Any) -> Any:
-    """sums[group, cell] of a contiguous array of the shape (groups, cells, 4)."""
+    """sums[group, cell] of a contiguous array of the shape (groups, cells, 4), or of any with 32 bytes to a cell."""
     require_contiguous(sums)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_cell(context, builder, signature, arguments), align=8)
+        return builder.load(_cell(context, builder, signature, arguments), align=1)
 
     return _MOMENTS(sums, types.intp, types.intp), generate
 
@@ -109,16 +102,6 @@ def bit_of(_typing: Any, bitsets: Any, _row: Any, _bit: Any) -> Any:
         return builder.and_(builder.lshr(bits, builder.and_(bit, INT64(63))), INT64(1))
 
     return types.uint64(bitsets, types.uint64, types.uint64), generate
-
-
-@instructions
-def choose(_typing: Any, _condition: Any, if_true: Any, _if_false: Any) -> Any:
-    """`if_true if condition else if_false` without a branch, for a condition that cannot be predicted."""
-
-    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.select(*arguments)
-
-    return if_true(types.boolean, if_true, if_true), generate
 
 
 @instructions

@@ -16,11 +16,11 @@ from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.backend import Parts
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.criteria import SplitParameters
-from winnable.engine.growing import Columns, GrownTree, add_children, choose_split
-from winnable.engine.histogram import CELL_BYTES, ENTRY, RUN, empty_histograms, fill_histogram
+from winnable.engine.growing import Columns, GrownTree, add_children, choose_split, partition
+from winnable.engine.histogram import CELL_BYTES, FIRST_BIN, empty_histograms, fill_histogram, sample_of
 from winnable.engine.intrinsics import bit_of, keep_loops_plain
-from winnable.engine.jit import in_place_kernel, inner_kernel, kernel
-from winnable.engine.splitting import Splitter, is_large_enough
+from winnable.engine.jit import in_place_kernel, kernel
+from winnable.engine.splitting import STRAYS_AT_ONCE, Splitter, is_large_enough
 
 # The most histograms that one partition sends in a round. A worker that adds them holds several times this.
 ROUND_BYTES = 8 * 1024**2
@@ -115,7 +115,7 @@ def grow_levelwise(
     at_once: int = 1,
     advance: progress.Advance | None = None,
 ) -> list[GrownTree]:
-    """Every request has as many features. Trees that grow at once share round trips, and each holds its entries."""
+    """Every request has as many features. Trees that grow at once share round trips, and each holds its sample."""
     parameters = parameters.typed()
     trees = [_PartialTree(request, parameters) for request in requests]
     node_bytes = trees[0].per_node * int(binner.n_bins.max()) * parameters.n_arms * parameters.n_classes * CELL_BYTES
@@ -138,9 +138,9 @@ def grow_levelwise(
     return [tree.tree for tree in trees]
 
 
-# By partition and draw: the entries of the trees being grown, sorted by node, and where each node's start and end.
-# It only saves work. Sorting is stable, so a worker that has lost it draws the rows again and gets the same sums.
-_sorted_entries: WeakKeyDictionary[TreeRows, dict[Hashable, tuple[Array, Integers]]] = WeakKeyDictionary()
+# By partition and draw: the samples of the trees being grown, sorted by node, and where each node's start and end.
+# It only saves work. A worker that has lost it draws and divides the rows again, and gets the same sums.
+_sorted_samples: WeakKeyDictionary[TreeRows, dict[Hashable, tuple[Array, Integers]]] = WeakKeyDictionary()
 
 
 def _count(rows: TreeRows, questions: Sequence[_Question], parameters: SplitParameters) -> Floats:
@@ -149,40 +149,36 @@ def _count(rows: TreeRows, questions: Sequence[_Question], parameters: SplitPara
     n_nodes, n_cells = sum(len(question.nodes) for question in questions), parameters.n_arms * parameters.n_classes
     histograms = empty_histograms(n_nodes, questions[0].features.shape[1], n_bins, n_cells)
     draws = {question.draw for question in questions}
-    known = {draw: state for draw, state in _sorted_entries.pop(rows, {}).items() if draw in draws}
-    start, spare = 0, np.empty(0, dtype=ENTRY)
+    known = {draw: state for draw, state in _sorted_samples.pop(rows, {}).items() if draw in draws}
+    start = 0
     for question in questions:
         if not len(question.nodes):
             continue
         spans = np.full((len(question.shape[0]), 2), -1, dtype=np.int64)
         if question.draw in known and len(known[question.draw][1]) <= len(spans):
-            entries, earlier = known[question.draw]
+            sample, earlier = known[question.draw]
             spans[: len(earlier)] = earlier
         else:
-            entries = rows.entries(question.draw)
-            spans[0] = 0, len(entries)
-        if len(spare) < len(entries):
-            spare = np.empty_like(entries)
+            sample = sample_of(rows.entries(question.draw), X_binned)
+            spans[0] = 0, len(sample)
         own = histograms[start : start + len(question.nodes)]
         # Arrays may arrive read-only, for which Numba would compile the kernel again.
         asked = (array.copy() for array in (*question.shape, question.nodes, question.features))
-        _fill_nodes(own, X_binned, entries, spare, spans, parameters.n_arms, *asked)
-        known[question.draw], start = (entries, spans), start + len(own)
-    _sorted_entries[rows] = known
+        _fill_nodes(own, sample, spans, parameters.n_arms, *asked)
+        known[question.draw], start = (sample, spans), start + len(own)
+    _sorted_samples[rows] = known
     return histograms
 
 
 def forget_entries(rows: TreeRows) -> None:
     """Free what the last trees held, where the rows themselves live on."""
-    _sorted_entries.pop(rows, None)
+    _sorted_samples.pop(rows, None)
 
 
 @kernel
 def _fill_nodes(
     histograms: Floats,
-    X_binned: Array,
-    entries: Array,
-    spare: Array,
+    sample: Array,
     spans: Integers,
     n_arms: int,
     feature: Integers,
@@ -191,8 +187,8 @@ def _fill_nodes(
     nodes: Integers,
     features: Integers,
 ) -> None:
-    """Count each node's entries. Its ancestors' are divided just before, so that its rows are still in the cache."""
-    parent, sides = np.zeros(len(left), dtype=np.intp), np.empty(RUN, dtype=np.uint8)
+    """Count each node's rows. Its ancestors' are divided just before, so that its rows are still in the cache."""
+    parent, strays = np.zeros(len(left), dtype=np.intp), np.empty((2, STRAYS_AT_ONCE), dtype=np.intp)
     for node in range(len(left)):
         if left[node] != node:
             parent[left[node]] = parent[left[node] + 1] = node
@@ -202,30 +198,13 @@ def _fill_nodes(
             while spans[node, 0] < 0:
                 node = parent[node]
             child, start, end = np.intp(left[node]), spans[node, 0], spans[node, 1]
-            middle = start + _divide(X_binned, feature[node], goes_right[node], entries[start:end], spare, sides)
+            middle, bits = end, goes_right[node]
+            for row in range(start, end):
+                middle -= np.intp(bit_of(bits, 0, sample[row, 0, FIRST_BIN + feature[node]]))
+            partition(sample[start:end], feature[node], bits, middle - start, strays)
             spans[child, 0], spans[child, 1], spans[child + 1, 0], spans[child + 1, 1] = start, middle, middle, end
-        rows = entries[spans[nodes[index], 0] : spans[nodes[index], 1]]
-        fill_histogram(histograms[index], X_binned, rows, features[index], n_arms)
-
-
-@inner_kernel
-def _divide(X_binned: Array, feature: int, goes_right: Array, entries: Array, spare: Array, sides: Array) -> int:
-    """As `growing.partition`, but in place, since a partition is not told how many of its own rows go left."""
-    keep_loops_plain()
-    n_left = n_right = np.uintp(0)
-    for start in range(0, len(entries), len(sides)):
-        run = entries[start : start + len(sides)]
-        for index in range(len(run)):
-            sides[index] = bit_of(goes_right, 0, X_binned[run[index].row, feature])
-        # Writing to both sides and advancing one is quicker than a branch that cannot be predicted.
-        for index in range(len(run)):
-            is_right = np.uintp(sides[index])
-            spare[n_right] = run[index]
-            entries[n_left] = run[index]
-            n_left, n_right = n_left + np.uintp(1) - is_right, n_right + is_right
-    for index in range(n_right):
-        entries[n_left + index] = spare[index]
-    return int(np.intp(n_left))
+        rows = sample[spans[nodes[index], 0] : spans[nodes[index], 1]]
+        fill_histogram(histograms[index], rows, features[index], n_arms)
 
 
 def _split(
@@ -237,14 +216,13 @@ def _split(
 ) -> list[tuple[GrownTree, Booleans]]:
     """For each question, its nodes' best splits, and which of their children are large enough to split in turn."""
     answers, start, splitter = [], 0, Splitter.of(parameters)
-    no_rows = Columns(np.empty((0, 0), dtype=np.uint8), n_bins.copy(), is_category.copy(), features[0])
+    no_rows = np.empty((0, 1, CELL_BYTES), dtype=np.uint8)
     for drawn in features:
         own = np.require(histograms[start : start + len(drawn)], requirements="W")
         stumps, may_split = GrownTree.allocate(3 * len(own), own.shape[3]), np.zeros(3 * len(own), dtype=bool)
         stumps.sums[::3] = own[:, 0].sum(axis=1)
-        _split_nodes(
-            own, no_rows._replace(features=drawn.copy()), np.empty(0, ENTRY), parameters, splitter, stumps, may_split
-        )
+        columns = Columns(n_bins.copy(), is_category.copy(), drawn.copy())
+        _split_nodes(own, columns, no_rows, parameters, splitter, stumps, may_split)
         answers.append((stumps, may_split))
         start += len(own)
     return answers
@@ -261,9 +239,9 @@ def _split_nodes(
     may_split: Booleans,
 ) -> None:
     keep_loops_plain()
-    X_binned, n_bins, is_category, features = all_columns
+    n_bins, is_category, features = all_columns
     for index in range(len(histograms)):
-        columns, node = Columns(X_binned, n_bins, is_category, features[index]), 3 * index
+        columns, node = Columns(n_bins, is_category, features[index]), 3 * index
         n_branches = choose_split(columns, no_rows, histograms[index], True, parameters, node, splitter, stumps, node)
         for branch in range(n_branches - 1):
             add_children(stumps, node, node + 1, branch, n_branches, splitter)

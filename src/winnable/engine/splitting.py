@@ -12,11 +12,13 @@ import numpy as np
 from winnable.arrays import Array, Floats, Integers
 from winnable.engine.binning import MAX_BINS, MISSING_BIN
 from winnable.engine.criteria import SMALLEST_VARIANCE, SplitParameters, criterion_of, gain_address
-from winnable.engine.histogram import COUNT, RUN, SQUARES, SUM, WEIGHT, empty_histograms, sum_branches
+from winnable.engine.histogram import COUNT, SQUARES, SUM, WEIGHT, empty_histograms, sum_branches
 from winnable.engine.intrinsics import call_at, keep_loops_plain, load, minus, pack, plus, store
 from winnable.engine.jit import inlined, inner_kernel
 
 NO_SPLIT = -np.inf
+# This many rows are sorted to their sides at a time, while they are in the first-level cache.
+STRAYS_AT_ONCE = 512
 
 # A category with fewer rows than this is drawn to the middle of the order, where it can do least harm.
 _PRIOR_ROWS = 10.0
@@ -39,7 +41,7 @@ class Splitter(NamedTuple):
     gains: Floats
     scores: Floats  # what chooses the split: the gain, or the gain ratio
     trial: Array | None  # the branch of each bin in a multiway split that may lose
-    bins: Array  # for `partition`
+    strays: Integers  # for `partition`
     branch_of_bin: Array  # the best split so far
     branch_sums: Floats
 
@@ -59,7 +61,7 @@ class Splitter(NamedTuple):
             gains=gains,
             scores=np.empty(MAX_BINS) if normalizer else gains,
             trial=np.empty(MAX_BINS, dtype=np.uint8) if parameters.multiway else None,
-            bins=np.empty(RUN, dtype=np.uint8),
+            strays=np.empty((2, STRAYS_AT_ONCE), dtype=np.intp),
             branch_of_bin=np.empty(MAX_BINS, dtype=np.uint8),
             branch_sums=empty_histograms(MAX_BINS + 1, n_cells),
         )

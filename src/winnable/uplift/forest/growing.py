@@ -22,8 +22,8 @@ from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads, row_blocks
 from winnable.uplift.tree.base import TreeInputs
 
-# On a cluster, more trees at once need fewer round trips, but each holds 16 bytes for every row that it drew.
-_ENTRIES_A_ROW, _TREES_AT_ONCE = 2, 20
+# On a cluster, more trees at once need fewer round trips, but each holds a copy of every row that it drew.
+_COPIES_A_ROW, _TREES_AT_ONCE = 1, 20
 # Binned rows up to this size are copied to every worker. Their histograms would be several times as many bytes.
 MOST_COPIED_BYTES = 128 * 1024**2
 # Few enough to keep many workers busy to the end, and enough to repay the cost of a task.
@@ -219,7 +219,7 @@ def _grow_from_sums(
     first = jobs.first()
     sampling, parameters, binner = first.ask(lambda job: (job.sampling, job.parameters, job.binned.binner))
     requests = [TreeRequest(own, own[1] + 1, np.arange(len(binner))) for own in seeds]
-    at_once = int(min(_ENTRIES_A_ROW / sampling.splitting_share, _TREES_AT_ONCE))
+    at_once = int(min(_COPIES_A_ROW / sampling.splitting_share, _TREES_AT_ONCE))
     grown = grow_levelwise(jobs, requests, binner, parameters, at_once, advance)
     root_sums, batches = jobs.map(ForestJob.root_sums).sum(), []
     for trees, own_seeds in zip(_batches(grown, _TREES_AT_ONCE), _batches(seeds, _TREES_AT_ONCE), strict=True):
