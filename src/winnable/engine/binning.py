@@ -6,6 +6,7 @@ the rare and the unseen, and the commonest categories follow in the schema's ord
 
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +15,7 @@ import numpy as np
 from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.data.schema import Features, Schema
 from winnable.data.values import MISSING_CODE
+from winnable.engine.intrinsics import keep_loops_plain
 from winnable.engine.jit import in_place_kernel
 from winnable.storable import require, storable
 from winnable.threads import map_in_threads, row_blocks
@@ -43,7 +45,7 @@ class Binner:
         require(self.n_bins.ndim == 1 and self.n_bins.shape == self.is_category.shape, "its bins are malformed")
         require(np.all((self.n_bins >= 2) & (self.n_bins <= MAX_BINS)), "a count of bins is out of range")
         require(self.edges.dtype == np.float64 and self.edges.shape == (self._starts[-1],), "its edges are malformed")
-        ascending = all(np.all(np.diff(self.edges_of(feature)) > 0) for feature in range(len(self)))
+        ascending = np.isin(np.flatnonzero(np.diff(self.edges) <= 0) + 1, self._starts).all()
         require(ascending and np.isfinite(self.edges).all(), "its edges are out of order")
 
     @classmethod
@@ -73,20 +75,22 @@ class Binner:
     def edges_of(self, feature: int) -> Floats:
         return self.edges[self._starts[feature] : self._starts[feature + 1]]
 
-    def transform(self, features: Features, n_jobs: int | None = 1) -> Array:
+    def transform(self, features: Features, n_jobs: int | None = 1, only: Sequence[int] | None = None) -> Array:
+        """With `only`, the bins of other features may be anything."""
         if features.n_rows == 1:
             return features.of_only_row(self._key, self._bin_only_row)
         X_binned = np.empty((features.n_rows, len(self)), dtype=np.uint8)
 
         def bin_block(block: slice) -> None:
-            below = np.empty(_RUN, dtype=np.uint8)
-            for feature, column in enumerate(features.take(block).columns):
+            below, own = np.empty(_RUN, dtype=np.uint8), X_binned[block]
+            for feature in range(len(self)) if only is None else only:
+                column = features.values_at(feature, block)
                 if self.is_category[feature]:
-                    X_binned[block, feature] = _bin_categories(column, self.n_bins[feature])
+                    own[:, feature] = _bin_categories(column, self.n_bins[feature])
                 else:
                     # The copy gives the kernel one type to compile for, whatever the user's column is.
                     values = np.array(column, dtype=np.float64)
-                    bin_numbers(values, self._padded_edges[feature], X_binned[block], feature, below)
+                    bin_numbers(values, self._padded_edges[feature], own, feature, below)
 
         map_in_threads(bin_block, row_blocks(features.n_rows, 8_192), n_jobs)
         return X_binned
@@ -126,9 +130,7 @@ class Binner:
     @cached_property
     def _padded_edges(self) -> Floats:
         padded = np.full((len(self), MAX_BINS), np.inf)
-        for feature in range(len(self)):
-            edges = self.edges_of(feature)
-            padded[feature, : len(edges)] = edges
+        padded[np.arange(MAX_BINS) < np.diff(self._starts)[:, None]] = self.edges
         return padded
 
 
@@ -154,18 +156,34 @@ class Binned:
 
 def find_edges(values: Floats, n_bins: int) -> Floats:
     """Edges halfway between neighbouring values, which give at most `n_bins` bins of about equal size."""
-    ordered = np.sort(values)
-    ordered = ordered[: np.searchsorted(ordered, np.nan)]
-    if not len(ordered):
-        return np.empty(0)
-    starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
-    if len(starts) > n_bins:
-        # A very common value, such as zero spend, gets a bin of its own and leaves the rest to other values.
-        mass = np.minimum(np.diff(starts, append=len(ordered)), 2 * len(ordered) / n_bins)
-        middle = np.cumsum(mass) - mass / 2
-        first_of_bin = np.unique(np.searchsorted(middle, np.arange(n_bins) * (mass.sum() / n_bins)))
-        starts = starts[first_of_bin[first_of_bin < len(starts)]]
-    return _halfway(ordered[starts[1:] - 1], ordered[starts[1:]])
+    ordered, edges = np.sort(values).astype(np.float64, copy=False), np.empty(n_bins)
+    return edges[: _place_edges(ordered[: ordered.searchsorted(np.nan)], edges)]
+
+
+@in_place_kernel
+def _place_edges(ordered: Floats, edges: Floats) -> int:
+    """Returns how many. A very common value, such as zero spend, gets a bin and leaves the rest to other values."""
+    keep_loops_plain()
+    n_bins, n_values, n_edges, whole = len(edges), 0, 0, 0.0
+    most = 2 * len(ordered) / n_bins
+    # The first pass only adds up the values and their masses.
+    for is_placing in range(2):
+        start, mass_below, last_bin = 0, 0.0, 0.0
+        for end in range(1, len(ordered) + 1):
+            if end < len(ordered) and ordered[end] == ordered[start]:
+                continue
+            mass = min(end - start, most)
+            if is_placing:
+                own_bin = np.floor((mass_below + mass / 2) * n_bins / whole)
+                if start and (own_bin > last_bin or n_values <= n_bins):
+                    below, above = ordered[start - 1], ordered[start]
+                    halfway = below / 2 + above / 2
+                    edges[n_edges] = halfway if below <= halfway < above else below
+                    n_edges += 1
+                last_bin = own_bin
+            start, mass_below, n_values = end, mass_below + mass, n_values + 1 - is_placing
+        whole = mass_below
+    return n_edges
 
 
 def _halfway(below: Floats, above: Floats) -> Floats:

@@ -128,9 +128,10 @@ class TreeModel:
         if features.n_rows == 1:
             return self.predict_binned(self.binner.transform(features))
         out = np.empty((features.n_rows, len(self.intercept)))
+        asked = np.flatnonzero(np.bincount(self.trees.feature)).tolist()
 
         def predict_block(block: slice) -> None:
-            out[block] = self.predict_binned(self.binner.transform(features.take(block)))
+            out[block] = self.predict_binned(self.binner.transform(features.take(block), only=asked))
 
         map_in_threads(predict_block, row_blocks(features.n_rows, 8_192), n_jobs)
         return out
