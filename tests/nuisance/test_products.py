@@ -1,5 +1,7 @@
 """The sampled model and the ridge, against known truths and the closed form."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -39,16 +41,30 @@ def test_the_variance_of_a_clear_slope_is_near_that_of_least_squares():
     rng, n = np.random.default_rng(0), 2_000
     x = rng.choice([-1.0, 1.0], (n, 1))
     _, rows = folded(x, y := x[:, 0] + rng.normal(size=n))
-    # Each chain has four fifths of the rows, and the chains' means differ by a quarter of the variance of one on all.
-    assert sample(rows, y).variance(np.arange(n), np.ones((1, 1))).mean() * n == pytest.approx(1.5, rel=0.35)
+    assert sample(rows, y).variance(np.arange(n), np.ones((1, 1))).mean() * n == pytest.approx(1, rel=0.25)
 
 
-def test_a_chain_does_not_learn_from_the_fold_that_it_leaves_out():
-    rng, n = np.random.default_rng(0), 2_000
-    X = rng.normal(size=(n, 2))
-    _, rows = folded(X, rng.normal(size=n))
-    held_out = sample(rows, rng.normal(size=n) + 3 * X[:, 0] * (rows.fold == 0)).held_out()[:, 0]
-    assert held_out[rows.fold == 0].std() < 0.1 < 0.4 < held_out[rows.fold == 1].std()
+@pytest.mark.parametrize("rows_a_unit", [1, 4])
+def test_reweighting_gives_what_least_squares_predicts_without_the_row_or_its_unit(rows_a_unit):
+    rng, n = np.random.default_rng(0), 240
+    unit = np.arange(n) // rows_a_unit
+    X = rng.choice([-1.0, 1.0], (n, 6))[unit]
+    y = X @ np.full(6, 2.0) + rng.normal(size=n)
+    X, y = X - X.mean(axis=0), y - y.mean()
+    rows = replace(folded(X, y)[1], unit=unit if rows_a_unit > 1 else None)
+    without = [X[row] @ np.linalg.lstsq(X[unit != unit[row]], y[unit != unit[row]])[0] for row in range(n)]
+    fitted, held_out = X @ np.linalg.lstsq(X, y)[0], sample(rows, y).held_out()[:, 0]
+    errors = [np.sum((y - predicted) ** 2) for predicted in (fitted, without, held_out)]
+    assert errors[2] - errors[0] == pytest.approx(errors[1] - errors[0], rel=0.4)
+
+
+def test_on_noise_the_reweighted_predictions_explain_no_more_than_they_would_of_new_rows():
+    rng, n, gains = np.random.default_rng(0), 400, []
+    for _ in range(40):
+        y = rng.normal(size=n)
+        held_out = sample(folded(rng.normal(size=(n, 10)), y)[1], y).held_out()[:, 0]
+        gains.append(held_out @ (y - y.mean()))
+    assert np.mean(gains) < 2 * np.std(gains) / np.sqrt(len(gains))
 
 
 def test_a_ridge_keeps_a_strong_component_and_shrinks_an_idle_one():

@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -151,16 +151,6 @@ class UpliftEstimator(BaseEstimator, ABC):
         require_overlap(replace(experiment, population="overlap"), is_estimated=roles.get("propensity") is None)
         warn_of_missing_overlap(count_without_overlap(experiment))
         return experiment
-
-    def copy_for_holdout(self) -> Self:
-        """A copy to score held-out rows with. Many are fitted, so it may search less than this one.
-
-        Returns
-        -------
-        estimator
-            Unfitted, with the same settings.
-        """
-        return cast(Self, clone(self))
 
     def fit_experiment(self, experiment: Experiment, seed: int) -> Self:
         """Learn from an experiment that has been checked, and whose assignment has been settled."""

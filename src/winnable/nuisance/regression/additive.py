@@ -43,20 +43,20 @@ class Additive:
     """One component, in every fit."""
 
     constant: Floats  # (fits,)
-    tables: list[Floats]  # by feature, (bins, fits)
+    tables: dict[int, Floats]  # by feature, (bins, fits)
     precision: Floats  # (fits,): with which the component's mean is known
 
     def scores(self, X_binned: Array) -> Floats:
         """As (rows, fits)."""
         scores = np.tile(self.constant, (len(X_binned), 1))
-        for feature, table in enumerate(self.tables):
+        for feature, table in sorted(self.tables.items()):
             if table.any():
                 scores += table.take(X_binned[:, feature], axis=0)
         return scores
 
     def model(self, rows: FoldedRows) -> TreeModel:
         """The fit on all rows."""
-        tables = {feature: table[:, FULL_FIT] for feature, table in enumerate(self.tables) if table[:, FULL_FIT].any()}
+        tables = {feature: own[:, FULL_FIT] for feature, own in sorted(self.tables.items()) if own[:, FULL_FIT].any()}
         return tables_as_trees(rows, tables, self.constant[FULL_FIT], self.precision[FULL_FIT])
 
 
@@ -95,7 +95,8 @@ def _screen(rows: FoldedRows, state: "_Residuals", components: Sequence["_Compon
             if index < 2 or squares.sum() ** 2 >= _FEWEST_ROWS_TO_SCREEN * (squares @ squares):
                 scores[:, index] = rows.marginal_scores(one.multiplier, state.hessians, state.gradients)
         # Among so many, a weaker term could not overcome its prior odds.
-        admitted = highest(scores, rows.most_terms) & (scores > 2 * math.log(admitted[0].size / rows.most_terms) + 2)
+        weakest = 1.2 + 2.5 * math.log(admitted[0].size / rows.most_terms)
+        admitted = highest(scores, rows.most_terms) & (scores > weakest)
     for index, component in enumerate(components):
         component.admitted |= admitted[:, index]
 
@@ -122,8 +123,8 @@ class _Residuals:
 
     def sums(self, feature: int, multiplier: Floats) -> tuple[Floats, Floats]:
         """Hessians and gradients, each as (fits, bins)."""
-        sums = self._rows.sums_by_bin(np.array([feature]), multiplier, self.hessians, self.gradients)
-        return sums[0, 0], sums[1, 0]
+        sums = self._rows.sums_by_bin(np.array([feature]), multiplier, self.hessians, self.gradients)[0]
+        return sums[:, 0].T, sums[:, 1].T
 
     def move(self, feature: int, multiplier: Floats, change: Floats) -> Floats:
         """Add as much of `change`, of shape (bins, fits), as is safe, and return that."""
@@ -145,13 +146,12 @@ class _Residuals:
 class _Component:
     def __init__(self, rows: FoldedRows, multiplier: Floats, constant: float) -> None:
         self._shapes, self.multiplier = rows.shapes, np.array(multiplier, dtype=np.float64)
-        tables: list[Floats] = [np.zeros((len(shapes.counts), N_FITS)) for shapes in rows.shapes]
-        self.fitted = Additive(np.full(N_FITS, constant), tables, np.zeros(N_FITS))
-        self.admitted = np.zeros((N_FITS, len(tables)), dtype=bool)
+        n_features = len(rows.shapes)
+        self.fitted = Additive(np.full(N_FITS, constant), {}, np.zeros(N_FITS))
+        self.admitted = np.zeros((N_FITS, n_features), dtype=bool)
         self._prior = ShapePrior(N_FITS)
         self._spectra: dict[int, tuple[Floats, dict[int, Spectrum]]] = {}
-        self._varies = np.array([shapes.varies for shapes in rows.shapes])
-        self._changes, self._visited = np.zeros(len(tables)), np.zeros(len(tables), dtype=bool)
+        self._changes, self._visited = np.zeros(n_features), np.zeros(n_features, dtype=bool)
 
     def fit_constant(self, state: _Residuals) -> None:
         hessians, gradients = state.sums(0, self.multiplier)
@@ -160,7 +160,7 @@ class _Component:
 
     def sweep(self, state: _Residuals, number: int) -> float:
         """Refit the features once, and return how much they changed."""
-        admitted = self._varies & self.admitted.any(axis=0)
+        admitted = self._shapes.varies & self.admitted.any(axis=0)
         # Features that have settled are looked at again only now and then.
         settled = (self._changes < _NEGLIGIBLE_CHANGE) & (number % 3 == 2 or number % 3 == 0 < number)
         due = np.flatnonzero(admitted & ~(settled & self._visited)).tolist()
@@ -171,13 +171,13 @@ class _Component:
         for feature in due:
             stop_if_abandoned()
             self._changes[feature] = self._refit(state, feature, dispersion)
-        self._prior.learn(int(np.sum(self._varies & ~admitted)))
+        self._prior.learn(int(np.sum(self._shapes.varies & ~admitted)))
         return float(self._changes.sum())
 
     def _refit(self, state: _Residuals, feature: int, dispersion: float) -> float:
         precision, gradients = (sums / dispersion for sums in state.sums(feature, self.multiplier))
         self.fitted.precision[:] = precision.sum(axis=1)
-        table = self.fitted.tables[feature]
+        table = self.fitted.tables.setdefault(feature, np.zeros(precision.T.shape))
         total = gradients + precision * table.T
         change = (self._posterior_mean(feature, precision, total) + _mean(total, precision)).T - table
         size = float((precision * change.T**2).sum(axis=1).mean())

@@ -6,14 +6,12 @@ additive regression trees (Chipman, George and McCulloch, 2010) it averages over
 MARS (Denison, Mallick and Smith, 1998) its terms may be smooth.
 Features that are in use become likelier (Linero, 2018).
 
-Each fold has one chain, which leaves it out, and two more may run on all rows. The model is the mean of their
-draws, written as trees.
+Every chain sees all the rows. The model is the mean of their draws, written as trees. What it would have said of a row
+without seeing it comes from reweighting the draws (importance-sampled leave-one-out; Gelfand, Dey and Chang, 1992).
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy.special import expit, ndtri
@@ -25,8 +23,8 @@ from winnable.engine.losses import Objective
 from winnable.formula import Sum
 from winnable.nuisance.regression.additive import tables_as_trees
 from winnable.nuisance.regression.gibbs import EMPTY, Chain, ChainData, Dictionary, Terms
-from winnable.nuisance.regression.rows import FULL_FIT, N_FITS, N_FOLDS, FoldedRows, highest
-from winnable.nuisance.regression.shapes import LINE, Shapes
+from winnable.nuisance.regression.rows import FULL_FIT, FoldedRows
+from winnable.nuisance.regression.shapes import Shapes
 from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads, row_blocks
 
@@ -35,14 +33,11 @@ _ROWS_A_KURTOSIS, _LARGEST_SUPPORT_ASKED = 4.0, 0.1
 # A chain could not visit more features often enough.
 _MOST_FEATURES = 150
 _N_CURVES = 22
-# Near the limit of detection the last fifth of the rows matters much, so the chains on all rows count for most.
-_FULL_CHAINS, _FULL_SHARE = 2, 0.7
-# They are run only if the others found this much variation, in squared standard errors.
-_WORTH_ALL_ROWS = 2.0
-# On more rows chains are short, and two more add cost but no accuracy.
-_MOST_ROWS_FOR_FULL_CHAINS = 40_000
-# From each chain. Together they give a variance to about 15%, and trees then smooth it.
-_DRAWS_FOR_VARIANCE = 24
+_N_CHAINS = 4
+# Reweighting needs a pass over the rows for each draw.
+_DRAWS_REWEIGHTED = 64
+# No draw counts for more than e to this power times another, which keeps the weights finite.
+_LARGEST_LOG_WEIGHT = 30.0
 
 # Trees stand in for the products once they miss less than this many squared standard errors, or this share.
 _TOLERANCE, _RELATIVE_TOLERANCE = 0.1, 0.002
@@ -59,44 +54,40 @@ class Products:
     rows: FoldedRows
     features: Integers  # those in the dictionary
     dictionary: Dictionary
-    draws: dict[int, list[Terms]]  # by fold
-    sample_all_rows: Callable[[], list[list[Terms]]]
+    data: ChainData
+    draws: list[Terms]
     standard_errors: Floats  # of each function's mean, with a sign. They are the units of its coefficients
 
     def held_out(self) -> Floats:
-        """Each row's posterior mean in the chain that left it out, as (rows, multipliers)."""
-        scores = np.zeros((len(self.rows), len(self.standard_errors)))
-        for fold, draws in self.draws.items():
-            _, left_out = self.rows.split(fold)
-            terms, codes = Terms.joined(draws), self._codes(self.rows.binned.take(left_out).X_binned)
-            scores[left_out] = terms.total(codes, terms.multiplier, scores.shape[1]).T / len(draws)
-        return scores * self.standard_errors
+        """Each row's posterior mean without that row, or without its unit, as (rows, multipliers)."""
+        data, unit, first_loss = self.data, self.rows.unit, None
+        totals, weights = np.zeros(data.multipliers.shape), np.zeros(len(self.rows))
+        for draw in self.draws[:: -(-len(self.draws) // _DRAWS_REWEIGHTED)]:
+            used, output = np.unique(draw.multiplier, return_inverse=True)
+            values = draw.total(data.codes, output, len(used))
+            loss = (data.target - np.einsum("ij,ij->j", values, data.multipliers[used])) ** 2 / 2
+            loss = loss if unit is None else np.bincount(unit, loss)[unit]
+            first_loss = loss if first_loss is None else first_loss
+            weight = np.exp(np.clip(loss - first_loss, -_LARGEST_LOG_WEIGHT, _LARGEST_LOG_WEIGHT))
+            totals[used] += values * weight
+            weights += weight
+        return np.asarray((totals / weights).T * self.standard_errors)
 
     def variance(self, positions: Integers, loadings: Floats) -> Floats:
         """The posterior variance of functions @ loadings at some rows, as (rows, outputs)."""
-        codes, scaled = self._codes(self.rows.binned.take(positions).X_binned), loadings.T * self.standard_errors
-        chosen = [draw for draws in self.draws.values() for draw in draws[:: -(-len(draws) // _DRAWS_FOR_VARIANCE)]]
+        codes, scaled = self.data.codes.take(positions, axis=1), loadings.T * self.standard_errors
         total, squares = np.zeros((2, len(scaled), len(positions)))
-        for draw in chosen:
+        for draw in self.draws:
             used, output = np.unique(draw.multiplier, return_inverse=True)
             values = scaled[:, used] @ draw.total(codes, output, len(used))
-            total += values / len(chosen)
-            squares += values**2 / len(chosen)
+            total += values / len(self.draws)
+            squares += values**2 / len(self.draws)
         return np.asarray(np.maximum(squares - total**2, 0.0).T)
 
     def models(self) -> list[Sum]:
-        """Each function's posterior mean over all the chains, as trees."""
-        groups = [(list(self.draws.values()), 1.0)]
-        variation = np.sum(np.var(self.held_out() / self.standard_errors, axis=0))
-        if variation > _WORTH_ALL_ROWS and len(self.rows) <= _MOST_ROWS_FOR_FULL_CHAINS:
-            groups = [(groups[0][0], 1 - _FULL_SHARE), (self.sample_all_rows(), _FULL_SHARE)]
-        share = [
-            draw._replace(coefficient=draw.coefficient * weight / (len(draws) * len(chains)))
-            for chains, weight in groups
-            for draws in chains
-            for draw in draws
-        ]
-        terms = Terms.joined(share)
+        """Each function's posterior mean, as trees."""
+        terms = Terms.joined(self.draws)
+        terms.coefficient[:] /= len(self.draws)
         alone, X_binned = terms.order == 1, _spread_out(self.rows.binned.X_binned)
         models = []
         for index, error in enumerate(self.standard_errors):
@@ -104,9 +95,6 @@ class Products:
             interactions = self._distilled(terms.take(own & ~alone), X_binned)
             models.append((self._main_effects(terms.take(own & alone)) + interactions) * error)
         return models
-
-    def _codes(self, X_binned: Array) -> Array:
-        return _codes_of(self.dictionary, X_binned, self.features)
 
     def _main_effects(self, terms: Terms) -> Sum:
         """Curves are written out for every bin, more finely than the chains saw them."""
@@ -127,7 +115,7 @@ class Products:
         """Boosted trees that are fitted to the terms' own values, which have no noise."""
         if not len(terms.feature):
             return Sum()
-        target = terms.total(self._codes(X_binned), np.zeros_like(terms.multiplier), 1)[0]
+        target = terms.total(_codes_of(self.dictionary, X_binned, self.features), np.zeros_like(terms.multiplier), 1)[0]
         tolerance = max(_TOLERANCE, _RELATIVE_TOLERANCE * target.var())
         if target.var() < 3 * tolerance:
             return Sum(bias=float(target.mean()))
@@ -148,14 +136,12 @@ def fit_products(
     priors: Floats,
     seed: int,
     n_jobs: int | None,
-    is_brief: bool = False,
 ) -> Products | None:
     """None where no feature varies. The target must already be free of each multiplier's constant effect.
 
     `precision` is 1 over the variance of each row's noise, `multipliers` is (rows, multipliers), and `priors` has the
-    pseudo-count of terms with each multiplier. Several multipliers get longer chains, unless `is_brief`.
+    pseudo-count of terms with each multiplier.
     """
-    effort = 1.0 if is_brief else min(len(priors), 4) ** 0.5
     root = np.sqrt(precision)
     # With these signs, swapping the arms or negating the outcome leaves every random draw as it was.
     outcome_sign, signs = np.copysign(1.0, target[0]), np.copysign(1.0, multipliers[0])
@@ -163,33 +149,23 @@ def fit_products(
     # In these units the noise has variance 1, and so has the estimate of a constant.
     residual = target * root * outcome_sign
     scaled = np.ascontiguousarray((multipliers * root[:, None] * standard_errors).T)
-    scores = rows.marginal_scores(scaled[0], rows.kept_in(np.ones(len(rows))), rows.kept_in(residual))
-    varies = np.array([shapes.varies for shapes in rows.shapes])
-    admitted = highest(np.where(varies, scores, -np.inf), min(2 * rows.most_terms, _MOST_FEATURES)) & varies
-    if not admitted.any():
+    scores = rows.marginal_scores(scaled[0], rows.kept_in(np.ones(len(rows))), rows.kept_in(residual))[FULL_FIT]
+    varying = np.flatnonzero(rows.shapes.varies)
+    if not len(varying):
         return None
-    features = np.flatnonzero(admitted.any(axis=0))
+    best = np.argsort(-scores[varying], kind="stable")[: min(2 * rows.most_terms, _MOST_FEATURES)]
+    features = varying[np.sort(best)]
     dictionary = _dictionary([rows.shapes[feature] for feature in features], len(rows))
-    codes, seeds = _codes_of(dictionary, rows.binned.X_binned, features), child_seeds(seed, N_FOLDS + _FULL_CHAINS)
-    pair_scores = _pair_scores(dictionary, codes, scaled[0] * residual, rows.fold)
-    squares = (scaled[0] * residual) ** 2
+    codes, gradients = _codes_of(dictionary, rows.binned.X_binned, features), scaled[0] * residual
+    pair_scores, squares = _pair_scores(dictionary, codes, gradients), gradients**2
     smallest = min(_ROWS_A_KURTOSIS * float(squares @ squares / (squares.sum() ** 2 + 1e-300)), _LARGEST_SUPPORT_ASKED)
+    data = ChainData(codes, scaled, residual, 1 / len(varying), priors, smallest)
 
-    def sample(index: int) -> list[Terms]:
-        fold = min(index, FULL_FIT)
-        train, _ = rows.split(fold)
-        own = admitted[fold, features]
-        feature_prior = own / np.float64(varies.sum())
-        data = ChainData(
-            codes.take(train, axis=1), scaled.take(train, axis=1), residual[train], feature_prior, smallest
-        )
-        chain = Chain(dictionary, data, priors, seeds[index])
-        return chain.run(scores[fold, features], pair_scores[fold] * np.outer(own, own), effort)
+    def sample(chain_seed: int) -> list[Terms]:
+        return Chain(dictionary, data, chain_seed).run(scores[features], pair_scores)
 
-    folds = np.unique(rows.fold).tolist()
-    draws = dict(zip(folds, map_in_threads(sample, folds, n_jobs), strict=True))
-    sample_all_rows = partial(map_in_threads, sample, range(N_FOLDS, len(seeds)), n_jobs)
-    return Products(rows, features, dictionary, draws, sample_all_rows, standard_errors * outcome_sign)
+    draws = [draw for chain in map_in_threads(sample, child_seeds(seed, _N_CHAINS), n_jobs) for draw in chain]
+    return Products(rows, features, dictionary, data, draws, standard_errors * outcome_sign)
 
 
 def _dictionary(features: list[Shapes], n_rows: int) -> Dictionary:
@@ -205,18 +181,12 @@ def _dictionary(features: list[Shapes], n_rows: int) -> Dictionary:
     return Dictionary(code_of_bin, n_codes, np.array([shapes.means is None for shapes in features]), curves)
 
 
-def _line_and_rank(shapes: Shapes) -> tuple[Floats, Floats]:
-    share = shapes.counts[1:] / shapes.counts[1:].sum()
-    return shapes.bases[LINE][:, 0], np.clip(np.cumsum(share) - share / 2, 1e-6, 1 - 1e-6)
-
-
 def _merged_bins(shapes: Shapes, most_codes: int) -> Array:
     """Each bin's code. Missing values keep code 0, and a category's levels stay apart."""
     codes = np.arange(len(shapes.counts))
     if shapes.means is not None and len(codes) > most_codes:
         # Mostly by rank, and partly by value so that long tails keep some detail.
-        line, rank = _line_and_rank(shapes)
-        position = 0.7 * rank + 0.3 * (line - line.min()) / np.ptp(line)
+        position = 0.7 * shapes.rank + 0.3 * (shapes.line - shapes.line.min()) / np.ptp(shapes.line)
         codes[1:] = 1 + np.unique((position * most_codes).astype(int), return_inverse=True)[1]
     return np.pad(codes, (0, MAX_BINS - len(codes))).astype(np.uint8)
 
@@ -226,7 +196,7 @@ def _curves_of(shapes: Shapes) -> Floats:
 
     Each varies about as much as a step at the median does, so that one prior suits them all.
     """
-    line, rank = _line_and_rank(shapes)
+    line, rank = shapes.line, shapes.rank
     score = np.clip(ndtri(rank), -3.5, 3.5)
     sides = [side * (score - knot) for knot in (-0.7, 0.0, 0.7) for side in (1, -1)]
     hinges, sigmoids = [0.8 * np.maximum(x, 0) for x in sides], [1.3 * expit(3 * x) for x in sides]
@@ -241,17 +211,15 @@ def _codes_of(dictionary: Dictionary, X_binned: Array, features: Integers) -> Ar
     return np.array([own.take(X_binned[:, f]) for own, f in zip(dictionary.code_of_bin, features, strict=True)])
 
 
-def _pair_scores(dictionary: Dictionary, codes: Array, gradients: Floats, fold: Integers) -> Floats:
-    """Two numbers may matter only together, which shows in the score test of their product. As (fits, pairs...)."""
-    totals, variances = np.zeros((2, N_FITS, len(codes), len(codes)))
-    for index in range(N_FOLDS):
-        members = np.flatnonzero(fold == index)
-        for block in row_blocks(len(members), 4_096):
-            values = np.take_along_axis(dictionary.curves[:, :, 1], codes[:, members[block]], axis=1)
-            weighted = values * gradients[members[block]]
-            totals[index] += weighted @ values.T
-            variances[index] += weighted**2 @ (values**2).T
-    return np.triu((totals.sum(axis=0) - totals) ** 2 / np.maximum(variances.sum(axis=0) - variances, 1e-12), 1)
+def _pair_scores(dictionary: Dictionary, codes: Array, gradients: Floats) -> Floats:
+    """Two numbers may matter only together, which shows in the score test of their product."""
+    totals, variances = np.zeros((2, len(codes), len(codes)))
+    for block in row_blocks(len(gradients), 4_096):
+        values = np.take_along_axis(dictionary.curves[:, :, 1], codes[:, block], axis=1)
+        weighted = values * gradients[block]
+        totals += weighted @ values.T
+        variances += weighted**2 @ (values**2).T
+    return np.triu(totals**2 / np.maximum(variances, 1e-12), 1)
 
 
 def _spread_out(X_binned: Array) -> Array:
@@ -261,4 +229,5 @@ def _spread_out(X_binned: Array) -> Array:
     if n_rows >= wanted:
         return X_binned[np.sort(rng.choice(n_rows, wanted, replace=False))]
     first, second = X_binned[rng.integers(n_rows, size=(2, wanted - n_rows))]
-    return np.vstack([X_binned, np.where(rng.integers(2, size=first.shape, dtype=bool), first, second)])
+    from_first = rng.integers(2, size=first.shape, dtype=bool)
+    return np.vstack([X_binned, first * from_first + second * ~from_first])

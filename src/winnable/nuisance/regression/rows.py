@@ -1,5 +1,6 @@
 """Rows that are binned and dealt into folds once, for all the regressions of a fit, and their screening."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,8 +10,9 @@ from winnable.data.experiment import Experiment
 from winnable.data.folds import assign_folds
 from winnable.data.schema import Features
 from winnable.engine.binning import MAX_BINS, Binned
+from winnable.engine.intrinsics import keep_loops_plain, load, pack, plus, store
 from winnable.engine.jit import in_place_kernel
-from winnable.nuisance.regression.shapes import Shapes
+from winnable.nuisance.regression.shapes import ShapesByFeature
 from winnable.threads import row_blocks
 
 N_FOLDS = 5
@@ -31,7 +33,7 @@ class FoldedRows:
     all_features: Features
     positions: Integers  # of these rows in `all_features`, which is not copied
     binned: Binned
-    shapes: tuple[Shapes, ...]  # by feature
+    shapes: ShapesByFeature
     fold: Integers
     unit: Integers | None
 
@@ -39,8 +41,7 @@ class FoldedRows:
     def of(cls, experiment: Experiment, seed: int, n_jobs: int | None) -> "FoldedRows":
         features = experiment.features
         binned = Binned.learn(features, int(np.clip(experiment.n_rows // 6, 16, MAX_BINS)), n_jobs)
-        shapes = tuple(Shapes.of(binned, index, values) for index, values in enumerate(features.columns))
-        fold = assign_folds(experiment, N_FOLDS, seed)
+        shapes, fold = ShapesByFeature(binned, features), assign_folds(experiment, N_FOLDS, seed)
         return cls(features, np.arange(len(fold)), binned, shapes, fold, experiment.unit)
 
     def __len__(self) -> int:
@@ -77,10 +78,10 @@ class FoldedRows:
         return np.asarray(values[:, None] * (self.fold[:, None] != np.arange(N_FITS)))
 
     def sums_by_bin(self, features: Integers, multiplier: Floats, hessians: Floats, gradients: Floats) -> Floats:
-        """The sums of multiplier^2 * hessian and of multiplier * gradient, as (2, features, fits, bins)."""
+        """The sums of multiplier^2 * hessian and of multiplier * gradient, as (features, bins, 2, fits)."""
         sums = np.zeros((len(features), self.binned.binner.n_bins[features].max(), 2, N_FITS))
-        _sum_by_bin(self.binned.X_binned, features, multiplier, hessians, gradients, sums)
-        return sums.transpose(2, 0, 3, 1)
+        _sum_by_bin(self.binned.X_binned, features, multiplier, hessians, gradients, sums.reshape(len(sums), -1, 4))
+        return sums
 
     @property
     def most_terms(self) -> int:
@@ -96,21 +97,9 @@ class FoldedRows:
         scores = np.empty((len(self.shapes), N_FITS))
         dispersion = np.sum((multiplier[:, None] * gradients) ** 2, axis=0) / (multiplier**2 @ hessians + 1e-300)
         for block in row_blocks(len(self.shapes), 64):
-            features = np.arange(block.start, block.stop)
-            precision, total = self.sums_by_bin(features, multiplier, hessians, gradients)
-            whole = precision.sum(axis=2, keepdims=True) + 1e-300
-            share = precision / whole
-            total = (total - share * total.sum(axis=2, keepdims=True)) / np.sqrt(whole * dispersion[:, None] + 1e-300)
-            below = np.cumsum(share, axis=2)
-            spread = below * (1 - below)
-            cuts = np.cumsum(total, axis=2) ** 2 * (spread > _SMALLEST_SIDE) / np.maximum(spread, _SMALLEST_SIDE)
-            rank = below - share / 2 - 0.5
-            scores[block] = np.maximum(cuts.max(axis=2) - _COST_OF_A_CUT, 12 * np.sum(rank * total, axis=2) ** 2)
-            is_category = self.binned.binner.is_category[block]
-            share, total = share[is_category], total[is_category]
-            freedom = np.maximum(np.count_nonzero(share, axis=2) - 1, 1)
-            excess = np.sum(total**2 / np.maximum(share, 1e-300), axis=2) - freedom
-            scores[features[is_category]] = 1 + excess / np.sqrt(freedom)
+            sums = self.sums_by_bin(np.arange(block.start, block.stop), multiplier, hessians, gradients)
+            is_category = self.binned.binner.is_category[block].copy()
+            _score_features(sums, is_category, dispersion, scores[block])
         return scores.T
 
 
@@ -126,10 +115,40 @@ def highest(scores: Floats, count: int) -> Booleans:
 def _sum_by_bin(
     X_binned: Array, features: Integers, multiplier: Floats, hessians: Floats, gradients: Floats, sums: Floats
 ) -> None:
+    """A bin's sums for the six fits fill three cells of `sums`: the hessians, and then the gradients."""
     for index in range(len(features)):
-        feature, own = features[index], sums[index]
-        for row in range(len(X_binned)):
-            bin_, factor = X_binned[row, feature], multiplier[row]
-            for fit in range(N_FITS):
-                own[bin_, 0, fit] += factor * factor * hessians[row, fit]
-                own[bin_, 1, fit] += factor * gradients[row, fit]
+        feature = np.uint64(features[index])
+        for row in range(np.uint64(len(X_binned))):
+            cell, h, g = 3 * np.intp(X_binned[row, feature]), hessians[row], gradients[row]
+            once = multiplier[row]
+            twice = once * once
+            first = pack(twice * h[0], twice * h[1], twice * h[2], twice * h[3])
+            second = pack(twice * h[4], twice * h[5], once * g[0], once * g[1])
+            third = pack(once * g[2], once * g[3], once * g[4], once * g[5])
+            store(sums, index, cell, plus(load(sums, index, cell), first))
+            store(sums, index, cell + 1, plus(load(sums, index, cell + 1), second))
+            store(sums, index, cell + 2, plus(load(sums, index, cell + 2), third))
+
+
+@in_place_kernel
+def _score_features(sums: Floats, is_category: Booleans, dispersion: Floats, scores: Floats) -> None:
+    keep_loops_plain()
+    for position in range(scores.size):
+        feature, fit = position // N_FITS, position % N_FITS
+        own, whole, whole_total = sums[feature], 1e-300, 0.0
+        for bin_ in range(len(own)):
+            whole, whole_total = whole + own[bin_, 0, fit], whole_total + own[bin_, 1, fit]
+        below = total_below = trend = cut = levels = n_levels = 0.0
+        for bin_ in range(len(own)):
+            share = own[bin_, 0, fit] / whole
+            if share > 0:
+                total = own[bin_, 1, fit] - share * whole_total
+                trend, below, total_below = trend + (below + share / 2) * total, below + share, total_below + total
+                levels, n_levels = levels + total * total / share, n_levels + 1
+                if below * (1 - below) > _SMALLEST_SIDE:
+                    cut = max(cut, total_below * total_below / (below * (1 - below)))
+        variance, freedom = whole * dispersion[fit] + 1e-300, max(n_levels - 1, 1.0)
+        if is_category[feature]:
+            scores[feature, fit] = 1 + (levels / variance - freedom) / math.sqrt(freedom)
+        else:
+            scores[feature, fit] = max(cut / variance - _COST_OF_A_CUT, 12 * trend * trend / variance)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from winnable.arrays import Booleans, Floats
+from winnable.data.schema import Features
 from winnable.engine.binning import MISSING_BIN, Binned
 
 # A term's prior variance, in units of the variance with which the overall mean is known.
@@ -67,17 +68,25 @@ class Shapes:
         return cls(False, counts, means)
 
     @cached_property
+    def line(self) -> Floats:
+        """A number's standardized value in each bin but the missing one. It is flat far out."""
+        share = self.counts[1:] / self.counts[1:].sum()
+        line = _unit_variance(np.asarray(self.means)[:, None], share)
+        return _unit_variance(np.clip(line, -_FARTHEST_DEVIATIONS, _FARTHEST_DEVIATIONS), share)[:, 0]
+
+    @cached_property
+    def rank(self) -> Floats:
+        """The share of the known values that lie below the middle of each of those bins."""
+        return np.asarray((np.cumsum(self.counts[1:]) - self.counts[1:] / 2) / self.counts[1:].sum())
+
+    @cached_property
     def bases(self) -> dict[int, Floats]:
         """Each smooth shape's basis as (bins, functions), for a number's bins without the missing one."""
-        return {} if self.means is None else _smooth_bases(self.means, self.counts[1:] / self.counts[1:].sum())
+        return {} if self.means is None else _smooth_bases(self)
 
     @property
     def has_missing_term(self) -> bool:
         return not self.is_category and 0 < self.counts[MISSING_BIN] < self.counts.sum()
-
-    @property
-    def varies(self) -> bool:
-        return bool(np.count_nonzero(self.counts) > 1)
 
     def diagonalize(self, precision: Floats) -> dict[int, Spectrum]:
         """Each smooth shape's information, relative to that of a mean. It is most of the work, and seldom changes."""
@@ -96,13 +105,29 @@ class Shapes:
         return shapes | {STEP: _weigh_step(precision, total)} if len(shapes) > 1 else shapes
 
 
-def _smooth_bases(means: Floats, share: Floats) -> dict[int, Floats]:
-    line = _unit_variance(means[:, None], share)
-    line = _unit_variance(np.clip(line, -_FARTHEST_DEVIATIONS, _FARTHEST_DEVIATIONS), share)
+class ShapesByFeature:
+    """Each is made when it is first asked for, since most features of a wide table never are."""
+
+    def __init__(self, binned: Binned, features: Features) -> None:
+        self._binned, self._features = binned, features
+        self._made: dict[int, Shapes] = {}
+        self.varies: Booleans = np.ptp(binned.X_binned, axis=0) > 0
+
+    def __len__(self) -> int:
+        return len(self.varies)
+
+    def __getitem__(self, feature: int) -> Shapes:
+        if feature not in self._made:
+            self._made[feature] = Shapes.of(self._binned, feature, self._features.columns[feature])
+        return self._made[feature]
+
+
+def _smooth_bases(shapes: Shapes) -> dict[int, Floats]:
+    line, share = shapes.line[:, None], shapes.counts[1:] / shapes.counts[1:].sum()
     if len(share) == 2:
         return {LINE: line}
     # Halfway between rank and value, so that both the crowded middle and the long tails get some detail.
-    position = (np.cumsum(share) - share / 2 + (line[:, 0] - line.min()) / np.ptp(line)) / 2
+    position = (shapes.rank + (shapes.line - line.min()) / np.ptp(line)) / 2
     order = np.arange(1.0, min(_N_WAVES, len(share) - 1) + 1)
     waves = np.cos(np.pi * np.outer(position, order))
     gentle = np.hstack([line / 2, (waves * np.minimum(1, (order / 2) ** -2.0))[:, : _N_WAVES // 2]])

@@ -177,7 +177,7 @@ class Blend:
         )
 
 
-def fit_blend(experiment: Experiment, seed: int, n_jobs: int | None, is_brief: bool) -> Blend:
+def fit_blend(experiment: Experiment, seed: int, n_jobs: int | None) -> Blend:
     """Cross-fit the outcome, fit the candidates, weigh them, and measure the error of the result."""
     fold_seed, outcome_seed, effect_seed = child_seeds(seed, 3)
     with progress.task("Predicting outcomes"):
@@ -189,7 +189,7 @@ def fit_blend(experiment: Experiment, seed: int, n_jobs: int | None, is_brief: b
 
     candidates = [
         _centred(one, experiment, rows)
-        for one in fit_candidates(experiment, plain, outcomes, pooling, effect_seed, n_jobs, is_brief)
+        for one in fit_candidates(experiment, plain, outcomes, pooling, effect_seed, n_jobs)
     ]
     stacks = stack(plain, candidates, together=pooling.doses is not None)
     weights = np.transpose([stacked.weights for stacked in stacks])

@@ -66,12 +66,10 @@ def fit_candidates(
     pooling: Pooling,
     seed: int,
     n_jobs: int | None,
-    is_brief: bool,
 ) -> list[Candidate]:
     """`plain` is the comparison in the outcome's units."""
     design = design_for(plain.rows, experiment.weight)
     scales = _scales(experiment, plain, outcomes)
-    sampled = [scale for scale in scales if scale.samples_products][-1 if is_brief else 0 :]
     found = _from_outcome_model(plain, outcomes)
     with progress.task("Trying models of uplift", 2 * len(scales)) as advance:
         for scale in scales:
@@ -79,7 +77,7 @@ def fit_candidates(
             jobs = _regressions(comparison, design, pooling)
             effects = map_in_threads(lambda job: job(), jobs, n_jobs)
             advance(1)
-            effects += _products(comparison, pooling, seed, n_jobs, is_brief) if scale in sampled else []
+            effects += _products(comparison, pooling, seed, n_jobs) if scale.samples_products else []
             found += scale.as_uplifts(effects)
             advance(1)
     if pooling.doses is not None and plain.n_treatments > 1:
@@ -213,9 +211,7 @@ def _bounded(name: str, comparison: Comparison, ridge: Ridge, loadings: Floats) 
     return Candidate(name, held_out, cache(lambda: combine(parts, loadings)), _LINEAR_PRIOR)
 
 
-def _products(
-    comparison: Comparison, pooling: Pooling, seed: int, n_jobs: int | None, is_brief: bool
-) -> list[Candidate]:
+def _products(comparison: Comparison, pooling: Pooling, seed: int, n_jobs: int | None) -> list[Candidate]:
     """Each term chooses for itself whether it belongs to one treatment or to all."""
     loadings: Floats = np.ones((1, 1))
     priors: Floats = np.ones(1)
@@ -223,7 +219,7 @@ def _products(
     if comparison.n_treatments > 1:
         loadings, priors = pooling.patterns(pooling.components(comparison.constant_effects, comparison.covariance)[0])
     multipliers = comparison.arm_residuals @ loadings.T
-    products = fit_products(rows, comparison.target, comparison.precision, multipliers, priors, seed, n_jobs, is_brief)
+    products = fit_products(rows, comparison.target, comparison.precision, multipliers, priors, seed, n_jobs)
     if products is None:
         return []
     models = cache(lambda: combine(products.models(), loadings))

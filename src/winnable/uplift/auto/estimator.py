@@ -82,8 +82,6 @@ class AutoUplift(FormulaUplift, IntervalUplift):
     standard_error_: Formula  # of each treatment's uplift; a file of release 0.1 lacks it
     degrees_of_freedom_: float
 
-    _is_brief = False
-
     def __init__(
         self,
         *,
@@ -108,18 +106,6 @@ class AutoUplift(FormulaUplift, IntervalUplift):
         """Whether the arms are read as amounts of one treatment."""
         check_flag("dose", self.dose)
         return bool(self.dose)
-
-    def copy_for_holdout(self) -> Self:
-        """A copy that samples steps and curves on one scale, and no longer for several treatments than for one.
-
-        Returns
-        -------
-        AutoUplift
-            Unfitted, with the same settings.
-        """
-        other = super().copy_for_holdout()
-        other._is_brief = True
-        return other
 
     def _fit(self, experiment: Experiment, seed: int) -> None:
         self._fit_partitions(Partitioned.whole(experiment, experiment.n_rows), seed)
@@ -146,7 +132,7 @@ class AutoUplift(FormulaUplift, IntervalUplift):
 
     def choose(self, sample: Experiment, seed: int) -> tuple[list[Sum], Binner]:
         """Make the blend of these rows the model. Returns what refining it needs."""
-        blend = fit_blend(sample, seed, self.n_jobs, self._is_brief)
+        blend = fit_blend(sample, seed, self.n_jobs)
         treatments, self.arm_shares_ = sample.arms.treatments, sample.arm_shares()
         self.candidates_ = blend.candidate_table(treatments)
         self.reasons_ = tuple(blend.reason(index, label) for index, label in enumerate(treatments))

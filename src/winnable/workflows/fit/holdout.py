@@ -9,9 +9,11 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 from scipy.special import ndtri
+from sklearn.base import clone
 
 from winnable import progress
 from winnable.arrays import Booleans, Floats, Integers
@@ -144,7 +146,7 @@ class _Fitter:
         """None where these rows are too few or too alike to learn from. The fold then has no ranking."""
         try:
             require_fittable(earlier)
-            return self.model.copy_for_holdout().fit_experiment(earlier, self.seed)
+            return cast(UpliftEstimator, clone(self.model)).fit_experiment(earlier, self.seed)
         except InputError:
             return None
 
