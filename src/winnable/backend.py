@@ -35,6 +35,16 @@ class Remote(Protocol[Value_co]):
         """`then` and `get`, with the work's warnings repeated here."""
 
 
+class States(Protocol[Value_co]):
+    """What `Parts.keep` keeps of each partition."""
+
+    def map(self, work: Callable[..., Result], *arguments: Any) -> "Parts[Result]":
+        """work(state, *arguments) for each state, which it may change. The arguments and the results are small."""
+
+    def change(self, work: Callable[..., None], *arguments: Any) -> None:
+        """As `map`, with no result. It may wait for the next `map`, which must come in the same run."""
+
+
 class Parts(Protocol[Value_co]):
     """A value for each partition. They are always merged in the same order, so no sum depends on the workers."""
 
@@ -59,6 +69,13 @@ class Parts(Protocol[Value_co]):
 
     def beside(self, values: Sequence[Item]) -> "Parts[Item]":
         """Small values, one for each of these partitions, to pass to `map`."""
+
+    def keep(self, make: Callable[..., Any], arguments: Callable[[], Sequence[Any]]) -> Callable[..., Any]:
+        """For many quick rounds, keep the state make(part, *arguments()) beside each part.
+
+        Returns `run`, where run(work, *more) gives work(states, *more). States that are lost are made again and the
+        work is repeated, so `arguments()` must describe them as the last finished run left them.
+        """
 
     def combine(self, merge: Callable[[list[Any]], Any], *then: Any) -> Remote[Any]:
         """Merge the parts in order. `merge` may be given its own results. `then` is passed on to `Remote.then`."""
@@ -145,6 +162,12 @@ class LocalParts(Parts[Value_co]):
 
     def beside(self, values: Sequence[Item]) -> Parts[Item]:
         return LocalParts(values, self.whole)
+
+    def keep(self, make: Callable[..., Any], arguments: Callable[[], Sequence[Any]]) -> Callable[..., Any]:
+        return LocalValue(self.map(make, *arguments())).ask
+
+    def change(self, work: Callable[..., None], *arguments: Any) -> None:
+        self.map(work, *arguments)
 
     def combine(self, merge: Callable[[list[Any]], Any], *then: Any) -> Remote[Any]:
         values = list(self.values)

@@ -116,9 +116,11 @@ def test_with_a_small_sample_the_error_is_still_near_one_machines(model, small_s
     assert error(model.fit(in_partitions(table, 2), "y", treatment="arm"), table, truth) < 1.1 * alone
 
 
-def test_the_booster_without_chance_in_it_is_one_machines():
+@pytest.mark.parametrize(("depth", "round_bytes"), [(3, 2**23), (None, 2**17)])
+def test_the_booster_without_chance_in_it_is_one_machines(depth, round_bytes, monkeypatch):
+    monkeypatch.setattr(levelwise, "ROUND_BYTES", round_bytes)
     table = sorted_by(mixed_experiment(3_000), "arm")
-    model = wn.UpliftBoosting(8, subsample=1.0, early_stopping=False, control="none", random_state=0)
+    model = wn.UpliftBoosting(8, max_depth=depth, subsample=1.0, early_stopping=False, control="none", random_state=0)
     expected = model.fit(table, "y", treatment="arm").predict(table)
     np.testing.assert_allclose(
         model.fit(in_partitions(table), "y", treatment="arm").predict(table), expected, atol=1e-5

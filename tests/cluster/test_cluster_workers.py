@@ -13,6 +13,7 @@ from tables import step_experiment
 
 import winnable as wn
 from winnable import progress
+from winnable.cluster.tasks import DaskParts
 from winnable.uplift.forest import growing
 
 
@@ -50,7 +51,7 @@ def killing_a_worker(client, stage):
     ("model", "stage"),
     [
         (wn.UpliftForest(12, max_depth=3, random_state=0), "Growing trees"),
-        (wn.UpliftBoosting(5, early_stopping=False, random_state=0), "Boosting"),
+        (wn.UpliftBoosting(15, early_stopping=False, random_state=0), "Boosting"),
     ],
     ids=["forest", "boosting"],
 )
@@ -74,3 +75,19 @@ def test_a_partition_that_comes_back_different_is_an_error(client, table):
     with killing, pytest.raises(wn.ClusterError, match="came out different"):
         model.fit(rows, "y", treatment="arm")
     assert not hasattr(model, "model_")
+
+
+def test_states_that_have_had_a_round_too_many_are_made_again(client):
+    """As when Dask repeats a leader whose worker it has lost."""
+
+    def append(states, item):
+        states.change(list.append, item)
+        return states.map(list).get()
+
+    done = []
+    run = DaskParts(client, client.map(str, range(3))).keep(lambda part, items: [part, *items], lambda: [done])
+    assert run(append, "a") == [[part, "a"] for part in "012"]
+    done.append("a")
+    with pytest.raises(ZeroDivisionError):
+        run(lambda states: (append(states, "spoiled"), states.map(lambda _: 1 / 0)))
+    assert run(append, "b") == [[part, "a", "b"] for part in "012"]

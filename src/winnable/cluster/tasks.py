@@ -18,9 +18,12 @@ import numpy as np
 from dask.sizeof import sizeof
 
 from winnable.backend import FAN_IN, Item, Parts, Remote, Result, Value_co, in_groups, repeat_warnings, with_warnings
+from winnable.cluster.rounds import Keeper, lead
 from winnable.errors import ClusterError
 
 _SECONDS_WITHOUT_WORKERS = 60
+# As often as Dask itself tries a task whose worker dies.
+_ATTEMPTS = 4
 LOSSES = (distributed.KilledWorker, distributed.CancelledError, distributed.comm.CommClosedError)
 
 
@@ -77,10 +80,14 @@ class DaskParts(Parts[Value_co]):
         return len(self.items)
 
     def map(self, work: Callable[..., Result], *arguments: Any) -> "DaskParts[Result]":
+        return DaskParts(self.client, _submit(self.client, work, self.calls(arguments)))
+
+    def calls(self, arguments: Sequence[Any]) -> list[tuple[Any, ...]]:
+        """Each part, with its own arguments."""
         columns = [
             each.items if isinstance(each, DaskParts) else [_as_argument(each)] * len(self) for each in arguments
         ]
-        return DaskParts(self.client, _submit(self.client, work, list(zip(self.items, *columns, strict=True))))
+        return list(zip(self.items, *columns, strict=True))
 
     def map_aloud(self, work: Callable[..., Result], *arguments: Any) -> Parts[Result]:
         noted = self.map(with_warnings, work, *arguments)
@@ -98,6 +105,9 @@ class DaskParts(Parts[Value_co]):
     def beside(self, values: Sequence[Item]) -> Parts[Item]:
         return DaskParts(self.client, [_Box(value) for value in values])
 
+    def keep(self, make: Callable[..., Any], arguments: Callable[[], Sequence[Any]]) -> Callable[..., Any]:
+        return _Kept(self, make, arguments).run
+
     def merged(self, groups: Sequence[Sequence[Any]], merge: Callable[[list[Any]], Result]) -> "DaskParts[Result]":
         # Merging frees memory, so it goes ahead of the tasks that would make more to merge.
         return DaskParts(self.client, _submit(self.client, lambda *values: merge(list(values)), groups, priority=1))
@@ -111,7 +121,49 @@ class DaskParts(Parts[Value_co]):
         def merge_and_finish(*values: Any) -> Any:
             return finish(merge(list(values[:count])), *values[count:])
 
-        return DaskValue(*_submit(self.client, merge_and_finish, [[*parts.items, *map(_as_argument, arguments)]], 1))
+        call = [*parts.items, *map(_as_argument, arguments)]
+        return DaskValue(*_submit(self.client, merge_and_finish, [call], priority=1))
+
+
+class _Kept:
+    """An actor for each partition. They live as long as this does."""
+
+    def __init__(self, parts: DaskParts[Any], make: Callable[..., Any], arguments: Callable[[], Sequence[Any]]) -> None:
+        self._parts, self._make, self._arguments = parts, make, arguments
+        self._actors: list[distributed.Future] = []
+        self._n_rounds = 0
+
+    def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        client = self._parts.client
+        for _ in range(_ATTEMPTS):
+            if not self._actors:
+                self._start()
+            call = [_Box(each) for each in (self._places, self._n_rounds, work, *arguments)]
+            (leader,) = _submit(client, lead, [call], workers=[self._places[0][1]], allow_other_workers=True)
+            if outcome := _result_of(leader).value:
+                result, self._n_rounds = outcome
+                return result
+            self._actors = []
+        raise ClusterError(
+            f"The workers lost each other {_ATTEMPTS} times in a row. Nothing was changed. Check that they can reach "
+            "each other and have enough memory, and then try again."
+        )
+
+    def _start(self) -> None:
+        client, make = self._parts.client, _Box(self._make)
+        # Left to itself, Dask spreads actors evenly, wherever their rows are.
+        homes = self._parts.map(lambda _: distributed.get_worker().address).get()
+        self._actors = [
+            client.submit(_Actor, make, list(call), actor=True, pure=False, workers=[home], allow_other_workers=True)
+            for call, home in zip(self._parts.calls(self._arguments()), homes, strict=True)
+        ]
+        self._places = [(actor.key, _result_of(actor)._address) for actor in self._actors]
+        self._n_rounds = 0
+
+
+class _Actor(Keeper):
+    def __init__(self, make: _Box, arguments: list[Any]) -> None:
+        super().__init__(_run(make, arguments).value)
 
 
 def _as_argument(argument: Any) -> Any:
@@ -119,13 +171,13 @@ def _as_argument(argument: Any) -> Any:
 
 
 def _submit(
-    client: distributed.Client, work: Callable[..., Any], calls: Sequence[Sequence[Any]], priority: int = 0
+    client: distributed.Client, work: Callable[..., Any], calls: Sequence[Sequence[Any]], **placing: Any
 ) -> list[distributed.Future]:
     """A task for each call's arguments. Its name is what the dashboard shows."""
     # Each call has a group of its own. Dask places the tasks of a large group without regard to where their rows are.
     group = f"{getattr(work, '__name__', 'work').strip('_<>')}-{uuid4().hex}"
     keys = [(group, index) for index in range(len(calls))]
-    return client.map(_run, [_Box(work)] * len(calls), [list(call) for call in calls], key=keys, priority=priority)
+    return client.map(_run, [_Box(work)] * len(calls), [list(call) for call in calls], key=keys, **placing)
 
 
 def _run(work: _Box, arguments: list[Any]) -> _Box:

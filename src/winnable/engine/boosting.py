@@ -9,25 +9,27 @@ import numpy as np
 
 from winnable import progress
 from winnable.arrays import Array, Floats, Integers
-from winnable.backend import Parts, whole
+from winnable.backend import Parts, States, whole
 from winnable.data.schema import Features, Schema
-from winnable.engine.binning import Binned
+from winnable.engine.binning import Binned, Binner
 from winnable.engine.criteria import SQUARED_ERROR, SplitParameters
 from winnable.engine.growing import Grower
 from winnable.engine.histogram import COUNT, ENTRY, SUM, WEIGHT
 from winnable.engine.jit import in_place_kernel
-from winnable.engine.levelwise import TreeRequest, forget_entries, grow_levelwise
+from winnable.engine.levelwise import TreeRequest, forget_entries, grow_subtracting
 from winnable.engine.losses import LOSSES, Objective, best_constant, inverse_link, newton_entries
 from winnable.engine.sampling import as_units, sample_rows
 from winnable.engine.trees import TreeModel, Trees, ValuedTree
 from winnable.parameters import child_seeds
 from winnable.storable import require, storable
-from winnable.threads import map_in_threads, stop_if_abandoned
+from winnable.threads import map_in_threads, row_blocks, stop_if_abandoned
 
-# Threads meet, and a cluster adds up its losses, only this often.
+# Threads meet, and a cluster reports its trees, only this often.
 _ROUNDS_BETWEEN_CHECKS = 10
 # On the logit and log scales, a Newton step from a nearly certain prediction can be absurdly long.
 _LONGEST_STEP = 4.0
+# Arrays for this many rows stay under 128 KiB. On Dask's workers, malloc gets larger ones afresh from the system.
+_BLOCK_ROWS = 32_000
 
 
 @dataclass(frozen=True)
@@ -54,45 +56,58 @@ class BoostingRows:
 
 
 class _Scored:
-    """A partition's rows after some trees, and their held-out loss after 0 trees, 1 tree, and so on."""
+    """A partition's rows with their scores so far, and their held-out loss after 0 trees, 1 tree, and so on."""
 
-    def __init__(
-        self, rows: BoostingRows, start: Floats | float, trees: tuple[ValuedTree, ...] = (), score: Floats | None = None
-    ) -> None:
-        self.rows, self.binned, self._start, self._trees, self._score = rows, rows.binned, start, trees, score
-        self.losses = [rows.objective.total_loss(self._scores(), rows.held_out)]
-
-    def __sizeof__(self) -> int:
-        """Enough that Dask sends work to these rows, and not the rows to the work."""
-        return self.binned.X_binned.nbytes + 8 * self.binned.n_rows
-
-    def _scores(self) -> Floats:
-        if (score := self._score) is None:
-            score = np.full(self.binned.n_rows, self._start, dtype=np.float64)
-            for tree in self._trees:
-                self._add(tree, score)
-            self._score = score
-        return score
-
-    def _add(self, tree: ValuedTree, score: Floats) -> None:
-        for rows in (self.rows.train, self.rows.held_out):
-            _add_values(score, rows, tree.leaves(self.binned.X_binned, rows), tree.value)
+    def __init__(self, rows: BoostingRows, start: Floats | float, trees: Sequence[ValuedTree]) -> None:
+        self.rows, self.binned, self._score = rows, rows.binned, np.full(rows.binned.n_rows, start, dtype=np.float64)
+        self.losses = [rows.objective.total_loss(self._score, rows.held_out)]
+        for tree in trees:
+            self.add(tree)
 
     def entries(self, draw: tuple[int, float]) -> Array:
-        seed, share = draw
-        rows = sample_rows(self.rows.train, self.rows.row_keys, seed, 0.0, share)
-        entries = np.empty(len(rows), dtype=ENTRY)
-        newton_entries(self.rows.objective, self._scores(), rows, entries)
-        return entries
+        rows, entries, count = self.rows, np.empty(len(self.rows.train), dtype=ENTRY), 0
+        for block in row_blocks(len(rows.train), _BLOCK_ROWS):
+            drawn = sample_rows(rows.train[block], rows.row_keys, draw[0], 0.0, draw[1])
+            newton_entries(rows.objective, self._score, drawn, entries[count:])
+            count += len(drawn)
+        return entries[:count]
 
-    def plus(self, tree: ValuedTree) -> "_Scored":
-        """The scores are handed on and not copied. If a cluster runs this task again, they are added up anew."""
-        score, self._score = self._scores(), None
+    def add(self, tree: ValuedTree) -> None:
         forget_entries(self)
-        self._add(tree, score)
-        after = _Scored(self.rows, self._start, (*self._trees, tree), score)
-        after.losses[:0] = self.losses
-        return after
+        for rows in (self.rows.train, self.rows.held_out):
+            for block in row_blocks(len(rows), _BLOCK_ROWS):
+                _add_values(self._score, rows[block], tree.leaves(self.binned.X_binned, rows[block]), tree.value)
+        self.losses.append(self.rows.objective.total_loss(self._score, self.rows.held_out))
+
+    def all_losses(self) -> Floats:
+        return np.array(self.losses)
+
+
+@dataclass(frozen=True, eq=False)
+class _Steps:
+    """How each tree of a run is grown and valued. Only rows in memory have a `grower`."""
+
+    binner: Binner
+    parameters: SplitParameters
+    longest: float
+    factor: float
+    grower: Grower | None
+
+    def take(self, states: States[_Scored], requests: Sequence[TreeRequest]) -> tuple[list[ValuedTree], Floats]:
+        """The new trees, and all the held-out losses so far."""
+        trees = []
+        for request in requests:
+            stop_if_abandoned()
+            if self.grower:
+                draw, seed, features = request
+                grown = self.grower.grow(states.map(_Scored.entries, draw).first().get(), seed, features)
+            else:
+                grown = grow_subtracting(states, request, self.binner, self.parameters)
+            step = grown.sums[:, :, SUM] / (grown.sums[:, :, WEIGHT] + self.parameters.smoothing)
+            value = self.factor * np.clip(step, -self.longest, self.longest)
+            trees.append(ValuedTree.of(grown, value, grown.sums[:, 0, COUNT].copy()))
+            states.change(_Scored.add, trees[-1])
+        return trees, states.map(_Scored.all_losses).sum().get()
 
 
 class PartitionedRun:
@@ -112,53 +127,42 @@ class PartitionedRun:
         features: Integers | None = None,
     ) -> None:
         self._settings, self._rng = settings, np.random.default_rng(seed)
-        self.binner, self._loss, self._scale = rows.first().ask(
+        self.binner, loss, scale = rows.first().ask(
             lambda own: (own.binned.binner, own.objective.loss, own.objective.scale)
         )
         self._features = np.arange(len(self.binner)) if features is None else features
         constant, row_hessian = best_constant(rows.map(lambda own: (own.objective, own.train)))
         self.intercept = constant if start is None else 0.0
-        self._ridge = max(settings.ridge_rows, 1e-6) * row_hessian
-        self._parameters = SplitParameters(
+        parameters = SplitParameters(
             SQUARED_ERROR,
             max_depth=settings.max_depth,
             min_rows_leaf=settings.min_rows_leaf,
-            smoothing=self._ridge,
+            smoothing=max(settings.ridge_rows, 1e-6) * row_hessian,
             exhaustive=False,
         )
-        self._grower = Grower(rows.first().get().binned, self._parameters) if rows.is_whole else None
-        self._scored = rows.map(_Scored, constant if start is None else start)
-        self.trees: list[ValuedTree] = []
-
-    @property
-    def losses(self) -> Floats:
-        """Held out, after 0 trees, 1 tree, and so on."""
-        return self._scored.map(lambda own: np.array(own.losses)).sum().get()
+        grower = Grower(rows.first().get().binned, parameters) if rows.is_whole else None
+        longest = math.inf if loss == LOSSES["squared"] else _LONGEST_STEP
+        self._steps = _Steps(self.binner, parameters, longest, settings.learning_rate * scale, grower)
+        trees: list[ValuedTree] = []
+        self.trees, self._run = trees, rows.keep(_Scored, lambda: (constant if start is None else start, trees))
+        # Held out, after 0 trees, 1 tree, and so on.
+        self.losses: Floats = self._run(self._steps.take, [])[1]
 
     def advance(self, rounds: int, advance: progress.Advance | None = None) -> None:
-        for _ in range(rounds):
-            stop_if_abandoned()
-            self.trees.append(self._next_tree())
-            self._scored = self._scored.map(_Scored.plus, self.trees[-1])
+        for batch in row_blocks(rounds, _ROUNDS_BETWEEN_CHECKS):
+            trees, self.losses = self._run(self._steps.take, [self._request() for _ in range(rounds)[batch]])
+            self.trees += trees
             if advance:
-                advance(1)
+                advance(len(trees))
 
     def model(self, rounds: int) -> TreeModel:
         """The first `rounds` trees."""
         return average_runs([self], rounds)
 
-    def _next_tree(self) -> ValuedTree:
-        settings, seed = self._settings, int(self._rng.integers(2**31))
-        n_features = math.ceil(settings.feature_share * len(self._features))
-        features, draw = np.sort(self._rng.permutation(self._features)[:n_features]), (seed, settings.row_share)
-        if self._grower:
-            grown = self._grower.grow(self._scored.first().get().entries(draw), seed, features)
-        else:
-            (grown,) = grow_levelwise(self._scored, [TreeRequest(draw, seed, features)], self.binner, self._parameters)
-        step = grown.sums[:, :, SUM] / (grown.sums[:, :, WEIGHT] + self._ridge)
-        if self._loss != LOSSES["squared"]:
-            step = np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
-        return ValuedTree.of(grown, settings.learning_rate * self._scale * step, grown.sums[:, 0, COUNT].copy())
+    def _request(self) -> TreeRequest:
+        seed, n_features = int(self._rng.integers(2**31)), math.ceil(self._settings.feature_share * len(self._features))
+        features = np.sort(self._rng.permutation(self._features)[:n_features])
+        return TreeRequest((seed, self._settings.row_share), seed, features)
 
 
 class BoostingRun(PartitionedRun):

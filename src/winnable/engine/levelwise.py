@@ -5,7 +5,7 @@ This is the data-parallel scheme of PLANET (Panda and others 2009). Splits are c
 
 from collections import deque
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
@@ -13,11 +13,11 @@ import numpy as np
 
 from winnable import progress
 from winnable.arrays import Array, Booleans, Floats, Integers
-from winnable.backend import Parts
+from winnable.backend import Parts, States
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.criteria import SplitParameters
 from winnable.engine.growing import Columns, GrownTree, add_children, choose_split, partition
-from winnable.engine.histogram import CELL_BYTES, FIRST_BIN, empty_histograms, fill_histogram, sample_of
+from winnable.engine.histogram import CELL_BYTES, COUNT, FIRST_BIN, empty_histograms, fill_histogram, sample_of
 from winnable.engine.intrinsics import bit_of, keep_loops_plain
 from winnable.engine.jit import in_place_kernel, kernel
 from winnable.engine.splitting import STRAYS_AT_ONCE, Splitter, is_large_enough
@@ -118,10 +118,9 @@ def grow_levelwise(
     """Every request has as many features. Trees that grow at once share round trips, and each holds its sample."""
     parameters = parameters.typed()
     trees = [_PartialTree(request, parameters) for request in requests]
-    node_bytes = trees[0].per_node * int(binner.n_bins.max()) * parameters.n_arms * parameters.n_classes * CELL_BYTES
     waiting, growing = deque(trees[at_once:]), trees[:at_once]
     while growing:
-        questions, room = [], max(ROUND_BYTES // node_bytes, 1)
+        questions, room = [], _nodes_a_round(trees[0].per_node, binner, parameters)
         for tree in growing:
             questions.append(tree.question(room))
             room -= len(questions[-1].nodes)
@@ -136,6 +135,34 @@ def grow_levelwise(
         if advance and n_finished:
             advance(n_finished)
     return [tree.tree for tree in trees]
+
+
+def grow_subtracting(
+    states: States[TreeRows], request: TreeRequest, binner: Binner, parameters: SplitParameters
+) -> GrownTree:
+    """One tree with the same features at every node. A larger child's histogram is its parent's less its sibling's."""
+    parameters = parameters.typed()
+    growing, parents = _PartialTree(request, parameters), dict[int, Floats]()
+    while growing.open:
+        question, tree = growing.question(_nodes_a_round(growing.per_node, binner, parameters)), growing.tree
+        nodes, derived = question.nodes.tolist(), dict[int, tuple[int, int]]()
+        for parent in parents:
+            if (left := int(tree.left[parent])) != parent:
+                smaller, larger = sorted((left, left + 1), key=lambda child: tree.sums[child, 0, COUNT])
+                derived |= {larger: (parent, smaller)} if larger in nodes else {}
+        counted = sorted({derived[node][1] if node in derived else node for node in nodes})
+        fewer = replace(question, nodes=np.array(counted), features=question.features[: len(counted)])
+        sums = dict(zip(counted, states.map(_count, [fewer], parameters).sum().get(), strict=True))
+        sums |= {node: parents[parent] - sums[sibling] for node, (parent, sibling) in derived.items()}
+        parents = {node: sums[node] for node in nodes}
+        histograms = np.stack(list(parents.values()))
+        growing.extend(*_split(histograms, [question.features], binner.n_bins, binner.is_category, parameters)[0])
+    return growing.tree
+
+
+def _nodes_a_round(n_features: int, binner: Binner, parameters: SplitParameters) -> int:
+    n_cells = n_features * int(binner.n_bins.max()) * parameters.n_arms * parameters.n_classes
+    return max(ROUND_BYTES // (n_cells * CELL_BYTES), 1)
 
 
 # By partition and draw: the samples of the trees being grown, sorted by node, and where each node's start and end.
