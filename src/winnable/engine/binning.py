@@ -15,7 +15,7 @@ import numpy as np
 from winnable.arrays import Array, Booleans, Floats, Integers
 from winnable.data.schema import Features, Schema
 from winnable.data.values import MISSING_CODE
-from winnable.engine.intrinsics import keep_loops_plain
+from winnable.engine.intrinsics import count_below, keep_loops_plain
 from winnable.engine.jit import in_place_kernel
 from winnable.storable import require, storable
 from winnable.threads import map_in_threads, row_blocks
@@ -25,10 +25,8 @@ MISSING_BIN = 0
 OTHER_BIN = 1
 FIRST_CATEGORY_BIN = 2
 
-# About 400 rows a bin, which places each edge to a small part of a bin.
+# About 400 rows a bin, which places each edge to a small part of a bin. Half as many bins need half of them.
 _SAMPLE_ROWS = 100_000
-# Rows whose searches are interleaved. They stay in the first-level cache.
-_RUN = 256
 # A category of one row says nothing that holds for another row.
 _MIN_CATEGORY_ROWS = 2
 
@@ -52,8 +50,9 @@ class Binner:
     def learn(cls, features: Features, max_bins: int = MAX_BINS, n_jobs: int | None = 1) -> "Binner":
         """`max_bins` limits numbers alone. Edges depend on no outcome and on no seed."""
         rows: Array | slice = slice(None)
-        if features.n_rows > _SAMPLE_ROWS:
-            rows = np.sort(np.random.default_rng(0).choice(features.n_rows, _SAMPLE_ROWS, replace=False, shuffle=False))
+        n_sampled = _SAMPLE_ROWS if max_bins > MAX_BINS // 2 else _SAMPLE_ROWS // 2
+        if features.n_rows > n_sampled:
+            rows = np.sort(np.random.default_rng(0).choice(features.n_rows, n_sampled, replace=False, shuffle=False))
         is_category = np.array([feature.kind == "category" for feature in features.schema.features], dtype=bool)
 
         def learn_feature(feature: int) -> tuple[Floats, int]:
@@ -82,7 +81,7 @@ class Binner:
         X_binned = np.empty((features.n_rows, len(self)), dtype=np.uint8)
 
         def bin_block(block: slice) -> None:
-            below, own = np.empty(_RUN, dtype=np.uint8), X_binned[block]
+            own = X_binned[block]
             for feature in range(len(self)) if only is None else only:
                 column = features.values_at(feature, block)
                 if self.is_category[feature]:
@@ -90,7 +89,7 @@ class Binner:
                 else:
                     # The copy gives the kernel one type to compile for, whatever the user's column is.
                     values = np.array(column, dtype=np.float64)
-                    bin_numbers(values, self._padded_edges[feature], own, feature, below)
+                    bin_numbers(values, self._edge_tables[feature], own, feature)
 
         map_in_threads(bin_block, row_blocks(features.n_rows, 8_192), n_jobs)
         return X_binned
@@ -128,10 +127,12 @@ class Binner:
         return np.concatenate([[0], np.cumsum(np.where(self.is_category, 0, self.n_bins - 2))])
 
     @cached_property
-    def _padded_edges(self) -> Floats:
-        padded = np.full((len(self), MAX_BINS), np.inf)
-        padded[np.arange(MAX_BINS) < np.diff(self._starts)[:, None]] = self.edges
-        return padded
+    def _edge_tables(self) -> Floats:
+        """Each feature's edges in 16 lines of 16, padded with infinity, and then a line of those lines' last edges."""
+        padded = np.full((len(self), MAX_BINS + 16), np.inf)
+        padded[np.arange(MAX_BINS + 16) < np.diff(self._starts)[:, None]] = self.edges
+        padded[:, MAX_BINS:] = padded[:, 15:MAX_BINS:16]
+        return padded.reshape(-1, 17, 16)
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,18 +194,15 @@ def _halfway(below: Floats, above: Floats) -> Floats:
 
 
 @in_place_kernel
-def bin_numbers(values: Floats, padded_edges: Floats, X_binned: Array, feature: int, below: Array) -> None:
-    """A binary search without branches, a step at a time over a run of rows so that their loads overlap."""
-    for start in range(0, len(values), len(below)):
-        run = values[start : start + len(below)]
-        for row in range(len(run)):
-            below[row] = 0
-        for shift in range(7, -1, -1):
-            step = np.uint8(1 << shift)
-            for row in range(len(run)):
-                below[row] |= np.uint8(padded_edges[np.uint8(below[row] + step - 1)] < run[row]) << shift
-        for row in range(len(run)):
-            X_binned[start + row, feature] = MISSING_BIN if math.isnan(run[row]) else below[row] + 1
+def bin_numbers(values: Floats, edge_table: Floats, X_binned: Array, feature: int) -> None:
+    """A search in two steps of 16 edges at once, since the eight steps of a binary search each wait for the last."""
+    keep_loops_plain()
+    column = X_binned[:, feature]
+    for row in range(len(values)):
+        column[row] = count_below(edge_table, 16, values[row])
+    for row in range(len(values)):
+        value, line = values[row], column[row]
+        column[row] = MISSING_BIN if math.isnan(value) else 1 + 16 * line + count_below(edge_table, line, value)
 
 
 def _count_category_bins(codes: Integers) -> int:

@@ -73,7 +73,7 @@ def squared_error_gain(
 ) -> None:
     """The fall in weighted squared error, with `smoothing` as the ridge penalty (Chen and Guestrin, 2016)."""
     keep_loops_plain()
-    before = node[0, 0, SUM] ** 2 / (node[0, 0, WEIGHT] + smoothing)
+    before = node[0, 0, SUM] * node[0, 0, SUM] / (node[0, 0, WEIGHT] + smoothing)
     for candidate in range(len(gains)):
         after = 0.0
         for index in range(n_branches):
@@ -295,48 +295,49 @@ def _divergence_gains(
     gains: Floats,
 ) -> None:
     keep_loops_plain()
-    n_classes, weight = node.shape[1] // n_arms, 0.0
+    weight = 0.0
     for arm in range(n_arms):
         weight += node[0, arm, WEIGHT]
-    before = _weighted_divergence(term, node, np.uintp(0), n_arms, n_classes, smoothing)
+    _weighted_divergences(term, node, np.intp(1), n_arms, smoothing, gains[:1])
+    before = gains[0]
+    _weighted_divergences(term, sums, n_branches, n_arms, smoothing, gains)
     for candidate in range(len(gains)):
-        after = 0.0
-        for index in range(n_branches):
-            after += _weighted_divergence(
-                term, sums, np.uintp(candidate * n_branches + index), n_arms, n_classes, smoothing
-            )
-        gains[candidate] = (after - before) / weight
+        gains[candidate] = (gains[candidate] - before) / weight
 
 
 @inlined
-def _weighted_divergence(
-    term: Callable[[float, float], float], sums: Floats, group: np.uintp, n_arms: int, n_classes: int, smoothing: float
-) -> float:
-    """A group's weight times D: each treatment against the control and, with several, against each other.
+def _weighted_divergences(
+    term: Callable[[float, float], float],
+    sums: Floats,
+    n_branches: int | np.intp,
+    n_arms: int,
+    smoothing: float,
+    out: Floats,
+) -> None:
+    """The sum over a candidate's branches of weight times D: each treatment against the control, and each other.
 
     One class stands for a 0/1 outcome, whose other class is implied.
     """
-    n_treatments, n_kinds = n_arms - 1, max(n_classes, 2)
-    against_control = 1.0 if n_treatments == 1 else 0.5 / n_treatments
-    against_treatment = 0.5 / (n_treatments * n_treatments)
-    total, weight = 0.0, sums[group, 0, WEIGHT]
-    for arm in range(1, n_arms):
-        own_weight = sums[group, np.uintp(arm), WEIGHT]
-        weight += own_weight
-        for other in range(n_arms):
+    keep_loops_plain()
+    n_treatments, n_classes = n_arms - 1, sums.shape[1] // n_arms
+    against_control, n_kinds = 1.0 if n_treatments == 1 else 0.5 / n_treatments, max(n_classes, 2)
+    for candidate in range(len(out)):
+        out[candidate] = 0.0
+    for cell in range(sums.shape[1]):
+        arm = cell % n_arms
+        for other in range(n_arms if arm else 0):
             if other == arm:
                 continue
-            between = 0.0
-            for class_ in range(n_classes):
-                p = _smoothed(sums[group, np.uintp(class_ * n_arms + arm), SUM], own_weight, n_kinds, smoothing)
-                q = _smoothed(
-                    sums[group, np.uintp(class_ * n_arms + other), SUM], sums[group, other, WEIGHT], n_kinds, smoothing
-                )
-                between += term(p, q)
-                if n_classes == 1:
-                    between += term(1 - p, 1 - q)
-            total += between * (against_control if other == 0 else against_treatment)
-    return weight * total
+            share = 0.5 / (n_treatments * n_treatments) if other else against_control
+            own, rival = np.uintp(cell), np.uintp(cell - arm + other)
+            for candidate in range(len(out)):
+                for index in range(n_branches):
+                    branch, weight = np.uintp(candidate * n_branches + index), 0.0
+                    for each in range(n_arms):
+                        weight += sums[branch, each, WEIGHT]
+                    p = _smoothed(sums[branch, own, SUM], sums[branch, own, WEIGHT], n_kinds, smoothing)
+                    q = _smoothed(sums[branch, rival, SUM], sums[branch, rival, WEIGHT], n_kinds, smoothing)
+                    out[candidate] += share * weight * (term(p, q) + (term(1 - p, 1 - q) if n_classes == 1 else 0.0))
 
 
 @inlined

@@ -89,6 +89,7 @@ class Grower:
         self._binned, self._parameters = binned, parameters.typed()
         self._n_cells = parameters.n_arms * parameters.n_classes
         self._splitter = Splitter.of(self._parameters)
+        self._allowance = int(np.clip(binned.X_binned.nbytes // 2, *_BYTES_FOR_SUBTRACTION))
         self._histograms: Floats = np.empty(0)
 
     def grow(self, entries: Array, seed: int, features: Integers | None = None) -> GrownTree:
@@ -101,10 +102,8 @@ class Grower:
         tree = GrownTree.allocate(2 * most_leaves - 1, self._n_cells)
         columns = Columns(binner.n_bins[usable], binner.is_category[usable], np.arange(len(usable), dtype=np.uint16))
         histograms = self._histograms_for(len(usable), most_leaves)
-        frontier, sample = (
-            _Frontier.at_root(len(tree.left), len(entries)),
-            sample_of(entries, self._binned.X_binned, usable),
-        )
+        frontier = _Frontier.at_root(len(tree.left), len(entries))
+        sample = sample_of(entries, self._binned.X_binned, usable)
         del entries
         while frontier.counts[0]:
             stop_if_abandoned()
@@ -117,8 +116,7 @@ class Grower:
         parameters, n_bins = self._parameters, int(self._binned.binner.n_bins.max())
         per_node = min(parameters.max_features or n_features, n_features)
         n_waiting = min(parameters.max_depth, most_leaves.bit_length() + int(parameters.min_rows_leaf).bit_length()) + 1
-        allowance = np.clip(self._binned.X_binned.nbytes // 2, *_BYTES_FOR_SUBTRACTION)
-        too_large = n_waiting * per_node * n_bins * self._n_cells * CELL_BYTES > allowance
+        too_large = n_waiting * per_node * n_bins * self._n_cells * CELL_BYTES > self._allowance
         shape = (
             1 if per_node < n_features or parameters.multiway or too_large else n_waiting,
             per_node,

@@ -44,7 +44,7 @@ GROUP = 5
 
 def empty_histograms(*shape: int) -> Floats:
     """Aligned so that no cell's four moments straddle two cache lines."""
-    size = int(np.prod(shape)) * 4
+    size = math.prod(shape) * 4
     memory = np.empty(size + 8)
     skip = -memory.ctypes.data % 64 // 8
     return memory[skip : skip + size].reshape(*shape, 4)
@@ -80,8 +80,9 @@ def _fill_sample(
         start = entries[index, 3] * n_columns - FIRST_BIN
         # Whole pieces take in some bytes on either side of a row, which the first and last rows do not have.
         if takes_all & (start >= 0) & (start + sample.strides[0] <= len(bins)):
+            window = bins[np.uintp(start) :]
             for piece in range(sample.shape[1]):
-                store(sample, index, piece, load(bins[start:], 0, piece))
+                store(sample, index, piece, load(window, 0, piece))
         else:
             for position in range(len(features)):
                 sample[index, 0, FIRST_BIN + position] = bins[np.uintp(start + FIRST_BIN + features[position]), 0]

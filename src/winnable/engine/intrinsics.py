@@ -40,7 +40,7 @@ def require_contiguous(*array_types: Any) -> None:
 
 
 def write_vector(builder: Any, lanes: Any) -> Any:
-    vector = ir.Constant(_VECTOR, None)
+    vector = ir.Constant(ir.VectorType(ir.DoubleType(), len(lanes)), None)
     for lane, value in enumerate(lanes):
         vector = builder.insert_element(vector, value, INT32(lane))
     return vector
@@ -102,6 +102,23 @@ def bit_of(_typing: Any, bitsets: Any, _row: Any, _bit: Any) -> Any:
         return builder.and_(builder.lshr(bits, builder.and_(bit, INT64(63))), INT64(1))
 
     return types.uint64(bitsets, types.uint64, types.uint64), generate
+
+
+@instructions
+def count_below(_typing: Any, values: Any, _row: Any, _limit: Any) -> Any:
+    """(values[row] < limit).sum() for a contiguous float64 array of the shape (rows, 16), in a few instructions."""
+    require_contiguous(values)
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        row_type, data = (
+            ir.VectorType(ir.DoubleType(), 16),
+            context.make_array(values)(context, builder, arguments[0]).data,
+        )
+        row = builder.load(builder.gep(builder.bitcast(data, row_type.as_pointer()), [arguments[1]]), align=8)
+        is_below = builder.fcmp_ordered("<", row, write_vector(builder, [arguments[2]] * 16))
+        return builder.ctpop(builder.zext(builder.bitcast(is_below, ir.IntType(16)), INT64))
+
+    return types.intp(values, types.intp, types.float64), generate
 
 
 @instructions

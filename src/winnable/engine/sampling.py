@@ -9,6 +9,8 @@ from winnable.engine.jit import in_place_kernel, inner_kernel
 
 # A draw is a whole number below this, which a float64 holds exactly.
 N_DRAWS = 2**53
+# Rows are hashed in runs, in a loop of its own, which the compiler can turn into vector instructions.
+_RUN = 1024
 
 
 @inner_kernel
@@ -31,22 +33,33 @@ def sample_two_sets(
     """The rows whose draw is in [low, middle), and those in [middle, high), for the cost of one pass."""
     first, second = np.empty_like(rows), np.empty(len(rows) if high > middle else 1, dtype=rows.dtype)
     start, between, stop = (math.ceil(min(end, 1.0) * N_DRAWS) for end in (low, middle, high))
-    n_first, n_second = _draw_rows(rows, unit, seed, start, between, stop, first, second)
+    draws = np.empty(_RUN, dtype=np.int64)
+    n_first, n_second = _draw_rows(rows, unit, seed, start, between, stop, first, second, draws)
     return first[:n_first], second[:n_second]
 
 
 @in_place_kernel
 def _draw_rows(
-    rows: Integers, unit: Integers, seed: int, low: int, middle: int, high: int, first: Integers, second: Integers
+    rows: Integers,
+    unit: Integers,
+    seed: int,
+    low: int,
+    middle: int,
+    high: int,
+    first: Integers,
+    second: Integers,
+    draws: Integers,
 ) -> tuple[int, int]:
     n_first = n_second = np.uintp(0)
-    for index in range(len(rows)):
-        row = rows[index]
-        own = draw(seed, np.intp(unit[row] if len(unit) else row))
-        # Always writing is quicker than a branch that cannot be predicted. Below a range, the difference wraps round.
-        first[n_first] = second[n_second] = row
-        n_first += np.uintp(np.uint64(own - low) < np.uint64(middle - low))
-        n_second += np.uintp(np.uint64(own - middle) < np.uint64(high - middle))
+    for start in range(0, len(rows), _RUN):
+        run = rows[start : start + _RUN]
+        for index in range(len(run)):
+            draws[index] = draw(seed, np.intp(unit[run[index]] if len(unit) else run[index]))
+        for index in range(len(run)):
+            # Always writing beats a branch that cannot be predicted. Below a range, the difference wraps round.
+            own, first[n_first], second[n_second] = draws[index], run[index], run[index]
+            n_first += np.uintp(np.uint64(own - low) < np.uint64(middle - low))
+            n_second += np.uintp(np.uint64(own - middle) < np.uint64(high - middle))
     return int(np.intp(n_first)), int(np.intp(n_second))
 
 

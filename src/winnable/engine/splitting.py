@@ -139,11 +139,12 @@ def has_positive_gain(
 @inner_kernel
 def _list_occupied(histogram: Floats, n_arms: int, order: Integers) -> int:
     keep_loops_plain()
-    count = np.uintp(0)
-    for bin_ in range(len(histogram)):
-        rows = histogram[bin_, 0, COUNT]
-        for arm in range(n_arms - 1):
-            rows += histogram[bin_, np.uintp(arm + 1), COUNT]
+    count, last_arm = np.uintp(0), np.uintp(n_arms - 1)
+    for bin_ in range(np.uintp(len(histogram))):
+        # With one or two arms, the inner loop is never entered.
+        rows = histogram[bin_, 0, COUNT] + histogram[bin_, last_arm, COUNT]
+        for arm in range(np.uintp(1), last_arm):
+            rows += histogram[bin_, arm, COUNT]
         # Always writing is quicker than a branch that cannot be predicted.
         order[count] = bin_
         count += np.uintp(rows > 0)
@@ -158,11 +159,18 @@ def _best_cut(
     keep_loops_plain()
     cumulative, candidates, scores = splitter.cumulative, splitter.candidates, splitter.scores
     n_cells, last = histogram.shape[1], len(order) - 1
-    for cell in range(n_cells):
-        total = pack(0.0, 0.0, 0.0, 0.0)
+    # Each addition waits for the last, so two cells take no longer than one.
+    for cell in range(0, n_cells, 2):
+        other = min(cell + 1, n_cells - 1)
+        total = other_total = pack(0.0, 0.0, 0.0, 0.0)
         for position in range(len(order)):
-            total = plus(total, load(histogram, order[position], cell))
+            bin_ = order[position]
+            total, other_total = (
+                plus(total, load(histogram, bin_, cell)),
+                plus(other_total, load(histogram, bin_, other)),
+            )
             store(cumulative, position, cell, total)
+            store(cumulative, position, other, other_total)
 
     low, high = _allowed_cuts(cumulative, last, parameters)
     best_cut, best_gain, best_score = -1, 0.0, NO_SPLIT

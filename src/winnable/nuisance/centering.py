@@ -12,7 +12,7 @@ from winnable.engine.losses import Objective
 from winnable.engine.sampling import as_units, sample_rows
 from winnable.engine.trees import TreeModel
 from winnable.parameters import child_seeds
-from winnable.threads import map_in_threads, row_blocks, stop_if_abandoned
+from winnable.threads import map_in_threads, row_blocks
 
 _FEWEST_ROWS = 100
 _MOST_ROWS_A_HALF = 15_000
@@ -52,10 +52,11 @@ class QuickBaseline:
     def predict(self, binned: Binned, unit: Integers, n_jobs: int | None) -> Floats:
         baseline, halves = np.empty(binned.n_rows), halves_of(binned.n_rows, unit, self.halving_seed)
 
-        def predict_other_half(half: int) -> None:
-            for block in row_blocks(len(others := halves[1 - half])):
-                stop_if_abandoned()
-                baseline[others[block]] = self.models[half].predict_binned(binned.take(others[block]).X_binned)[:, 0]
+        def predict_block(task: tuple[TreeModel, Integers]) -> None:
+            model, rows = task
+            baseline[rows] = model.predict_binned(binned.take(rows).X_binned)[:, 0]
 
-        map_in_threads(predict_other_half, (0, 1), n_jobs)
+        pairs = zip(self.models, halves[::-1], strict=True)
+        tasks = [(model, others[block]) for model, others in pairs for block in row_blocks(len(others), 8_192)]
+        map_in_threads(predict_block, tasks, n_jobs)
         return baseline

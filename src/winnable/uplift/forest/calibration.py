@@ -87,16 +87,17 @@ def _predict_out_of_bag(
     job: ForestJob, trees: Sequence[ValuedTree], rows: Integers, seed: int, n_jobs: int | None
 ) -> tuple[Integers, Floats]:
     """Each row's departure from the root, averaged over the trees that did not see it."""
-    position = np.empty(job.binned.n_rows, dtype=np.uint32)
-    position[rows] = np.arange(len(rows))
+    # Copied together, these rows stay in the cache from one tree to the next.
+    X_binned, positions = job.binned.take(rows).X_binned, np.arange(len(rows), dtype=np.uint32)
+    unit = job.unit[rows] if len(job.unit) else rows
     seeds = job.sampling.seeds(seed)
 
     def sum_batch(batch: int) -> Floats:
         sums = np.zeros((1 + trees[0].value.shape[1], len(rows)))
         for tree, tree_seeds in zip(trees[batch::_BATCHES], seeds[batch::_BATCHES], strict=True):
-            unseen = job.sampling.unseen(rows, job.unit, *tree_seeds)
+            unseen = job.sampling.unseen(positions, unit, *tree_seeds)
             by_node = np.column_stack([np.ones(len(tree.value)), tree.value - tree.value[0]])
-            _add_node_values(by_node, tree.leaves(job.binned.X_binned, unseen), position[unseen], sums)
+            _add_node_values(by_node, tree.leaves(X_binned, unseen), unseen, sums)
         return sums
 
     sums = sum(map_in_threads(sum_batch, range(_BATCHES), n_jobs), np.zeros(1))

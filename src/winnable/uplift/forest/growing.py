@@ -140,7 +140,9 @@ class ForestJob:
 
     def fill(self, grown: GrownTree, sums: Floats, root_sums: Floats) -> FilledTree:
         """`sums` are those of the rows that fill the leaves, and `root_sums` those of all rows."""
-        overall = node_uplift(root_sums, np.zeros(1, dtype=np.uint32), np.zeros(1))[0]
+        overall = np.zeros(1)
+        if not sums[0, ..., COUNT].all():
+            overall = node_uplift(root_sums, np.zeros(1, dtype=np.uint32), overall)[0]
         uplift = node_uplift(sums, grown.left, overall)
         cover = grown.sums[:, : self.parameters.n_arms, WEIGHT].sum(axis=1)
         tree = ValuedTree.of(grown, uplift.reshape(len(uplift), -1) * self.inputs.scale, cover)
