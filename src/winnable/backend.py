@@ -177,9 +177,12 @@ class LocalParts(Parts[Value_co]):
         return merged.then(*then) if then else merged
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Partitioned(Generic[Value_co]):
-    """Rows in partitions, and a bounded random sample of them in one place. A table in memory is its own sample."""
+    """Rows in partitions, and a bounded random sample of them in one place. A table in memory is its own sample.
+
+    A fit deletes `sample` once it has done with it, which frees the workers' memory.
+    """
 
     parts: Parts[Value_co]
     sample: Remote[Value_co]
@@ -196,6 +199,11 @@ class Partitioned(Generic[Value_co]):
             return Partitioned(parts, parts.first(), self.n_rows)
         sampled = (each.sample if isinstance(each, Partitioned) else each for each in arguments)
         return Partitioned(parts, self.sample.then(work, *sampled), self.n_rows)
+
+    def take_parts(self) -> Parts[Value_co]:
+        """The partitions, which this then no longer keeps alive."""
+        parts: Parts[Value_co] = vars(self).pop("parts")
+        return parts
 
     def threads(self, n_jobs: int | None) -> int | None:
         """For work on one partition. Dask already runs a task on every core."""

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from winnable.arrays import Array, Floats, Integers
 from winnable.backend import Parts, whole
-from winnable.engine.jit import in_place_kernel, inner_kernel
+from winnable.engine.jit import in_place_kernel, inlined, inner_kernel
 
 _SQUARED, _LOGISTIC, _POISSON = range(3)
 LOSSES = {"squared": _SQUARED, "logistic": _LOGISTIC, "poisson": _POISSON}
@@ -28,7 +28,7 @@ _MOST_NEWTON_STEPS = 25
 class Objective(NamedTuple):
     loss: int
     y: Floats
-    weight: Floats
+    weight: Floats  # empty for 1 each, though `of` always fills it
     offset: Floats  # empty for none
     multiplier: Floats  # empty for none
     scale: float  # the size of a typical step, by which the trees' single-precision targets are divided
@@ -100,6 +100,11 @@ def variance_at(loss: str, mean: Floats) -> Floats:
     return np.maximum(mean * (1 - mean) if loss == "logistic" else mean, _SMALLEST_HESSIAN)
 
 
+@inlined
+def _weight_of(weight: Floats, row: int) -> float:
+    return weight[row] if len(weight) else 1.0
+
+
 @inner_kernel
 def _residual_and_hessian(loss: int, y: float, link: float) -> tuple[float, float]:
     if loss == _SQUARED:
@@ -122,7 +127,7 @@ def newton_entries(objective: Objective, score: Floats, rows: Integers, entries:
         residual, hessian = _residual_and_hessian(loss, y[row], link)
         entry = entries[index]
         entry.row, entry.cell = row, 0
-        entry.weight = weight[row] * hessian * factor * factor
+        entry.weight = _weight_of(weight, row) * hessian * factor * factor
         entry.target = residual / (hessian * factor * scale) if factor != 0 else 0.0
 
 
@@ -135,8 +140,8 @@ def _newton_sums(objective: Objective, constant: float, rows: Integers) -> tuple
         factor = multiplier[row] if len(multiplier) else 1.0
         link = (offset[row] if len(offset) else 0.0) + factor * constant
         residual, hessian = _residual_and_hessian(loss, y[row], link)
-        negative_gradient += weight[row] * factor * residual
-        total_hessian += weight[row] * hessian * factor * factor
+        negative_gradient += _weight_of(weight, row) * factor * residual
+        total_hessian += _weight_of(weight, row) * hessian * factor * factor
     return negative_gradient, total_hessian
 
 
@@ -148,10 +153,10 @@ def _total_loss(objective: Objective, score: Floats, rows: Integers) -> float:
         row = rows[index]
         link = (offset[row] if len(offset) else 0.0) + (multiplier[row] if len(multiplier) else 1.0) * score[row]
         if loss == _SQUARED:
-            total += weight[row] * (y[row] - link) ** 2 / 2
+            total += _weight_of(weight, row) * (y[row] - link) ** 2 / 2
         else:
             link = min(link, _LARGEST_LINK)
-            total += weight[row] * (
+            total += _weight_of(weight, row) * (
                 (math.log1p(math.exp(link)) if loss == _LOGISTIC else math.exp(link)) - y[row] * link
             )
     return total

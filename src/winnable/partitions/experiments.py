@@ -37,7 +37,7 @@ from winnable.threads import row_blocks
 
 _FEWEST_SAMPLED_IN_ARM = 50
 _MOST_OUTCOME_VALUES = 1_000
-_CHUNK_ROWS = 2**17
+_CHUNK_ROWS = 2**15
 
 
 @dataclass(frozen=True, eq=False)

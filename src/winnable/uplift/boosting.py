@@ -139,10 +139,10 @@ class UpliftBoosting(FormulaUplift):
         binned = rows.map(lambda own: Binned(binner, binner.transform(own.features, n_jobs)))
         expected, shifts = _expected_outcomes(rows, binned, outcome_seed, n_jobs)
         treatments = range(1, len(self.arms_))
+        pair_of = r_loss_pairs(rows, binned, lambda own, arm, values: Residuals.of(own, arm, values + shifts), expected)
 
         def boost_treatment(arm: int) -> TreeModel:
-            pair = r_loss_rows(rows, binned, lambda own, values: Residuals.of(own, arm, values + shifts), expected)
-            rounds = settings.max_rounds
+            pair, rounds = pair_of(arm), settings.max_rounds
             if self.early_stopping:
                 fold = rows.parts.map(
                     lambda own: folds_of(own, _N_FOLDS, folds_seed)[(own.arm == 0) | (own.arm == arm)]
@@ -195,39 +195,42 @@ class UpliftBoosting(FormulaUplift):
         )
 
 
-def r_loss_rows(
+def r_loss_pairs(
     rows: Partitioned[Experiment],
     binned: Partitioned[Binned],
-    residuals_of: Callable[[Experiment, Floats], Residuals],
+    residuals_of: Callable[[Experiment, int, Floats], Residuals],
     predicted: Partitioned[Floats],
-) -> Parts[BoostingRows]:
-    """The rows of the control and of one treatment, with none held out. `residuals_of` is given their `predicted`."""
+) -> Callable[[int], Parts[BoostingRows]]:
+    """For a treatment, its rows and the control's, with none held out. `residuals_of` is given their `predicted`.
 
-    def scales_of(sample: Experiment, predicted: Floats) -> tuple[float, float]:
-        residuals = residuals_of(sample, predicted)
-        return objective_scales("squared", residuals.outcome, residuals.weight)
+    This is the last use of the samples, which it deletes.
+    """
 
-    scales = None if rows.parts.is_whole else rows.sample.ask(scales_of, predicted.sample)
+    def scales_of(sample: Experiment, predicted: Floats) -> dict[int, tuple[float, float]]:
+        by_arm = ((arm, residuals_of(sample, arm, predicted)) for arm in range(1, sample.n_arms))
+        return {arm: objective_scales("squared", own.outcome, own.weight) for arm, own in by_arm}
 
-    def pair_of(part: Experiment, binned: Binned, predicted: Floats) -> BoostingRows:
-        in_pair, columns, n_rows = np.zeros(part.n_rows, dtype=bool), np.empty((3, part.n_rows)), 0
+    scales = {} if rows.parts.is_whole else rows.sample.ask(scales_of, predicted.sample)
+    del rows.sample, binned.sample, predicted.sample
+
+    def pair_of(part: Experiment, binned: Binned, predicted: Floats, arm: int) -> BoostingRows:
+        in_pair, start, (mean_weight, scale) = (part.arm == 0) | (part.arm == arm), 0, scales.get(arm, (1.0, 1.0))
+        outcome, treatment = np.empty((2, n_rows := int(in_pair.sum())))
         for chunk in chunks_of(part):
-            own = residuals_of(part.take(chunk), predicted[chunk])
-            in_pair[chunk][own.rows] = True
-            for column, values in zip(columns, (own.outcome, own.weight, own.treatment), strict=True):
-                column[n_rows : n_rows + len(values)] = values
-            n_rows += len(own.rows)
+            own = residuals_of(part.take(chunk), arm, predicted[chunk])
+            if not scales:
+                # A table in memory is a single chunk.
+                mean_weight, scale = objective_scales("squared", own.outcome, own.weight)
+            # Scaling both sides of a squared loss weighs it, and saves a column.
+            root, place = np.sqrt(own.weight / mean_weight), slice(start, start := start + len(own.rows))
+            outcome[place], treatment[place] = root * own.outcome, root * own.treatment
         everyone, keys = np.arange(n_rows, dtype=np.uint32), row_keys(part)
         if n_rows < part.n_rows:
-            columns, binned = columns[:, :n_rows].copy(), binned.take(np.flatnonzero(in_pair))
-            keys = keys[in_pair] if len(keys) else keys
-        outcome, weight, treatment = columns
-        mean_weight, scale = scales or objective_scales("squared", outcome, weight)
-        weight /= mean_weight
-        objective = Objective(LOSSES["squared"], outcome, weight, np.empty(0), treatment, scale)
+            binned, keys = binned.take(np.flatnonzero(in_pair)), keys[in_pair] if len(keys) else keys
+        objective = Objective(LOSSES["squared"], outcome, np.empty(0), np.empty(0), treatment, scale)
         return BoostingRows(binned, objective, everyone, everyone[:0], keys)
 
-    return rows.parts.map(pair_of, binned.parts, predicted.parts)
+    return lambda arm: rows.parts.map(pair_of, binned.parts, predicted.parts, arm)
 
 
 def holding_out(rows: BoostingRows, fold: Integers, is_held_out: Booleans) -> BoostingRows:

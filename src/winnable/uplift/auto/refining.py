@@ -19,7 +19,7 @@ from winnable.partitions.experiments import Partition, folds_of, together
 from winnable.threads import map_in_threads
 from winnable.uplift.auto.blend import effect_boosting
 from winnable.uplift.auto.comparison import precision_of
-from winnable.uplift.boosting import holding_out, r_loss_rows
+from winnable.uplift.boosting import holding_out, r_loss_pairs
 
 
 def sample_to_choose_on(rows: Partitioned[Experiment], most_rows: int, seed: int) -> Remote[Experiment]:
@@ -47,11 +47,11 @@ def fit_corrections(
     binned = rows.map(lambda own: Binned(binner, binner.transform(own.features, threads)))
     typical = rows.sample.ask(lambda sample, values: float(_variance(sample, values).mean()), expected.sample)
     sizes = rows.parts.map(lambda own: np.bincount(own.arm, minlength=own.n_arms)).sum().get()
+    pair_of = r_loss_pairs(rows, binned, lambda own, arm, values: _unexplained(own, arm, values, typical), expected)
 
     def correct(arm: int) -> Sum:
-        pair = r_loss_rows(rows, binned, lambda own, values: _unexplained(own, arm, values, typical), expected)
         settings, fold = effect_boosting(int(sizes[0] + sizes[arm])), rows.parts.map(_fifths_of_pair, arm, split_seed)
-        run = PartitionedRun(pair.map(holding_out, fold, np.arange(5) == 0), settings, trees_seed)
+        run = PartitionedRun(pair_of(arm).map(holding_out, fold, np.arange(5) == 0), settings, trees_seed)
         return Sum.of(run.model(boost_together([run], settings)))
 
     with progress.task("Refining on more rows"):

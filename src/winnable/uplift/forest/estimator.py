@@ -159,10 +159,10 @@ class UpliftForest(ClassUpliftTrees, IntervalUplift):
             sampled = planned.then(itemgetter(1))
             grown = grow_forest(whole(sampled.get()), trees_seed, n_jobs)
         else:
-            del planned
-            grown = grow_forest(rows.parts.map(plan.job), trees_seed, n_jobs)
+            del planned, rows.sample
             # The very rows on which one machine would calibrate.
             sampled = draw_rows(rows.parts, calibration_rows / rows.n_rows, trees_seed).then(plan.job)
+            grown = grow_forest(rows.take_parts().map(plan.job), trees_seed, n_jobs)
         self.model_, self.calibration_slope_, self.errors_ = sampled.ask(
             self._calibrated, grown, trees_seed, calibration_rows, n_jobs
         )
