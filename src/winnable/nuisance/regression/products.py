@@ -22,7 +22,8 @@ from winnable.engine.boosting import Boosting, BoostingRun
 from winnable.engine.losses import Objective
 from winnable.formula import Sum
 from winnable.nuisance.regression.additive import tables_as_trees
-from winnable.nuisance.regression.gibbs import EMPTY, Chain, ChainData, Dictionary, Terms
+from winnable.nuisance.regression.gibbs import Chain, ChainData, Dictionary, Terms
+from winnable.nuisance.regression.moves import EMPTY
 from winnable.nuisance.regression.rows import FULL_FIT, FoldedRows
 from winnable.nuisance.regression.shapes import Shapes
 from winnable.parameters import child_seeds
@@ -55,6 +56,7 @@ class Products:
     features: Integers  # those in the dictionary
     dictionary: Dictionary
     data: ChainData
+    target: Floats
     draws: list[Terms]
     standard_errors: Floats  # of each function's mean, with a sign. They are the units of its coefficients
 
@@ -65,7 +67,7 @@ class Products:
         for draw in self.draws[:: -(-len(self.draws) // _DRAWS_REWEIGHTED)]:
             used, output = np.unique(draw.multiplier, return_inverse=True)
             values = draw.total(data.codes, output, len(used))
-            loss = (data.target - np.einsum("ij,ij->j", values, data.multipliers[used])) ** 2 / 2
+            loss = (self.target - np.einsum("ij,ij->j", values, data.multipliers[used])) ** 2 / 2
             loss = loss if unit is None else np.bincount(unit, loss)[unit]
             first_loss = loss if first_loss is None else first_loss
             weight = np.exp(np.clip(loss - first_loss, -_LARGEST_LOG_WEIGHT, _LARGEST_LOG_WEIGHT))
@@ -100,7 +102,7 @@ class Products:
         """Curves are written out for every bin, more finely than the chains saw them."""
         place = np.arange(len(terms.feature)), terms.feature.argmax(axis=1)
         position, function, by_bin = terms.feature[place], terms.function[place], {}
-        n_curves = self.dictionary.curves.shape[2]
+        n_curves = self.dictionary.curves.shape[1]
         for index in np.unique(position).tolist():
             shapes, own = self.rows.shapes[self.features[index]], position == index
             stepped, smooth = own & (function >= n_curves), own & (function < n_curves)
@@ -159,13 +161,13 @@ def fit_products(
     codes, gradients = _codes_of(dictionary, rows.binned.X_binned, features), scaled[0] * residual
     pair_scores, squares = _pair_scores(dictionary, codes, gradients), gradients**2
     smallest = min(_ROWS_A_KURTOSIS * float(squares @ squares / (squares.sum() ** 2 + 1e-300)), _LARGEST_SUPPORT_ASKED)
-    data = ChainData(codes, scaled, residual, 1 / len(varying), priors, smallest)
+    data = ChainData(codes, scaled, 1 / len(varying), priors, smallest)
 
     def sample(chain_seed: int) -> list[Terms]:
-        return Chain(dictionary, data, chain_seed).run(scores[features], pair_scores)
+        return Chain(dictionary, data, residual, chain_seed).run(scores[features], pair_scores)
 
     draws = [draw for chain in map_in_threads(sample, child_seeds(seed, _N_CHAINS), n_jobs) for draw in chain]
-    return Products(rows, features, dictionary, data, draws, standard_errors * outcome_sign)
+    return Products(rows, features, dictionary, data, residual, draws, standard_errors * outcome_sign)
 
 
 def _dictionary(features: list[Shapes], n_rows: int) -> Dictionary:
@@ -173,11 +175,11 @@ def _dictionary(features: list[Shapes], n_rows: int) -> Dictionary:
     most_codes = int(np.clip(math.sqrt(n_rows) * 0.7, 20, 128))
     code_of_bin = np.array([_merged_bins(shapes, most_codes) for shapes in features])
     n_codes = code_of_bin.max(axis=1).astype(np.int64) + 1
-    curves = np.zeros((len(features), n_codes.max(), _N_CURVES))
+    curves = np.zeros((len(features), _N_CURVES, n_codes.max()))
     for shapes, codes, own in zip(features, code_of_bin, curves, strict=True):
         if shapes.means is not None:
-            member = np.eye(len(own))[codes[: len(shapes.counts)]] * (shapes.counts[:, None] + 1e-9)
-            own[:] = member.T @ _curves_of(shapes) / (member.sum(axis=0)[:, None] + 1e-300)
+            member = np.eye(own.shape[1])[codes[: len(shapes.counts)]] * (shapes.counts[:, None] + 1e-9)
+            own[:] = _curves_of(shapes).T @ member / (member.sum(axis=0) + 1e-300)
     return Dictionary(code_of_bin, n_codes, np.array([shapes.means is None for shapes in features]), curves)
 
 
@@ -215,7 +217,7 @@ def _pair_scores(dictionary: Dictionary, codes: Array, gradients: Floats) -> Flo
     """Two numbers may matter only together, which shows in the score test of their product."""
     totals, variances = np.zeros((2, len(codes), len(codes)))
     for block in row_blocks(len(gradients), 4_096):
-        values = np.take_along_axis(dictionary.curves[:, :, 1], codes[:, block], axis=1)
+        values = np.take_along_axis(dictionary.curves[:, 1], codes[:, block], axis=1)
         weighted = values * gradients[block]
         totals += weighted @ values.T
         variances += weighted**2 @ (values**2).T
