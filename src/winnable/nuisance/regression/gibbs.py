@@ -14,6 +14,8 @@ from winnable.threads import stop_if_abandoned
 # A coefficient's prior variance, and each one's pseudo-count. Most effects are near the limit of what can be seen.
 _SIZES = 4.0 ** np.arange(1, 12)
 _PRIOR_SIZES = np.array([0.6, 0.8, 0.7, 0.45, 0.25, 0.1, 0.05, 0.02, 0.01, 0.01, 0.01])
+# A first term of a small size would take in only part of a strong effect.
+_FIRST_SIZE = _SIZES[4]
 
 # A chain ends after this many sweeps over its terms, or after visiting this many rows, but not before this many moves.
 _SWEEPS, _ROW_VISITS, _FEWEST_MOVES = 36, 16_000_000, 300
@@ -22,6 +24,8 @@ _MOVE_OVERHEAD_ROWS = 6_000
 _BURN_IN = 0.3
 # Until this share of a chain has run, the residuals still hold strong effects, which must not be taken for noise.
 _NOISE_UNKNOWN = 0.2
+# While strong main effects are unexplained, any product of them would fit, and a chain seldom undoes such a start.
+_MAIN_EFFECTS_FIRST = 0.08
 _MULTIPLIERS_A_MOVE = 7
 _FEWEST_TERMS, _MOST_TERMS = 5, 40
 # In squared standard errors: by how much a pair must beat the best of the noise to be one of a chain's first terms.
@@ -54,7 +58,7 @@ class Terms(NamedTuple):
         feature, function = np.full((2, n_terms, FACTORS), EMPTY)
         coefficient, mean, size = np.zeros((3, n_terms))
         values = np.ones((n_terms, FACTORS, n_codes))
-        return cls(feature, values, function, coefficient, mean, np.zeros(n_terms, dtype=np.int64), size + _SIZES[2])
+        return cls(feature, values, function, coefficient, mean, np.zeros(n_terms, dtype=np.int64), size + _FIRST_SIZE)
 
     @classmethod
     def joined(cls, parts: list["Terms"]) -> "Terms":
@@ -108,7 +112,7 @@ class Chain:
                 usage += np.bincount(used[used != EMPTY], minlength=len(usage))
                 lanes = _Lanes.of(1 / len(usage) + promise / promise.sum() + usage / max(usage.sum(), 1.0))
             noise = self._residual**2 if done > _NOISE_UNKNOWN else np.zeros(n_rows)
-            done += max(self._sweep(lanes, noise) / n_moves, 1 / (effort * _SWEEPS))
+            done += max(self._sweep(lanes, noise, done > _MAIN_EFFECTS_FIRST) / n_moves, 1 / (effort * _SWEEPS))
             in_use = self._terms.feature[:, 0] != EMPTY
             self._redraw_sizes(in_use)
             if not burning_in:
@@ -130,7 +134,7 @@ class Chain:
         n_terms = int(min(max(1.25 * len(in_use.size) + 2.5, _FEWEST_TERMS), _MOST_TERMS))
         self._terms = Terms.joined([in_use, Terms.empty(n_terms - len(in_use.size), in_use.values.shape[2])])
 
-    def _sweep(self, lanes: "_Lanes", noise: Floats) -> int:
+    def _sweep(self, lanes: "_Lanes", noise: Floats, may_grow: bool) -> int:
         """Redraw every term, and return about how many moves that took."""
         rng, terms, data = self._rng, self._terms, self._data
         n_terms, _, n_codes = terms.values.shape
@@ -141,7 +145,7 @@ class Chain:
         chance = np.minimum(_MULTIPLIERS_A_MOVE * data.multiplier_priors / data.multiplier_priors.sum(), 1.0)
         uniform = rng.random((n_terms, FACTORS + 2 + len(chance)))
         draws = lanes.draw(rng, (n_terms, FACTORS)), uniform, rng.normal(size=(n_terms, FACTORS + 1, n_codes))
-        fields: list[Any] = [*self._dictionary[1:], *data, *terms, self._residual, noise]
+        fields: list[Any] = [*self._dictionary[1:], *data, *terms, self._residual, noise, may_grow]
         fields += [lanes.lane, lanes.chance, chance, *draws, *self._memory]
         redraw_terms(*fields)
         return int(np.minimum(terms.order + 1, FACTORS).sum())

@@ -54,6 +54,7 @@ def redraw_terms(
     size: Floats,
     residual: Floats,
     noise: Floats,
+    may_grow: bool,
     lane_of: Integers,
     feature_chance: Floats,
     multiplier_chance: Floats,
@@ -66,8 +67,8 @@ def redraw_terms(
 ) -> None:
     """Each term goes back into the residual, gets new factors, multiplier and coefficient, and is taken out again.
 
-    `noise` has each row's squared error. `tried`, `uniform` and `normal` hold each term's random numbers, and the
-    arrays after them are working memory.
+    `noise` has each row's squared error. Unless `may_grow`, only an empty term gains a factor. `tried`, `uniform` and
+    `normal` hold each term's random numbers, and the arrays after them are working memory.
     """
     keep_loops_plain()
     (_, n_curves, most_codes), n_multipliers = curves.shape, len(multipliers)
@@ -88,7 +89,7 @@ def redraw_terms(
 
         moments, context = (0.0, 0.0, 0.0, 0.0), (0.0, size[term])
         for place in range(FACTORS):
-            if place and own[place - 1] == EMPTY:
+            if place and own[place - may_grow] == EMPTY:
                 break
             features, factor = tried[term, place], table[place]
             if own[place] != EMPTY:
