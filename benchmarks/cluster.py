@@ -72,8 +72,9 @@ def peak_memory(processes):
         done.set()
 
 
-def bytes_sent(client):
-    return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
+def bytes_sent():
+    """By the whole machine, since Dask does not count what workers send each other outside its tasks."""
+    return psutil.net_io_counters().bytes_sent
 
 
 def compare(client, name, rows, partitions):
@@ -81,10 +82,10 @@ def compare(client, name, rows, partitions):
     here = psutil.Process()
     workers = [psutil.Process(pid) for pid in client.run(lambda: psutil.Process().pid).values()]
     table = on_workers(rows, partitions)
-    cpu, sent = cpu_seconds([here, *workers]), bytes_sent(client)
+    cpu, sent = cpu_seconds([here, *workers]), bytes_sent()
     with peak_memory(workers) as peaks:
         seconds, model = timed(lambda: fit(name, table))
-    cpu, sent = cpu_seconds([here, *workers]) - cpu, bytes_sent(client) - sent
+    cpu, sent = cpu_seconds([here, *workers]) - cpu, bytes_sent() - sent
     table = table.compute()
     cpu_alone = cpu_seconds([here])
     seconds_alone, alone = timed(lambda: fit(name, table))
@@ -99,7 +100,7 @@ def compare(client, name, rows, partitions):
         "CPU seconds": cpu,
         "CPU seconds alone": cpu_alone,
         "error ratio": rmse(model.predict(new), truth) / rmse(alone.predict(new), truth),
-        "MB between workers": sent / 1e6,
+        "MB sent": sent / 1e6,
         "MB of rows a worker": table.memory_usage(index=False).sum() / len(workers) / 1e6,
     }
 
