@@ -126,6 +126,8 @@ def _compile_notice() -> Iterator[None]:
 
         def on_end(self, _event: Any) -> None:
             if was_collecting.pop():
+                # Most of what the compiler made is there to stay, and would be searched again and again.
+                gc.freeze()
                 gc.enable()
 
     with event.install_listener("numba:compile", Notice()):

@@ -10,56 +10,20 @@ from typing import Any, TypeVar, cast
 
 from numba import njit
 from numba.core.caching import FunctionCache
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
 
 from winnable._version import __version__
+from winnable.engine.compiler import Compiler, InnerCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-class _Library(JITCodeLibrary):
-    def _optimize_functions(self, module: Any) -> None:
-        """The passes over the finished kernel would repeat those that Numba runs here."""
-        module.data_layout = self.codegen._data_layout
-
-
-class _InnerLibrary(_Library):
-    """Holds instructions for callers to link in. Numba would also make machine code of them, which nothing runs."""
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class _Compiler(Compiler):
-    def compile_extra(self, function: Any) -> Any:
-        self.state.library = _Library(self.state.targetctx.codegen(), function.__qualname__)
-        self.state.library.enable_object_caching()
-        return super().compile_extra(function)
-
-
-class _InnerCompiler(Compiler):
-    def compile_extra(self, function: Any) -> Any:
-        self.state.library = _InnerLibrary(self.state.targetctx.codegen(), function.__qualname__)
-        self.state.flags.no_compile = True
-        compiled = super().compile_extra(function)
-        # Callers find the code by its entry point, which must be a built-in function, though it is never called.
-        entry_point = object().__sizeof__
-        compiled.target_context.insert_user_function(entry_point, compiled.fndesc, [compiled.library])
-        return compiled._replace(entry_point=entry_point)
-
 
 # NumPy's error model leaves out the check before each division, which would stop loops from vectorizing.
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
-    "pipeline_class": _Compiler,
+    "pipeline_class": Compiler,
 }
-_INNER_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": _InnerCompiler}
+_INNER_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": InnerCompiler}
 
 
 def kernel(function: Function) -> Function:
@@ -111,12 +75,12 @@ def _edition(own_file: Path) -> str:
 
 
 def inner_kernel(function: Function) -> Function:
-    """Called only from other kernels, which hold its code in their own cache. That halves its compile time."""
+    """Called only from other kernels, which hold its code in their own cache. It gets no machine code of its own."""
     return cast(Function, njit(**_INNER_OPTIONS)(function))
 
 
 def inlined(function: Function) -> Function:
-    """Copied into the kernel that calls it. An inner kernel is compiled again for each level of calls above it."""
+    """Copied into the kernel that calls it. Unlike an inner kernel, it can take a kernel as an argument."""
     return cast(Function, njit(inline="always", **_INNER_OPTIONS)(function))
 
 

@@ -153,7 +153,7 @@ def _total_loss(objective: Objective, score: Floats, rows: Integers) -> float:
         row = rows[index]
         link = (offset[row] if len(offset) else 0.0) + (multiplier[row] if len(multiplier) else 1.0) * score[row]
         if loss == _SQUARED:
-            total += _weight_of(weight, row) * (y[row] - link) ** 2 / 2
+            total += _weight_of(weight, row) * (y[row] - link) * (y[row] - link) / 2
         else:
             link = min(link, _LARGEST_LINK)
             total += _weight_of(weight, row) * (

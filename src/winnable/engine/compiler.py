@@ -1,0 +1,145 @@
+"""Numba's compiler, less the work that kernels do not need. Every user waits for it once.
+
+Its time goes by the number of LLVM instructions, and by how often each is optimized. A kernel computes the same with
+Numba's own compiler, which leaving `pipeline_class` out of the options in `jit` brings back.
+"""
+
+from functools import reduce
+from typing import Any
+
+from numba import types
+from numba.core import compiler, compiler_machinery
+from numba.core.codegen import JITCodeLibrary
+from numba.core.lowering import Lower
+from numba.core.typed_passes import NativeLowering
+
+
+class _Lowering(Lower):
+    """Indexes contiguous arrays in under half of the instructions, in kernels that count no references."""
+
+    def delvar(self, name: str) -> None:
+        if self.context.enable_nrt:
+            super().delvar(name)
+
+    def lower_getitem(self, resty: Any, expr: Any, value: Any, index: Any, signature: Any) -> Any:
+        if not self._is_plain(value, index):
+            return super().lower_getitem(resty, expr, value, index, signature)
+        address, shape = self._locate(value, index)
+        context, builder, kind = self.context, self.builder, signature.return_type
+        item = self._view(value, kind, address, shape) if shape else context.unpack_value(builder, kind, address)
+        return context.cast(builder, item, kind, resty)
+
+    def lower_setitem(self, target: Any, index: Any, value: Any, signature: Any) -> Any:
+        kind = signature.args[2]
+        if self._is_plain(target, index) and kind == signature.args[0].dtype:
+            address, shape = self._locate(target, index)
+            if not shape:
+                item = self.context.cast(self.builder, self.loadvar(value.name), self.typeof(value.name), kind)
+                return self.context.pack_value(self.builder, kind, item, address)
+        return super().lower_setitem(target, index, value, signature)
+
+    def _is_plain(self, array: Any, index: Any) -> bool:
+        """Whether the index is of whole numbers, or is one slice without a step."""
+        kind, index_kind = self.typeof(array.name), self.typeof(index.name)
+        if self.context.enable_nrt or self.context.enable_boundscheck or type(kind) is not types.Array:
+            return False
+        parts = getattr(index_kind, "types", [index_kind])
+        is_simple = index_kind == types.slice2_type or all(isinstance(part, types.Integer) for part in parts)
+        return bool(is_simple and kind.layout == "C" and kind.aligned)
+
+    def _field(self, variable: Any, name: str) -> Any:
+        model = self.context.data_model_manager[self.typeof(variable.name)]
+        return model.get(self.builder, self.loadvar(variable.name), name)
+
+    def _locate(self, array: Any, index: Any) -> tuple[Any, list[Any]]:
+        """The address of array[index], and its shape."""
+        builder, kind, sizes = self.builder, self.typeof(index.name), self._field(array, "shape")
+        shape, zero = [builder.extract_value(sizes, axis) for axis in range(sizes.type.count)], sizes.type.element(0)
+
+        def from_either_end(position: Any, size: Any) -> Any:
+            return builder.select(builder.icmp_signed("<", position, zero), builder.add(position, size), position)
+
+        def within(position: Any, low: Any) -> Any:
+            position = builder.select(builder.icmp_signed(">", position, shape[0]), shape[0], position)
+            return builder.select(builder.icmp_signed("<", position, low), low, position)
+
+        if kind == types.slice2_type:
+            start = within(from_either_end(self._field(index, "start"), shape[0]), zero)
+            stop = within(from_either_end(self._field(index, "stop"), shape[0]), start)
+            positions, rest = [start], [builder.sub(stop, start), *shape[1:]]
+        else:
+            given, is_tuple, positions = self.loadvar(index.name), isinstance(kind, types.BaseTuple), []
+            for axis, part in enumerate(kind.types if is_tuple else [kind]):
+                position = builder.extract_value(given, axis) if is_tuple else given
+                position = self.context.cast(builder, position, part, types.intp)
+                positions.append(from_either_end(position, shape[axis]) if part.signed else position)
+            rest = shape[len(positions) :]
+        flat = positions[0]
+        for axis in range(1, len(shape)):
+            flat = builder.mul(flat, shape[axis])
+            flat = builder.add(flat, positions[axis]) if axis < len(positions) else flat
+        return builder.gep(self._field(array, "data"), [flat]), rest
+
+    def _view(self, array: Any, kind: Any, address: Any, shape: list[Any]) -> Any:
+        builder, model, steps = self.builder, self.context.data_model_manager[kind], self._field(array, "strides")
+        strides = [builder.extract_value(steps, axis) for axis in range(steps.type.count)[-len(shape) :]]
+        axes = types.UniTuple(types.intp, len(shape))
+        fields = {
+            "itemsize": self._field(array, "itemsize"),
+            "nitems": reduce(builder.mul, shape),
+            "data": address,
+            "shape": self.context.make_tuple(builder, axes, shape),
+            "strides": self.context.make_tuple(builder, axes, strides),
+        }
+        view = model.get_value_type()(None)
+        for name, field in fields.items():
+            view = model.set(builder, view, field, name)
+        return view
+
+
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _LoweringPass(NativeLowering):
+    _name = "winnable_lowering"
+    lowering_class = _Lowering
+
+
+class _Library(JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        """The passes over the finished kernel would repeat those that Numba runs here."""
+        module.data_layout = self.codegen._data_layout
+
+
+class _InnerLibrary(_Library):
+    """Holds instructions for callers to link in. Numba would also make machine code of them, which nothing runs."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class Compiler(compiler.Compiler):
+    library_class = _Library
+
+    def define_pipelines(self) -> Any:
+        self.state.library = self.library_class(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
+        self.state.library.enable_object_caching()
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [(_LoweringPass if step is NativeLowering else step, name) for step, name in pipeline.passes]
+        pipeline.finalize()
+        return [pipeline]
+
+
+class InnerCompiler(Compiler):
+    """For kernels that only other kernels call."""
+
+    library_class = _InnerLibrary
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.flags.no_compile = True
+        compiled = super().compile_extra(function)
+        # Callers find the code by its entry point, which must be a built-in function, though it is never called.
+        entry_point = object().__sizeof__
+        compiled.target_context.insert_user_function(entry_point, compiled.fndesc, [compiled.library])
+        return compiled._replace(entry_point=entry_point)

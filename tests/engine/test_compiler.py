@@ -1,0 +1,29 @@
+"""Indexing in kernels against NumPy's."""
+
+from itertools import product
+
+import numpy as np
+
+from winnable.engine.jit import in_place_kernel
+
+
+@in_place_kernel
+def index_every_way(cube, flags, start, stop, position, out):
+    part, plane = cube[start:stop], cube[position]
+    out[0], out[1], out[2], out[3] = len(part), part.size, len(cube[start:]), len(cube[:stop])
+    out[4], out[5], out[6] = plane[1, -2], cube[position, np.uint8(2), position], cube[1, position][-1]
+    out[7], out[8] = part[-1, 0, 1] if len(part) else -1.0, plane.strides[0]
+    for value in plane[-1]:
+        out[9] += value
+    flags[position] = not flags[position - 1]
+    plane[position, 0], cube[0, 1] = start, stop
+
+
+def test_kernels_index_as_numpy_does():
+    for arguments in product([-9, -2, 0, 1, 3, 9], [-9, -1, 0, 2, 9], [-2, 0, 2]):
+        results = []
+        for run in (index_every_way, index_every_way.py_func):
+            cube, flags, out = np.arange(60.0).reshape(4, 3, 5), np.array([True, False, True, True]), np.zeros(10)
+            run(cube, flags, *arguments, out)
+            results.append([*cube.ravel(), *flags, *out])
+        assert results[0] == results[1]
