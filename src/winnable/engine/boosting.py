@@ -1,9 +1,9 @@
 """Gradient boosting by Newton steps, for outcomes, propensities and effects alike."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from winnable.data.schema import Features, Schema
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.criteria import SQUARED_ERROR, SplitParameters
 from winnable.engine.growing import Grower
-from winnable.engine.histogram import COUNT, ENTRY, SUM, WEIGHT
+from winnable.engine.histogram import COUNT, ENTRY, SUM, WEIGHT, empty_sample, sample_of
 from winnable.engine.jit import in_place_kernel
 from winnable.engine.levelwise import TreeRequest, forget_entries, grow_subtracting
 from winnable.engine.losses import LOSSES, Objective, best_constant, inverse_link, newton_entries
@@ -65,12 +65,28 @@ class _Scored:
             self.add(tree)
 
     def entries(self, draw: tuple[int, float]) -> Array:
-        rows, entries, count = self.rows, np.empty(len(self.rows.train), dtype=ENTRY), 0
-        for block in row_blocks(len(rows.train), _BLOCK_ROWS):
-            drawn = sample_rows(rows.train[block], rows.row_keys, draw[0], 0.0, draw[1])
-            newton_entries(rows.objective, self._score, drawn, entries[count:])
+        entries, count = np.empty(len(self.rows.train), dtype=ENTRY), 0
+        for drawn in self._draw(*draw):
+            newton_entries(self.rows.objective, self._score, drawn, entries[count:])
             count += len(drawn)
         return entries[:count]
+
+    def sample(self, draw: tuple[int, float]) -> Array:
+        """For a partition. Each tree's overwrites the last, since fresh memory costs a worker as much as counting."""
+        (sample, entries), count = self._memory, 0
+        for drawn in self._draw(*draw):
+            newton_entries(self.rows.objective, self._score, drawn, entries)
+            count += len(sample_of(entries[: len(drawn)], self.binned.X_binned, out=sample[count:]))
+        return sample[:count]
+
+    @cached_property
+    def _memory(self) -> tuple[Array, Array]:
+        """Pages that are never written take no room."""
+        return empty_sample(len(self.rows.train), len(self.binned.binner)), np.empty(_BLOCK_ROWS, dtype=ENTRY)
+
+    def _draw(self, seed: int, share: float) -> Iterator[Integers]:
+        train, keys = self.rows.train, self.rows.row_keys
+        return (sample_rows(train[block], keys, seed, 0.0, share) for block in row_blocks(len(train), _BLOCK_ROWS))
 
     def add(self, tree: ValuedTree) -> None:
         forget_entries(self)

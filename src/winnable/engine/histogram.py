@@ -50,7 +50,11 @@ def empty_histograms(*shape: int) -> Floats:
     return memory[skip : skip + size].reshape(*shape, 4)
 
 
-def sample_of(entries: Array, X_binned: Array, features: Integers | None = None) -> Array:
+def empty_sample(n_rows: int, n_features: int) -> Array:
+    return empty_histograms(n_rows, math.ceil((FIRST_BIN + n_features) / CELL_BYTES)).view(np.uint8)
+
+
+def sample_of(entries: Array, X_binned: Array, features: Integers | None = None, out: Array | None = None) -> Array:
     """A tree's own copy of its rows, as bytes of the shape (rows, pieces, 32): an entry's fields, then its bins.
 
     A row moves whole when its node is divided, so a node reads its rows in order. Looking each one up in `X_binned`
@@ -58,7 +62,7 @@ def sample_of(entries: Array, X_binned: Array, features: Integers | None = None)
     """
     everything = np.arange(X_binned.shape[1])
     features = everything if features is None else features
-    sample = empty_histograms(len(entries), math.ceil((FIRST_BIN + len(features)) / CELL_BYTES)).view(np.uint8)
+    sample = empty_sample(len(entries), len(features)) if out is None else out[: len(entries)]
     _fill_sample(
         sample,
         sample.view(np.uint32),

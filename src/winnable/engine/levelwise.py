@@ -17,7 +17,7 @@ from winnable.backend import Parts, States
 from winnable.engine.binning import Binned, Binner
 from winnable.engine.criteria import SplitParameters
 from winnable.engine.growing import Columns, GrownTree, add_children, choose_split, partition
-from winnable.engine.histogram import CELL_BYTES, COUNT, FIRST_BIN, empty_histograms, fill_histogram, sample_of
+from winnable.engine.histogram import CELL_BYTES, COUNT, FIRST_BIN, empty_histograms, fill_histogram
 from winnable.engine.intrinsics import bit_of, keep_loops_plain
 from winnable.engine.jit import in_place_kernel, kernel
 from winnable.engine.splitting import STRAYS_AT_ONCE, Splitter, is_large_enough
@@ -32,7 +32,7 @@ class TreeRows(Protocol):
     @property
     def binned(self) -> Binned: ...
 
-    def entries(self, draw: Any, /) -> Array:
+    def sample(self, draw: Any, /) -> Array:
         """The rows that choose the splits of the tree that `draw` stands for."""
 
 
@@ -172,7 +172,7 @@ _sorted_samples: WeakKeyDictionary[TreeRows, dict[Hashable, tuple[Array, Integer
 
 def _count(rows: TreeRows, questions: Sequence[_Question], parameters: SplitParameters) -> Floats:
     """A histogram for each node that is asked about."""
-    X_binned, n_bins = rows.binned.X_binned, int(rows.binned.binner.n_bins.max())
+    n_bins = int(rows.binned.binner.n_bins.max())
     n_nodes, n_cells = sum(len(question.nodes) for question in questions), parameters.n_arms * parameters.n_classes
     histograms = empty_histograms(n_nodes, questions[0].features.shape[1], n_bins, n_cells)
     draws = {question.draw for question in questions}
@@ -186,7 +186,7 @@ def _count(rows: TreeRows, questions: Sequence[_Question], parameters: SplitPara
             sample, earlier = known[question.draw]
             spans[: len(earlier)] = earlier
         else:
-            sample = sample_of(rows.entries(question.draw), X_binned)
+            sample = rows.sample(question.draw)
             spans[0] = 0, len(sample)
         own = histograms[start : start + len(question.nodes)]
         # Arrays may arrive read-only, for which Numba would compile the kernel again.

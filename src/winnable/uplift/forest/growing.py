@@ -13,7 +13,7 @@ from winnable.backend import Item, Parts, Remote
 from winnable.engine.binning import Binned
 from winnable.engine.criteria import SplitParameters
 from winnable.engine.growing import Grower, GrownTree
-from winnable.engine.histogram import COUNT, SQUARES, SUM, WEIGHT
+from winnable.engine.histogram import COUNT, SQUARES, SUM, WEIGHT, sample_of
 from winnable.engine.leaves import Responses, node_uplift, sum_by_node
 from winnable.engine.levelwise import TreeRequest, forget_entries, grow_levelwise
 from winnable.engine.sampling import sample_rows, sample_two_sets
@@ -130,8 +130,9 @@ class ForestJob:
 
         return map_in_threads(grow_tree, seeds, n_jobs)
 
-    def entries(self, seeds: tuple[int, int]) -> Array:
-        return self.inputs.splitting.entries(*self.draw(self.everyone, *seeds, halves=[0]))
+    def sample(self, seeds: tuple[int, int]) -> Array:
+        entries = self.inputs.splitting.entries(*self.draw(self.everyone, *seeds, halves=[0]))
+        return sample_of(entries, self.binned.X_binned)
 
     def leaf_sums(self, trees: Sequence[GrownTree], seeds: Sequence[tuple[int, int]]) -> list[Floats]:
         forget_entries(self)
