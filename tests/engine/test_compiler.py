@@ -1,4 +1,4 @@
-"""Indexing in kernels against NumPy's."""
+"""Indexing and loops in kernels against NumPy's."""
 
 from itertools import product
 
@@ -15,15 +15,20 @@ def index_every_way(cube, flags, start, stop, position, out):
     out[7], out[8] = part[-1, 0, 1] if len(part) else -1.0, plane.strides[0]
     for value in plane[-1]:
         out[9] += value
+    for index in range(start, stop):
+        for other in range(stop, index, -2):
+            out[10] += index * other
+    for index in range(stop):
+        out[11] += index + 1
     flags[position] = not flags[position - 1]
     plane[position, 0], cube[0, 1] = start, stop
 
 
-def test_kernels_index_as_numpy_does():
+def test_kernels_index_and_loop_as_python_does():
     for arguments in product([-9, -2, 0, 1, 3, 9], [-9, -1, 0, 2, 9], [-2, 0, 2]):
         results = []
         for run in (index_every_way, index_every_way.py_func):
-            cube, flags, out = np.arange(60.0).reshape(4, 3, 5), np.array([True, False, True, True]), np.zeros(10)
+            cube, flags, out = np.arange(60.0).reshape(4, 3, 5), np.array([True, False, True, True]), np.zeros(12)
             run(cube, flags, *arguments, out)
             results.append([*cube.ravel(), *flags, *out])
         assert results[0] == results[1]

@@ -4,22 +4,41 @@ Its time goes by the number of LLVM instructions, and by how often each is optim
 Numba's own compiler, which leaving `pipeline_class` out of the options in `jit` brings back.
 """
 
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 from numba import types
 from numba.core import compiler, compiler_machinery
+from numba.core.cgutils import alloca_once_value
 from numba.core.codegen import JITCodeLibrary
+from numba.core.ir_utils import find_callname, get_definition, guard
 from numba.core.lowering import Lower
 from numba.core.typed_passes import NativeLowering
 
 
 class _Lowering(Lower):
-    """Indexes contiguous arrays in under half of the instructions, in kernels that count no references."""
+    """Writes loops over ranges, and the indexing of contiguous arrays, in under half of the instructions."""
 
     def delvar(self, name: str) -> None:
         if self.context.enable_nrt:
             super().delvar(name)
+
+    def lower_expr(self, resty: Any, expr: Any) -> Any:
+        builder = self.builder
+        if expr.op == "iternext" and isinstance(self.typeof(expr.value.name), types.RangeIteratorType):
+            at, left, step = (self._field(expr.value, name) for name in ("iter", "count", "step"))
+            value, count = builder.load(at), builder.load(left)
+            builder.store(builder.add(value, step), at)
+            builder.store(builder.sub(count, count.type(1), flags=["nsw"]), left)
+            return self._struct(resty, first=value, second=builder.icmp_signed(">", count, count.type(0)))
+        if expr.op == "getiter" and isinstance(resty, types.RangeIteratorType):
+            call = guard(get_definition, self.func_ir, expr.value)
+            is_range = guard(find_callname, self.func_ir, call) == ("range", "builtins")
+            if is_range and len(call.args) < 3 and not call.vararg:
+                start, stop = self._field(expr.value, "start"), self._field(expr.value, "stop")
+                at, left = (alloca_once_value(builder, own) for own in (start, builder.sub(stop, start)))
+                return self._struct(resty, iter=at, count=left, stop=stop, step=stop.type(1))
+        return super().lower_expr(resty, expr)
 
     def lower_getitem(self, resty: Any, expr: Any, value: Any, index: Any, signature: Any) -> Any:
         if not self._is_plain(value, index):
@@ -51,6 +70,13 @@ class _Lowering(Lower):
         model = self.context.data_model_manager[self.typeof(variable.name)]
         return model.get(self.builder, self.loadvar(variable.name), name)
 
+    def _struct(self, kind: Any, **fields: Any) -> Any:
+        model = self.context.data_model_manager[kind]
+        struct = model.get_value_type()(None)
+        for name, field in fields.items():
+            struct = model.set(self.builder, struct, field, name)
+        return struct
+
     def _locate(self, array: Any, index: Any) -> tuple[Any, list[Any]]:
         """The address of array[index], and its shape."""
         builder, kind, sizes = self.builder, self.typeof(index.name), self._field(array, "shape")
@@ -81,26 +107,36 @@ class _Lowering(Lower):
         return builder.gep(self._field(array, "data"), [flat]), rest
 
     def _view(self, array: Any, kind: Any, address: Any, shape: list[Any]) -> Any:
-        builder, model, steps = self.builder, self.context.data_model_manager[kind], self._field(array, "strides")
+        builder, steps, axes = self.builder, self._field(array, "strides"), types.UniTuple(types.intp, len(shape))
         strides = [builder.extract_value(steps, axis) for axis in range(steps.type.count)[-len(shape) :]]
-        axes = types.UniTuple(types.intp, len(shape))
-        fields = {
-            "itemsize": self._field(array, "itemsize"),
-            "nitems": reduce(builder.mul, shape),
-            "data": address,
-            "shape": self.context.make_tuple(builder, axes, shape),
-            "strides": self.context.make_tuple(builder, axes, strides),
-        }
-        view = model.get_value_type()(None)
-        for name, field in fields.items():
-            view = model.set(builder, view, field, name)
-        return view
+        return self._struct(
+            kind,
+            itemsize=self._field(array, "itemsize"),
+            nitems=reduce(builder.mul, shape),
+            data=address,
+            shape=self.context.make_tuple(builder, axes, shape),
+            strides=self.context.make_tuple(builder, axes, strides),
+        )
 
 
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
 class _LoweringPass(NativeLowering):
     _name = "winnable_lowering"
     lowering_class = _Lowering
+
+
+class _Typing:
+    """Numba's typing context, with a memory. Inference asks the same questions on each of its several passes."""
+
+    def __init__(self, context: Any) -> None:
+        self._context, self.resolve_setitem = context, cache(context.resolve_setitem)
+        self._resolve_call = cache(lambda callee, args, named: context.resolve_function_type(callee, args, dict(named)))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def resolve_function_type(self, callee: Any, args: Any, named: Any) -> Any:
+        return self._resolve_call(callee, tuple(args), tuple(dict(named).items()))
 
 
 class _Library(JITCodeLibrary):
@@ -125,6 +161,7 @@ class Compiler(compiler.Compiler):
     def define_pipelines(self) -> Any:
         self.state.library = self.library_class(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
         self.state.library.enable_object_caching()
+        self.state.typingctx = _Typing(self.state.typingctx)
         (pipeline,) = super().define_pipelines()
         pipeline.passes = [(_LoweringPass if step is NativeLowering else step, name) for step, name in pipeline.passes]
         pipeline.finalize()
