@@ -12,6 +12,7 @@ from scipy.special import expit
 
 from winnable.arrays import Array, Floats, Integers
 from winnable.backend import Parts, whole
+from winnable.engine.intrinsics import keep_loops_plain
 from winnable.engine.jit import in_place_kernel, inlined, inner_kernel
 
 _SQUARED, _LOGISTIC, _POISSON = range(3)
@@ -133,6 +134,7 @@ def newton_entries(objective: Objective, score: Floats, rows: Integers, entries:
 
 @in_place_kernel
 def _newton_sums(objective: Objective, constant: float, rows: Integers) -> tuple[float, float]:
+    keep_loops_plain()
     loss, y, weight, offset, multiplier, _ = objective
     negative_gradient = total_hessian = 0.0
     for index in range(len(rows)):
@@ -147,6 +149,7 @@ def _newton_sums(objective: Objective, constant: float, rows: Integers) -> tuple
 
 @in_place_kernel
 def _total_loss(objective: Objective, score: Floats, rows: Integers) -> float:
+    keep_loops_plain()
     loss, y, weight, offset, multiplier, _ = objective
     total = 0.0
     for index in range(len(rows)):
