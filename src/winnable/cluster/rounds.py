@@ -28,7 +28,7 @@ class Keeper:
         self._state, self._n_rounds = state, 0
 
     async def answer(self, number: int, call: bytes) -> bytes:
-        # Dask may repeat a leader, or make an actor anew, after it loses a worker.
+        # Dask runs a leader again if it loses its worker, by when the other states have moved on.
         if number != self._n_rounds:
             raise StateLostError
         self._n_rounds += 1

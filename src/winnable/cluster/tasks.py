@@ -136,8 +136,9 @@ class _Kept:
     def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
         client = self._parts.client
         for _ in range(_ATTEMPTS):
-            if not self._actors:
-                self._start()
+            are_there = self._actors and all(actor.status == "finished" for actor in self._actors)
+            if not (are_there or self._start()):
+                continue
             call = [_Box(each) for each in (self._places, self._n_rounds, work, *arguments)]
             (leader,) = _submit(client, lead, [call], workers=[self._places[0][1]], allow_other_workers=True)
             if outcome := _result_of(leader).value:
@@ -149,16 +150,24 @@ class _Kept:
             "each other and have enough memory, and then try again."
         )
 
-    def _start(self) -> None:
+    def _start(self) -> bool:
+        """Whether it got through without the loss of a worker."""
         client, make = self._parts.client, _Box(self._make)
         # Left to itself, Dask spreads actors evenly, wherever their rows are.
         homes = self._parts.map(lambda _: distributed.get_worker().address).get()
-        self._actors = [
+        actors = [
             client.submit(_Actor, make, list(call), actor=True, pure=False, workers=[home], allow_other_workers=True)
             for call, home in zip(self._parts.calls(self._arguments()), homes, strict=True)
         ]
-        self._places = [(actor.key, _result_of(actor)._address) for actor in self._actors]
-        self._n_rounds = 0
+        try:
+            self._places = [(actor.key, _result_of(actor)._address) for actor in actors]
+        except RuntimeError as error:
+            # Dask does not make a lost actor again, and has no class for that error.
+            if "Actor was lost" in str(error):
+                return False
+            raise
+        self._actors, self._n_rounds = actors, 0
+        return True
 
 
 class _Actor(Keeper):
