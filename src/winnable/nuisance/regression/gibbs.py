@@ -13,7 +13,7 @@ from winnable.threads import stop_if_abandoned
 
 # A coefficient's prior variance, and each one's pseudo-count. Most effects are near the limit of what can be seen.
 _SIZES = 4.0 ** np.arange(1, 12)
-_PRIOR_SIZES = np.array([0.6, 0.8, 0.7, 0.45, 0.25, 0.1, 0.05, 0.02, 0.01, 0.01, 0.01])
+_PRIOR_SIZES = np.array([0.4, 1.2, 1.5, 0.75, 0.4, 0.15, 0.08, 0.03, 0.015, 0.015, 0.015])
 # A first term of a small size would take in only part of a strong effect.
 _FIRST_SIZE = _SIZES[4]
 
@@ -27,7 +27,7 @@ _NOISE_UNKNOWN = 0.2
 # While strong main effects are unexplained, any product of them would fit, and a chain seldom undoes such a start.
 _MAIN_EFFECTS_FIRST = 0.08
 _MULTIPLIERS_A_MOVE = 7
-_FEWEST_TERMS, _MOST_TERMS = 5, 40
+_FEWEST_TERMS, _MOST_TERMS = 6, 40
 # In squared standard errors: by how much a pair must beat the best of the noise to be one of a chain's first terms.
 _PAIR_MARGIN = 2.0
 _MOST_FIRST_PAIRS = 3

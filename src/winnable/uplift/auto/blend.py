@@ -1,6 +1,6 @@
 """From an experiment to each treatment's blend of candidates, and what is said about it.
 
-The weights that minimize that loss are very noisy, so these are a posterior mean. Beforehand it is quite likely
+The weights that minimize the held-out loss are very noisy, so these are a posterior mean. Beforehand it is quite likely
 that uplift is the same for all. Otherwise a few candidates share a total weight of about 1.
 """
 
@@ -32,9 +32,9 @@ from winnable.uplift.auto.pooling import Pooling
 _ROWS_AT_EVEN_ODDS = 1_500
 _LOWEST_ODDS, _HIGHEST_ODDS = 0.2, 3.0
 # Of the Dirichlet prior on the shares. It is small, so that two or three candidates hold most of the weight.
-_CONCENTRATION = 1.5
-# The candidates are shrunk already, so their weights should total about 1. On few rows they are a little too timid.
-_TOTAL_DEVIATION, _TOTAL_EXCESS, _ROWS_HALVING_EXCESS = 0.15, 0.2, 2_000
+_CONCENTRATION = 1.0
+# The candidates are shrunk already, so their weights should total about 1.
+_TOTAL_DEVIATION = 0.15
 _N_BLENDS = 20_000
 # The prior probability that another treatment is best served by the same blend.
 _ALIKE = 0.7
@@ -109,11 +109,10 @@ def weigh(likelihoods: Sequence[Likelihood], priors: Floats) -> list[Stack]:
     quadratic = np.array([np.einsum("ij,ij->i", shares @ one.gram, shares) for one in likelihoods])
     precision = np.maximum(quadratic, 0.0) + prior_precision
     n_rows = np.array([one.n_rows for one in likelihoods])
-    prior_total = 1 + _TOTAL_EXCESS * _ROWS_HALVING_EXCESS / (_ROWS_HALVING_EXCESS + n_rows[:, None])
     odds = np.clip((_ROWS_AT_EVEN_ODDS / n_rows) ** 1.5, _LOWEST_ODDS, _HIGHEST_ODDS)
-    pull = np.array([shares @ one.totals for one in likelihoods]) + prior_precision * prior_total
+    pull = np.array([shares @ one.totals for one in likelihoods]) + prior_precision
     totals = np.maximum(pull / precision, 0.0)
-    evidence = (totals * pull - prior_precision * prior_total**2 - np.log(precision / prior_precision)) / 2
+    evidence = (totals * pull - prior_precision - np.log(precision / prior_precision)) / 2
     # Treatments share the control's noise, so together they count for no more than a few independent ones.
     votes = np.log(_ALIKE * _N_BLENDS * softmax(evidence, axis=1) + 1 - _ALIKE) / len(likelihoods) ** 0.5
     stacks = []

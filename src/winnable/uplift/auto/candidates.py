@@ -34,7 +34,7 @@ _CAP_DEVIATIONS = 1.5
 _PRODUCTS_PRIOR, _LINEAR_PRIOR, _ADDITIVE_PRIOR, _OTHER_PRIOR = 9.0, 2.0, 1.2, 0.6
 _LINEAR_OUTCOME_PRIOR = 3.0
 # With this many rows the products have half of that, since fewer rows can show only simple effects.
-_ROWS_FOR_PRODUCTS = 4_000
+_ROWS_FOR_PRODUCTS = 1_000
 # An effect is more often simple on the link's scale, and clearer with heavy tails capped.
 _LINK_FACTOR, _CAPPED_FACTOR = 2.0, 2.0
 # Neighbouring doses seldom act on different people.
@@ -48,7 +48,7 @@ _PROBED_ROWS = 4_000
 @dataclass(frozen=True, eq=False)
 class Candidate:
     name: str
-    held_out: Floats  # (rows, treatments): each row's prediction by the fit that left it out
+    held_out: Floats  # (rows, treatments): each row's prediction without that row
     models: Callable[[], list[Sum]]  # by treatment; written out only if the candidate gets weight
     prior: float = _OTHER_PRIOR
     variance: Floats | None = None  # (probed rows, treatments): the posterior variance, where there is one

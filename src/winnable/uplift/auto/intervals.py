@@ -25,11 +25,11 @@ from winnable.uplift.auto.candidates import Candidate, probed_rows
 # Every candidate is heard a little, even where the blend is a constant.
 _LEAST_SAY = 0.05
 # The candidates' distances are partly the same noise that the posterior variance already holds.
-_BETWEEN_SHARE = 0.3
-# What the chains missed may lie anywhere, so this share of their variance is spread evenly over the rows.
-_EVEN_SHARE = 0.2
+_BETWEEN_SHARE = 0.12
+# The chains miss some of what is there. Their variance is raised by these shares: where it lies, and evenly everywhere.
+_MISSED_NEARBY, _MISSED_ANYWHERE = 0.2, 0.4
 # Unseen variation, in variances of the average effect. It is half of this at that many rows.
-_UNSEEN, _ROWS_HALVING_UNSEEN = 5.0, 3_000
+_UNSEEN, _ROWS_HALVING_UNSEEN = 1.5, 3_000
 # With more treatments than this, their errors share one shape, since each would need trees of its own.
 _MOST_SHAPES = 4
 _SETTINGS = Boosting(0.3, max_rounds=25, max_depth=4, min_rows_leaf=10, ridge_rows=2.0, row_share=1.0)
@@ -51,7 +51,7 @@ def error_variance(
     within = (
         sum(variance * own for variance, own in sampled) / sum(own for _, own in sampled) if sampled else 0 * between
     )
-    within = (1 - _EVEN_SHARE) * within + _EVEN_SHARE * np.mean(within, axis=0)
+    within = (1 + _MISSED_NEARBY) * within + _MISSED_ANYWHERE * np.mean(within, axis=0)
     unseen = _UNSEEN * _ROWS_HALVING_UNSEEN / (_ROWS_HALVING_UNSEEN + n_rows)
     return np.asarray((1 + unseen) * of_averages + within + _BETWEEN_SHARE * between)
 
