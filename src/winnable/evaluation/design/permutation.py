@@ -6,6 +6,7 @@ on rare values and unequal arms. The p-values here are bounds, or close to exact
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import gammaln, ndtr, rel_entr
@@ -162,6 +163,7 @@ def _scatter_p_value(counts: Integers, sizes: Integers) -> float:
     return float(np.exp(min(0.0, np.min(cumulants - _TILTS * observed))))
 
 
+@lru_cache(maxsize=256)  # the columns of a wide table mostly have cells of the same sizes
 def _small_cell_cumulants(size: int, share: float) -> Floats:
     counts = np.arange(min(size, 6 * _LARGE_CELL) + 1)
     ways = gammaln(size + 1) - gammaln(counts + 1) - gammaln(size - counts + 1)
