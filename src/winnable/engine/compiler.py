@@ -100,11 +100,9 @@ class _Lowering(Lower):
                 position = self.context.cast(builder, position, part, types.intp)
                 positions.append(from_either_end(position, shape[axis]) if part.signed else position)
             rest = shape[len(positions) :]
-        flat = positions[0]
-        for axis in range(1, len(shape)):
-            flat = builder.mul(flat, shape[axis])
-            flat = builder.add(flat, positions[axis]) if axis < len(positions) else flat
-        return builder.gep(self._field(array, "data"), [flat]), rest
+        # Each axis has a term of its own, which LLVM can move out of the loops over the others.
+        terms = [reduce(builder.mul, [*shape[axis + 1 :], position]) for axis, position in enumerate(positions)]
+        return builder.gep(self._field(array, "data"), [reduce(builder.add, terms)]), rest
 
     def _view(self, array: Any, kind: Any, address: Any, shape: list[Any]) -> Any:
         builder, steps, axes = self.builder, self._field(array, "strides"), types.UniTuple(types.intp, len(shape))

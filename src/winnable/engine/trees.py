@@ -157,11 +157,15 @@ def _descend(
 ) -> None:
     """A leaf leads to itself, so no row needs a test of its own. Unsigned positions need no test of their sign."""
     keep_loops_plain()
+    first_child, first_feature = left[0], feature[0]
     for start in range(0, len(rows), _RUN):
         run, at, settled = rows[start : start + _RUN], leaves[start : start + _RUN], np.uintp(0)
         n_rows = np.uintp(len(run))
+        # Every row starts at the root, so the first two levels need less looking up.
         for index in range(n_rows):
-            at[index] = 0
+            row = run[index]
+            node = first_child + bit_of(goes_right, 0, X_binned[row, first_feature])
+            at[index] = left[node] + bit_of(goes_right, node, X_binned[row, feature[node]])
         while settled < n_rows:
             for index in range(settled, n_rows):
                 row, node = run[index], np.uintp(at[index])
