@@ -28,7 +28,7 @@ def real():
 def simulated():
     rng = np.random.default_rng(0)
     X, arm = rng.normal(size=(PATIENTS, 10)), rng.integers(2, size=PATIENTS)
-    y = 0.7 * X[:, 0] + 0.4 * X[:, 1] + arm * (0.3 + 0.22 * X[:, 2]) + rng.normal(size=PATIENTS)
+    y = 0.7 * X[:, 0] + 0.4 * X[:, 1] + arm * (0.3 + 0.28 * X[:, 2]) + rng.normal(size=PATIENTS)
     return pd.DataFrame(X).add_prefix("x").assign(arm=arm, y=y)
 
 

@@ -30,11 +30,12 @@ from winnable.workflows.fit.repeats import Scored, mean_area
 
 FEWEST_TO_HOLD_OUT = 10  # rows or units, in each arm
 _MOST_FOLDS = 5
-# Splits are repeated up to this many times, and while rows times treatments times splits stay within the budget.
-_MOST_REPEATS, _REPEAT_BUDGET = 30, 40_000
+# Splits are repeated up to this many times, and within a budget. A split spends its rows once for each treatment, and
+# each feature takes about as long as two rows do.
+_MOST_REPEATS, _REPEAT_BUDGET, _ROWS_A_FEATURE = 50, 60_000, 2
 _SMALL_TRIAL_ROWS, _FEWEST_SMALL_REPEATS = 1_000, 3
-# One split moves the test's z by about this much. With a deviation of 0.25 in log p, 20 seeds span a factor under 3.
-_SPLIT_DEVIATION, _LOG_P_DEVIATION = 0.5, 0.25
+# One split moves the test's z by about this much. With a deviation of 0.2 in log p, 20 seeds span a factor under 3.
+_SPLIT_DEVIATION, _LOG_P_DEVIATION = 0.5, 0.2
 # Below this p-value no other split would change the verdict, nor the figure that the report prints.
 _SETTLED = 1e-5
 _LARGE_ROWS = 1_000_000
@@ -100,12 +101,13 @@ def hold_out(
     splits: list[HeldOut] = []
     scored: list[list[Scored]] = [[] for _ in experiment.arms.treatments]
     wanted = repeats or (_FEWEST_SMALL_REPEATS if experiment.n_rows < _SMALL_TRIAL_ROWS else 1)
+    affordable = _REPEAT_BUDGET // (experiment.n_rows * len(scored) + _ROWS_A_FEATURE * len(experiment.features.schema))
     while more := seeds[len(splits) : wanted]:
         with progress.task("Testing on held-out rows", len(more) * (n_folds - 1)) as advance:
             for own in more:
                 fold = assign_folds(experiment, n_folds, own) - 1
                 splits.append(_score_folds(nuisances, fold, _Fitter(model, own, n_jobs, advance)))
-        most = min(_MOST_REPEATS, _REPEAT_BUDGET // (experiment.n_rows * len(scored)), 3 * len(splits))
+        most = min(_MOST_REPEATS, affordable, 3 * len(splits))
         if repeats is None and most > len(splits):
             for code, own_splits in enumerate(scored, start=1):
                 own_splits += [split.scored(code) for split in splits[len(own_splits) :]]
