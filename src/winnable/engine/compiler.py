@@ -13,7 +13,8 @@ from numba.core.cgutils import alloca_once_value
 from numba.core.codegen import JITCodeLibrary
 from numba.core.ir_utils import find_callname, get_definition, guard
 from numba.core.lowering import Lower
-from numba.core.typed_passes import NativeLowering
+from numba.core.typed_passes import NativeLowering, NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
 
 
 class _Lowering(Lower):
@@ -161,7 +162,10 @@ class Compiler(compiler.Compiler):
         self.state.library.enable_object_caching()
         self.state.typingctx = _Typing(self.state.typingctx)
         (pipeline,) = super().define_pipelines()
-        pipeline.passes = [(_LoweringPass if step is NativeLowering else step, name) for step, name in pipeline.passes]
+        # These two rewrite comprehensions and array expressions, which a kernel that makes no array cannot have.
+        idle = () if self.state.flags.nrt else (InlineClosureLikes, NopythonRewrites)
+        steps = [(step, name) for step, name in pipeline.passes if step not in idle]
+        pipeline.passes = [(_LoweringPass if step is NativeLowering else step, name) for step, name in steps]
         pipeline.finalize()
         return [pipeline]
 
