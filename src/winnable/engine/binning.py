@@ -91,7 +91,7 @@ class Binner:
                     values = np.array(column, dtype=np.float64)
                     bin_numbers(values, self._edge_tables[feature], own, feature)
 
-        map_in_threads(bin_block, row_blocks(features.n_rows, 8_192), n_jobs)
+        map_in_threads(bin_block, row_blocks(features.n_rows, 20_000), n_jobs)
         return X_binned
 
     def _bin_only_row(self, values: list[float]) -> Array:

@@ -227,19 +227,21 @@ def _add_heterogeneity(
             treated_residual = sums[branch, t, SQUARES] - sums[branch, t, SUM] * treated_mean
             control_residual = sums[branch, c, SQUARES] - sums[branch, c, SUM] * control_mean
             if pooled:
-                variance = per_treated + per_control
+                inverse = 1 / (per_treated + per_control)
                 residual += treated_residual + control_residual
             else:
-                variance = SMALLEST_VARIANCE + (
-                    (treated_residual + treated_prior) * per_treated / (sums[branch, t, WEIGHT] + _VARIANCE_PRIOR_ROWS)
-                    + (control_residual + control_prior)
-                    * per_control
-                    / (sums[branch, c, WEIGHT] + _VARIANCE_PRIOR_ROWS)
+                # Each arm's term is divided by its rows. Over a common denominator, that takes one division for three.
+                treated_rows = sums[branch, t, WEIGHT] + _VARIANCE_PRIOR_ROWS
+                control_rows = sums[branch, c, WEIGHT] + _VARIANCE_PRIOR_ROWS
+                inverse = (treated_rows * control_rows) / (
+                    SMALLEST_VARIANCE * treated_rows * control_rows
+                    + (treated_residual + treated_prior) * per_treated * control_rows
+                    + (control_residual + control_prior) * per_control * treated_rows
                 )
             if index == 0:
                 first_uplift = treated_mean - control_mean
             # Measured from the first branch, equal uplifts give exactly zero however precise they are.
-            uplift, inverse = treated_mean - control_mean - first_uplift, 1 / variance
+            uplift = treated_mean - control_mean - first_uplift
             precision += inverse
             weighted += inverse * uplift
             squared += inverse * uplift * uplift

@@ -145,16 +145,15 @@ def _grow(
     features, subtracts = columns.features, len(histograms) > 1
     spans, waiting, counts = frontier
     n_waiting, n_nodes = counts[0], counts[1]
-    if n_nodes == 1:
+    if n_nodes == 1 and (subtracts or not parameters.max_depth):
         fill_histogram(histograms[0], sample, features if subtracts else features[:1], parameters.n_arms)
-        for bin_ in range(histograms.shape[2]):
-            for cell in range(histograms.shape[3]):
-                store(tree.sums, 0, cell, plus(load(tree.sums, 0, cell), load(histograms[0, 0], bin_, cell)))
+        _sum_root(tree.sums, histograms[0, 0])
 
     while n_waiting and budget >= 0:
         n_waiting -= 1
         node = waiting[n_waiting]
-        if not _may_split(tree.sums, spans, node, parameters):
+        # The root's sums may not be known until its first histogram is.
+        if not (_may_split(tree.sums, spans, node, parameters) if node else parameters.max_depth > 0):
             continue
         rows = sample[spans[node, _START] : spans[node, _END]]
         histogram = histograms[n_waiting if subtracts else 0]
@@ -184,6 +183,15 @@ def _grow(
             fill_histogram(histograms[n_waiting - 1], rows, features, parameters.n_arms)
             subtract_histogram(histogram, histograms[n_waiting - 1])
     counts[0], counts[1] = n_waiting, n_nodes
+
+
+@inner_kernel
+def _sum_root(sums: Floats, by_bin: Floats) -> None:
+    """Any feature's histogram adds up to the root's sums."""
+    keep_loops_plain()
+    for bin_ in range(len(by_bin)):
+        for cell in range(by_bin.shape[1]):
+            store(sums, 0, cell, plus(load(sums, 0, cell), load(by_bin, bin_, cell)))
 
 
 @inlined
@@ -222,6 +230,8 @@ def choose_split(
             feature, slot = drawn[position], position % at_once
             if slot == 0 and not is_filled:
                 fill_histogram(histogram, rows, drawn[position : position + at_once], parameters.n_arms)
+                if node + first + position == 0:
+                    _sum_root(sums, histogram[0])
             by_bin = histogram[slot][: columns.n_bins[feature]]
             split = split_feature(by_bin, columns.is_category[feature], sums, parameters, best[0], splitter)
             if split[0] > best[0]:

@@ -139,15 +139,17 @@ def has_positive_gain(
 @inner_kernel
 def _list_occupied(histogram: Floats, n_arms: int, order: Integers) -> int:
     keep_loops_plain()
-    count, last_arm = np.uintp(0), np.uintp(n_arms - 1)
-    for bin_ in range(np.uintp(len(histogram))):
-        # With one or two arms, the inner loop is never entered.
-        rows = histogram[bin_, 0, COUNT] + histogram[bin_, last_arm, COUNT]
-        for arm in range(np.uintp(1), last_arm):
-            rows += histogram[bin_, arm, COUNT]
+    # Marking the bins first keeps the reads of the histogram from waiting for the list's next position.
+    for bin_ in range(len(histogram)):
+        order[bin_] = histogram[bin_, 0, COUNT] > 0
+    for arm in range(1, n_arms):
+        for bin_ in range(len(histogram)):
+            order[bin_] |= histogram[bin_, np.uintp(arm), COUNT] > 0
+    count = np.uintp(0)
+    for bin_ in range(len(histogram)):
         # Always writing is quicker than a branch that cannot be predicted.
-        order[count] = bin_
-        count += np.uintp(rows > 0)
+        is_occupied, order[count] = order[bin_], bin_
+        count += np.uintp(is_occupied)
     return int(np.intp(count))
 
 
