@@ -32,9 +32,10 @@ def fit(
 
     Writes model.winnable, report.html and summary.json. With a value and costs, they also show profit.
     """
-    from winnable.report.analysis import Analysis
-    from winnable.workflows.fit.job import fit_table
-    from winnable.workflows.results import check_folder
+    with terminal.loading():
+        from winnable.report.analysis import Analysis
+        from winnable.workflows.fit.job import fit_table
+        from winnable.workflows.results import check_folder
 
     check_folder(out, "fit")
     with backend_at(scheduler) as backend, reading.open(data, jobs, tell_notes=False) as table:

@@ -1,8 +1,5 @@
 """`winnable score`."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
 from winnable.cli import terminal
@@ -36,7 +33,7 @@ def score(
     reading: Reading,
 ) -> None:
     """Add a model's uplift or wallets to a table, keeping its rows, order and columns."""
-    with _loading():
+    with terminal.loading():
         from winnable import load
         from winnable.workflows.scoring import score_table
 
@@ -46,14 +43,3 @@ def score(
     for note in written.notes:
         warn(note)
     terminal.deliver(f"Added {quoted(added)} to {counted(written.n_rows)}.", [written.path])
-
-
-@contextmanager
-def _loading() -> Iterator[None]:
-    """Modules and the model last to the end, so looking for garbage among them is a tenth of a small job wasted."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()

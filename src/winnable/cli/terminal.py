@@ -94,6 +94,17 @@ def attended() -> Iterator[None]:
 
 
 @contextmanager
+def loading() -> Iterator[None]:
+    """Modules and models last to the end, so looking for garbage among them is a tenth of a small job wasted."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@contextmanager
 def _plain_warnings() -> Iterator[None]:
     shown: set[str] = set()
 
