@@ -27,9 +27,9 @@ _LEAST_SAY = 0.05
 # The candidates' distances are partly the same noise that the posterior variance already holds.
 _BETWEEN_SHARE = 0.12
 # The chains miss some of what is there. Their variance is raised by these shares: where it lies, and evenly everywhere.
-_MISSED_NEARBY, _MISSED_ANYWHERE = 0.2, 0.4
+_MISSED_NEARBY, _MISSED_ANYWHERE = 0.2, 0.45
 # Unseen variation, in variances of the average effect. It is half of this at that many rows.
-_UNSEEN, _ROWS_HALVING_UNSEEN = 1.5, 3_000
+_UNSEEN, _ROWS_HALVING_UNSEEN = 2.5, 3_000
 # With more treatments than this, their errors share one shape, since each would need trees of its own.
 _MOST_SHAPES = 4
 _SETTINGS = Boosting(0.3, max_rounds=25, max_depth=4, min_rows_leaf=10, ridge_rows=2.0, row_share=1.0)
