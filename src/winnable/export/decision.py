@@ -123,7 +123,10 @@ def _as_typed(query: Query, cost: str) -> str:
 
 
 class _Choice:
-    """The steps of `decisions.rationing`, under the same names. Most give SQL for a row's arm code."""
+    """The steps of `decisions.rationing`, under the same names. Most give SQL for a row's arm code.
+
+    Few values are named, since each makes the query a layer deeper, and Spark resolves only so many.
+    """
 
     def __init__(self, query: Query, offers: list[_Offer]) -> None:
         self._query, self._offers, self._let, self._number = query, offers, query.let, query.dialect.number
@@ -132,7 +135,7 @@ class _Choice:
     def of(self, arm: str, figure: str) -> str:
         """One of the fields of the arm's offer."""
         cases = " ".join(f"WHEN {offer.code} THEN {getattr(offer, figure)}" for offer in self._offers)
-        return self._let(f"CASE {arm} {cases} ELSE {self._number(0)} END")
+        return f"CASE {arm} {cases} ELSE {self._number(0)} END"
 
     def best(self, level: str | None = None) -> str:
         charge = "" if level is None else f" - exp({level}) * {{}}"
@@ -167,12 +170,12 @@ class _Choice:
 
     def _first_above(self, figures: list[str], least: float, otherwise: str) -> str:
         """The first offer with the highest figure, if that is above `least`."""
-        top = figures[0] if len(figures) == 1 else self._let(f"greatest({', '.join(figures)})")
-        cases = " ".join(f"WHEN {own} >= {top} THEN {code}" for code, own in enumerate(figures, start=1))
-        return self._let(f"CASE WHEN {top} <= {self._number(least)} THEN {otherwise} {cases} END")
+        cases = " ".join(f"WHEN {own} THEN {code}" for code, own in enumerate(figures, start=1))
+        floor = self._number(least)
+        return f"(CASE greatest({floor}, {', '.join(figures)}) WHEN {floor} THEN {otherwise} {cases} END)"
 
     def _left(self, arm: str) -> str:
-        return self._let(f"{self._bound} - sum({self.of(arm, 'use')}) OVER ()")
+        return f"{self._bound} - sum({self.of(arm, 'use')}) OVER ()"
 
     def _return(self, gain: str, use: str, condition: str = "") -> str:
         rank = f"floor(ln(({gain}) / ({use})) * {self._number(RETURN_SCALE)} + {self._number(0.5)})"
@@ -181,17 +184,18 @@ class _Choice:
         )
 
     def _move(self, arm: str, wanted: str) -> str:
+        arm, wanted = self._let(arm), self._let(wanted)
         gain, use = (f"{self.of(wanted, figure)} - {self.of(arm, figure)}" for figure in ("gain", "use"))
         rank = self._return(gain, use)
         running = self._let(
             f"sum({use}) OVER (ORDER BY {rank} DESC{self._lot} ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)"
         )
-        fits = f"{rank} > {self._number(_NO_UPGRADE)} AND {running} <= {self._left(arm)}"
+        fits = f"{rank} > {self._number(_NO_UPGRADE)} AND {running} <= {self._let(self._left(arm))}"
         return self._let(f"CASE WHEN {fits} THEN {wanted} ELSE {arm} END")
 
     def _best_upgrade(self, arm: str) -> str:
         ranks = []
         for offer in self._offers:
             gain, use = f"{offer.gain} - {self.of(arm, 'gain')}", f"{offer.use} - {self.of(arm, 'use')}"
-            ranks.append(self._return(gain, use, f" AND {use} <= {self._left(arm)}"))
+            ranks.append(self._return(gain, use, f" AND {use} <= {self._let(self._left(arm))}"))
         return self._first_above(ranks, _NO_UPGRADE, arm)
