@@ -1,5 +1,8 @@
 """Indexing and loops in kernels against NumPy's."""
 
+import os
+import subprocess
+import sys
 from itertools import product
 
 import numpy as np
@@ -32,3 +35,15 @@ def test_kernels_index_and_loop_as_python_does():
             run(cube, flags, *arguments, out)
             results.append([*cube.ravel(), *flags, *out])
         assert results[0] == results[1]
+
+
+def test_a_later_numba_compiles_by_itself_to_the_same_result(tmp_path):
+    script = """
+import sys, numba, numpy as np
+numba.version_info = numba.version_info._replace(short=(9, 0))
+from winnable.engine.binning import find_edges
+print(find_edges(np.arange(8.0), 4), "winnable.engine.compiler" in sys.modules)
+"""
+    settings = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    printed = subprocess.run([sys.executable, "-c", script], env=settings, capture_output=True, text=True).stdout
+    assert printed.strip() == "[1.5 3.5 5.5] False"

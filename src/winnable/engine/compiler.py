@@ -1,7 +1,7 @@
 """Numba's compiler, less the work that kernels do not need. Every user waits for it once.
 
 Its time goes by the number of LLVM instructions, and by how often each is optimized. Nothing here changes what a kernel
-computes. To compare with Numba's own compiler, leave `pipeline_class` out of the options in `jit.py`.
+computes. `jit.py` uses it only on the releases of Numba that it has been tested on.
 """
 
 from functools import cache, reduce

@@ -8,22 +8,23 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import numba
 from numba import njit
 from numba.core.caching import FunctionCache
 
 from winnable._version import __version__
-from winnable.engine.compiler import Compiler, InnerCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # NumPy's error model leaves out the check before each division, which would stop loops from vectorizing.
-_OPTIONS: dict[str, Any] = {
-    "nogil": True,
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-    "pipeline_class": Compiler,
-}
-_INNER_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": InnerCompiler}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
+# The quicker compiler extends classes that Numba may change. A release that it was not tested on compiles by itself.
+_NEWEST_TESTED_NUMBA = (0, 68)
+if numba.version_info.short <= _NEWEST_TESTED_NUMBA:
+    from winnable.engine.compiler import Compiler, InnerCompiler
+
+    _OPTIONS["pipeline_class"], _INNER_OPTIONS["pipeline_class"] = Compiler, InnerCompiler
 
 
 def kernel(function: Function) -> Function:
