@@ -1,7 +1,7 @@
 """Simulated experiments whose structure is itself drawn: the size, the features, the outcome and the effect.
 
-`drawn(number)` is always the same scenario. Numbers below 2,000 served to design the default model, and those from
-2,000 up only to report on it.
+`drawn(number)` is always the same scenario. Numbers below 3,000 served to design the default model, and those from
+3,000 up only to report on it.
 """
 
 import numpy as np

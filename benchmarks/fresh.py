@@ -94,7 +94,7 @@ def report(known):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["peers", "ours"])
-    parser.add_argument("--first", type=int, default=2_000)
+    parser.add_argument("--first", type=int, default=3_000)
     parser.add_argument("--count", type=int, default=24)
     parser.add_argument("--draws", type=int, default=4)
     parser.add_argument("--bcf-rows", type=int, default=3_000, help="bcf takes minutes on more rows")

@@ -29,8 +29,8 @@ from winnable.uplift.auto.intervals import error_models, error_variance
 from winnable.uplift.auto.pooling import Pooling
 
 # The odds of varying are even at this many rows. Fewer could not show even a large variation, and more would.
-_ROWS_AT_EVEN_ODDS = 1_500
-_LOWEST_ODDS, _HIGHEST_ODDS = 0.2, 3.0
+_ROWS_AT_EVEN_ODDS = 600
+_LOWEST_ODDS, _HIGHEST_ODDS = 0.15, 1.5
 # Of the Dirichlet prior on the shares. It is small, so that two or three candidates hold most of the weight.
 _CONCENTRATION = 1.0
 # The candidates are shrunk already, so their weights should total about 1.
