@@ -15,7 +15,12 @@ def customers(rows, seed):
     columns = {"x": rng.normal(size=rows), "worth": rng.uniform(1, 30, rows), "far": rng.lognormal(-0.5, 1, rows)}
     tenths = (rng.integers(0, 9, rows) / 10).astype(np.float32).astype(float)
     return pd.DataFrame(
-        {"id": np.arange(rows), "name": [f"Zoë {row}" for row in range(rows)], **columns, "tenths": tenths}
+        {
+            "id": np.arange(rows),
+            "name": [f"Zoë {row}{' ' * (row % 3)}" for row in range(rows)],
+            **columns,
+            "tenths": tenths,
+        }
     )
 
 
@@ -65,6 +70,17 @@ def test_ties_need_an_id_that_does_not_repeat(job, tmp_path):
     options = ("--value", 20, "--cost", 1, "--budget", 9)
     assert "--id" in succeed("export", job[0], "--sql", "duckdb", "--table", "people", *options).err
     assert "repeats in 391 rows" in refusal("target", *job, *options, "--id", "tenths", "--out", tmp_path / "list.csv")
+    gaps = saved(customers(9, 2).assign(id=[None, *"abcdefgh"]), tmp_path)
+    assert "blank in 1 row" in refusal("target", job[0], gaps, *options, "--id", "id", "--out", tmp_path / "list.csv")
+
+
+@pytest.mark.parametrize("dialect", ["spark", "bigquery"])
+def test_a_query_that_is_too_deep_for_the_engine_is_refused(job, dialect):
+    export = ("export", job[0], "--sql", dialect, "--table", "people")
+    for limit in (("--budget", 9), ("--guardrail-cap", 0.02)):
+        assert f"too deep for {dialect}" in refusal(*export, *TWO_COSTS, *limit)
+    assert "OVER" in succeed(*export, *TWO_COSTS, "--max-contacts", 9).out
+    assert "OVER" in succeed(*export, "--value", 20, "--cost", 1, "--budget", 9).out
 
 
 def test_a_blank_price_stops_the_query(job, engine):

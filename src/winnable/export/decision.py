@@ -10,6 +10,7 @@ import numpy as np
 
 from winnable.data.arms import Arms
 from winnable.data.columns import label_text
+from winnable.data.values import INVISIBLES, SPACES, Rewrite
 from winnable.decisions.price_list import Amount, PriceList
 from winnable.decisions.prices import CURRENCY_DECIMALS, as_typed
 from winnable.decisions.rationing import (
@@ -31,6 +32,8 @@ from winnable.export.reading import read_label, read_number
 
 # Below the rank of any upgrade.
 _NO_UPGRADE = -1e15
+# As `target` reads an id, which a column of fixed width pads with spaces.
+_TRIMMING = Rewrite(f"^[{SPACES}{INVISIBLES}]+|[{SPACES}{INVISIBLES}]+$")
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,12 @@ def write_decision(
         raise InputError(
             "These limits pull against each other, which takes a solver that SQL lacks. Give one of them: "
             "[[budget=|--budget]], or one cap. Or use winnable target, which can read and write a database's tables."
+        )
+    if rations and choice.needs_search(rations[0]) and not query.dialect.finds_shadow_price:
+        raise InputError(
+            "With several treatments, a budget with unequal costs or a guardrail's cap needs a query that is too deep "
+            f"for {query.dialect.name}. Limit the list with [[max_contacts=|--max-contacts]] instead, or use winnable "
+            "target, which can read and write a database's tables."
         )
     if rations and id_column is None:
         warn(
@@ -142,14 +151,20 @@ class _Choice:
         surplus = [self._let(offer.gain + charge.format(offer.use)) for offer in self._offers]
         return self._first_above(surplus, 0, "0")
 
+    def needs_search(self, ration: Ration) -> bool:
+        """Whether a row's choice of treatment depends on the limit's shadow price."""
+        return ration.counts != "rows" and len(self._offers) > 1
+
     def share_out(self, ration: Ration, id_column: str | None) -> str:
         number, is_even = self._number, ration.counts == "rows"
         self._bound = self._let(number(ration.units) + " * count(*) OVER ()" * (ration.counts == "rise"))
         self._offers = [self._using(offer, ration) for offer in self._offers]
         if id_column is not None:
-            self._lot = ", " + self._let(self._query.dialect.lot.format(read_label(self._query, id_column)))
+            dialect = self._query.dialect
+            trimmed = dialect.rewritten(read_label(self._query, id_column), _TRIMMING)
+            self._lot = ", " + self._let(dialect.lot.format(trimmed))
         low, step = f"({number(LOWEST_LEVEL)})", -2 * LOWEST_LEVEL
-        for _ in range(ROUNDS if not is_even and len(self._offers) > 1 else 0):
+        for _ in range(ROUNDS if self.needs_search(ration) else 0):
             step /= BRANCHES
             tried = [self.best(f"{low} + {number(step * place)}") for place in range(1, BRANCHES)]
             too_low = " + ".join(f"CASE WHEN {self._left(arm)} < 0 THEN 1 ELSE 0 END" for arm in tried)

@@ -54,6 +54,8 @@ class Dialect:
     uncollated: ClassVar[str]
     # The MD5 hash of a text, in a form that sorts as its bytes do.
     lot: ClassVar[str] = "md5({0})"
+    # Whether it runs the search for a limit's shadow price, which makes a query over 40 layers deep.
+    finds_shadow_price: ClassVar[bool] = True
     is_nan: ClassVar[str] = "isnan({0})"
     # A message that stops the query. It is always cast to a number or a time, which is error enough for most engines.
     failure: ClassVar[str] = "{0}"
@@ -253,6 +255,8 @@ class Spark(Dialect):
     plain_microseconds = "unix_micros(CAST(concat(CAST(CAST({0} AS TIMESTAMP_NTZ) AS STRING), 'Z') AS TIMESTAMP))"
     matching = "{0} RLIKE {1}"
     uncollated = "CAST(CAST({0} AS BINARY) AS STRING)"
+    # Its analyzer stops with "Max iterations (100) reached".
+    finds_shadow_price = False
     # Outside its ANSI mode, Spark casts any word to NULL.
     failure = "raise_error({0})"
     pick_up = f"struct({TABLE}.*) AS _wn_row"
@@ -287,6 +291,8 @@ class BigQuery(Dialect):
     plain_microseconds = "unix_micros(timestamp({0}, 'UTC'))"
     matching = "regexp_contains({0}, {1})"
     uncollated = "CAST(CAST({0} AS BYTES) AS STRING)"
+    # ZetaSQL, its reference implementation, does not finish on 30 rows.
+    finds_shadow_price = False
     is_nan = "is_nan({0})"
     failure = "error({0})"
     put_down = "* EXCEPT ({0})"

@@ -127,10 +127,12 @@ def target_table(
 
 def _order_by_id(table: TableSource, name: str) -> Integers:
     """A lot that a query can draw too: the rows in the order of their ids' MD5 hashes."""
-    name, hashes = table.resolve(name, "--id"), bytearray()
+    name, hashes, blanks = table.resolve(name, "--id"), bytearray(), 0
     for frame in table.frames([], ids=[name]):
-        texts = map(label_text, frame[name].astype(object).where(frame[name].notna(), ""))
+        texts, blanks = map(label_text, frame[name].astype(object)), blanks + int(frame[name].isna().sum())
         hashes += b"".join(hashlib.md5(text.encode(), usedforsecurity=False).digest() for text in texts)
+    if blanks:
+        raise InputError(f"--id {name!r} is blank in {counted(blanks)}. Fill those in, or name another column.")
     lots, order = np.unique(np.frombuffer(hashes, "S16"), return_index=True)
     if repeats := table.n_rows - len(lots):
         raise InputError(f"--id {name!r} repeats in {counted(repeats)}. Name a column that differs in every row.")
