@@ -67,6 +67,16 @@ def test_on_noise_the_reweighted_predictions_explain_no_more_than_they_would_of_
     assert np.mean(gains) < 2 * np.std(gains) / np.sqrt(len(gains))
 
 
+def test_a_corner_with_huge_noise_is_not_cut_into_niches():
+    rng, n, spreads = np.random.default_rng(0), 2_000, []
+    for _ in range(10):
+        X = rng.normal(size=(n, 6))
+        y = rng.normal(size=n) * np.where(X[:, 0] > 1.5, 12.0, 1.0)
+        spreads.append(sample(folded(X, y)[1], y / y.std()).held_out().std())
+    # If those rows were trusted as much as the rest, parts of the corner would spread the predictions by 0.22.
+    assert np.mean(spreads) < 0.12
+
+
 def test_a_ridge_keeps_a_strong_component_and_shrinks_an_idle_one():
     rng, n = np.random.default_rng(0), 1_000
     X, slopes, sign = rng.normal(size=(n, 20)), rng.normal(size=20), rng.choice([-1.0, 1.0], n)
