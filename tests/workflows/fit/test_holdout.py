@@ -70,6 +70,13 @@ def test_a_doubtful_verdict_does_not_hang_on_the_seed():
     assert repeated.max() / repeated.min() < 3 < once.max() / once.min()
 
 
+def test_a_deal_in_which_no_copy_ranks_anybody_is_not_the_last_word():
+    campaign = wn.simulate_campaign(6_000, random_state=0).drop(columns="customer_id")
+    roles = {"treatment": "group", "control": "No offer", "outcome": "bought"}
+    # With this seed, all four trees of the first deal are pruned to their roots.
+    assert wn.analyze(campaign, **roles, model="tree", random_state=1).summary()["arms"]["Offer"]["auuc_p_value"] < 0.01
+
+
 def test_a_small_trial_with_a_real_subgroup_shows_it():
     assert reported_p_value(step_table(900, effect=0.5)) < 0.001
 

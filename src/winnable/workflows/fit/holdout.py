@@ -120,9 +120,12 @@ def _repeats_needed(scored: list[list[Scored]]) -> int:
 
     Stopping early only ever leaves a large p-value standing, or one far beyond doubt, so the test keeps its level.
     """
-    p_values = (mean_area(splits).p_above_zero for splits in scored)
-    if (p_value := min((p for p in p_values if p > _SETTLED), default=1.0)) == 1:
+    doubtful = [p for splits in scored if (p := mean_area(splits).p_above_zero) > _SETTLED]
+    if not doubtful:
         return 0
+    if (p_value := min(doubtful)) == 1:
+        # No copy ranked anybody, as when trees are pruned to their roots. Another deal may well differ.
+        return _FEWEST_SMALL_REPEATS
     steepness = math.exp(-(ndtri(p_value) ** 2) / 2) / math.sqrt(2 * math.pi) / p_value
     return math.ceil((steepness * _SPLIT_DEVIATION / _LOG_P_DEVIATION) ** 2)
 
