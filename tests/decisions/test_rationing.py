@@ -3,6 +3,7 @@ import pytest
 
 import winnable as wn
 from winnable.decisions.constraints import Limits
+from winnable.decisions.rationing import rations_of
 from winnable.decisions.rule import Offers, Rule
 
 
@@ -31,6 +32,14 @@ def test_unequal_costs_that_add_up_to_the_budget_all_fit_and_a_cent_less_is_too_
     cents = np.random.default_rng(0).integers(1, 999, (100_000, 1))
     for short in (0, 1):
         assert np.sum(actions(np.ones(cents.shape), cents / 100, (cents.sum() - short) / 100).arm == 0) == short
+
+
+@pytest.mark.parametrize(
+    ("cost", "budget", "rows"), [(1 / 3, 10, 30), (0.1, 0.3, 3), (1e300, 0, 0), (1e-300, 1e300, 40)]
+)
+def test_one_cost_for_all_buys_as_many_rows_as_it_goes_into_the_budget(cost, budget, rows):
+    (ration,) = rations_of(Limits(budget), ["offer"], [cost], [])
+    assert min(ration.units, 40) == rows
 
 
 def test_of_two_equal_gains_the_cheaper_is_taken():

@@ -65,11 +65,11 @@ def rations_of(
     rations = [Ration.of_amount("rise", rise, _SHARE_DIGITS) for rise in rises]
     paid = {code: cost for code, cost in enumerate(costs, start=1) if cost != 0}
     if limits.budget is not None and paid:
-        budget, (cost, *others) = Ration.of_amount("cost", limits.budget, _BUDGET_DIGITS), set(paid.values())
+        cost, *others = set(paid.values())
         if others or cost is None:
-            rations.append(budget)
+            rations.append(Ration.of_amount("cost", limits.budget, _BUDGET_DIGITS))
         else:
-            caps.append((set(paid), budget.units // int(budget.in_units(cost))))
+            caps.append((set(paid), math.floor(min(limits.budget / cost * (1 + SLACK), 10**_BUDGET_DIGITS))))
     least = {frozenset(arms): cap for arms, cap in sorted(caps, key=lambda pair: -pair[1])}
     return rations + [Ration("rows", cap, arms=arms) for arms, cap in least.items()]
 
