@@ -86,7 +86,9 @@ def test_trees_divided_by_arm_and_merged_in_a_formula_predict_as_before(world):
 
 def test_weights_follow_strong_evidence_and_vanish_without_any():
     gram, priors = 1e4 * np.eye(3), np.ones(3)
-    strong, none = (weigh([Likelihood(gram, gram @ best, 2_000)], priors)[0] for best in ([0.7, 0.3, 0], [0, 0, 0]))
+    strong, none = (
+        weigh([Likelihood(gram, gram @ best, gram, 2_000)], priors)[0] for best in ([0.7, 0.3, 0], [0, 0, 0])
+    )
     assert strong.weights == pytest.approx([0.7, 0.3, 0.0], abs=0.02)
     assert not none.weights.any()
 

@@ -161,3 +161,13 @@ def test_rows_beyond_the_sample_improve_the_model(monkeypatch):
     monkeypatch.setattr(estimator, "MOST_ROWS_TO_REFINE", 1_000)
     assert error(refined.predict(X), truth) < 0.7 * error(fit(X, y, arm).predict(X), truth)
     assert "refined on 40,000" in refined.describe()
+
+
+def test_noise_that_grows_steeply_with_a_feature_is_not_taken_for_uplift():
+    claims = 0
+    for seed in range(16):
+        rng = np.random.default_rng(seed)
+        X, arm = rng.normal(size=(1_200, 6)), rng.permutation(1_200) % 2
+        model = wn.AutoUplift(random_state=seed).fit(X, np.exp(1.5 * X[:, 0]) * rng.normal(size=1_200), treatment=arm)
+        claims += "a blend beat a constant" in model.describe()
+    assert claims <= 1

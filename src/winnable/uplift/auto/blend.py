@@ -63,6 +63,7 @@ class Likelihood:
 
     gram: Floats
     totals: Floats
+    noise: Floats  # the sandwich covariance of the totals, which would be `gram` if rows were as noisy as supposed
     n_rows: float  # that two equal arms would need to be as informative
     constant_loss: float = 0.0
     loss_unit: float = 1.0
@@ -77,9 +78,13 @@ class Likelihood:
         noise = sum(comparison.rows.noise(weight * target * column) for column in arms.T)
         dispersion = noise / np.sum(weight @ arms**2) or math.inf
         loss_unit = dispersion / weight.sum() if noise else 0.0
+        columns *= (weight * target / dispersion)[:, None]
+        if (unit := comparison.rows.unit) is not None:
+            columns = np.column_stack([np.bincount(unit, column) for column in columns.T])
         return cls(
             gram / dispersion,
             totals / dispersion,
+            columns.T @ columns,
             comparison.balanced_rows,
             float(weight @ target**2 / weight.sum()),
             loss_unit,
@@ -118,9 +123,12 @@ def weigh(likelihoods: Sequence[Likelihood], priors: Floats) -> list[Stack]:
     stacks = []
     for likelihood, own, vote, total, own_odds in zip(likelihoods, evidence, votes, totals, odds, strict=True):
         log_prior = votes.sum(axis=0) - vote
+        blend, variation = (softmax(own + log_prior) * total) @ shares, np.diag(likelihood.gram)
         log_evidence = float(logsumexp(own + log_prior) - logsumexp(log_prior))
-        varies = expit(log_evidence + math.log(own_odds))
-        weights, variation = varies * (softmax(own + log_prior) * total) @ shares, np.diag(likelihood.gram)
+        # A blend that varies just where the outcome is wildest would otherwise be borne out by chance.
+        excess = float(blend @ likelihood.noise @ blend / (blend @ likelihood.gram @ blend + 1e-300))
+        log_evidence = min(log_evidence, log_evidence / max(excess, 1.0))
+        weights = expit(log_evidence + math.log(own_odds)) * blend
         # A candidate that is itself all but constant keeps its prior weight, which would mean nothing.
         weights = _without_small(weights * (variation > _SMALLEST_VARIATION))
         losses = likelihood.constant_loss + (variation - 2 * likelihood.totals) * likelihood.loss_unit
