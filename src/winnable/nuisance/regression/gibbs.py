@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from winnable.arrays import Array, Booleans, Floats, Integers
+from winnable.engine.histogram import empty_histograms
 from winnable.engine.intrinsics import keep_loops_plain
 from winnable.engine.jit import in_place_kernel
 from winnable.nuisance.regression.moves import EMPTY, FACTORS, LANES, redraw_terms
@@ -91,11 +92,9 @@ class Chain:
         self._dictionary, self._data, self._rng = dictionary, data, np.random.default_rng(seed)
         n_features, n_curves, most_codes = dictionary.curves.shape
         self._terms, self._residual = Terms.empty(_FEWEST_TERMS, most_codes), target.copy()
-        # A cell that straddles two cache lines would slow the pass by a fifth.
-        room = np.empty((most_codes * LANES + 1) * 4)
-        sums = room[-room.ctypes.data % 32 // 8 :][: len(room) - 4].reshape(1, -1, 4)
+        sums = empty_histograms(1, most_codes * LANES)
         weights = np.empty((2, LANES * (n_curves + 2 * most_codes) + len(data.multipliers) + 1))
-        self._memory = sums, weights, np.empty((3, max(n_features, n_curves, len(data.multipliers), FACTORS + 1)))
+        self._memory = sums, weights, np.empty((3, max(n_features, len(data.multipliers), FACTORS + 1)))
 
     def run(self, scores: Floats, pair_scores: Floats) -> list[Terms]:
         """The terms in use after each sweep that follows the burn-in. The scores say where to look first."""

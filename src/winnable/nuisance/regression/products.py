@@ -24,7 +24,7 @@ from winnable.formula import Sum
 from winnable.nuisance.regression.additive import tables_as_trees
 from winnable.nuisance.regression.gibbs import Chain, ChainData, Dictionary, Terms
 from winnable.nuisance.regression.moves import EMPTY
-from winnable.nuisance.regression.rows import FULL_FIT, FoldedRows
+from winnable.nuisance.regression.rows import FULL_FIT, FoldedRows, highest
 from winnable.nuisance.regression.shapes import Shapes
 from winnable.parameters import child_seeds
 from winnable.threads import map_in_threads, row_blocks
@@ -155,8 +155,7 @@ def fit_products(
     varying = np.flatnonzero(rows.shapes.varies)
     if not len(varying):
         return None
-    best = np.argsort(-scores[varying], kind="stable")[: min(2 * rows.most_terms, _MOST_FEATURES)]
-    features = varying[np.sort(best)]
+    features = varying[highest(scores[None, varying], min(2 * rows.most_terms, _MOST_FEATURES))[0]]
     dictionary = _dictionary([rows.shapes[feature] for feature in features], len(rows))
     codes, gradients = _codes_of(dictionary, rows.binned.X_binned, features), scaled[0] * residual
     pair_scores, squares = _pair_scores(dictionary, codes, gradients), gradients**2
